@@ -78,7 +78,7 @@ impl Home {
 
 /// An [`Op`] that is `Send`. It must be given to [`abandon`](Self::abandon) rather than dropped.
 #[derive(Default)]
-pub(super) enum Roaming {
+pub(super) enum SendableOp {
     #[default]
     Idle,
     /// The home engine has it, and so far only the home thread has asked for it.
@@ -87,9 +87,9 @@ pub(super) enum Roaming {
     Relayed(oneshot::Receiver<io::Result<Outcome>>),
 }
 
-impl Roaming {
+impl SendableOp {
     pub fn is_idle(&self) -> bool {
-        matches!(self, Roaming::Idle)
+        matches!(self, SendableOp::Idle)
     }
 
     /// Starts an operation, and gives its result if it has one already.
@@ -100,7 +100,7 @@ impl Roaming {
         begin: impl FnOnce(&mut Engine) -> Begun + Send + 'static,
     ) -> Option<io::Result<Outcome>> {
         if home.if_here(|_| ()).is_none() {
-            *self = Roaming::relayed(home, begin);
+            *self = SendableOp::relayed(home, begin);
             return None;
         }
         let begun = current::engine(|engine| {
@@ -109,47 +109,50 @@ impl Roaming {
         });
         match begun {
             Begun::Done(result) => return Some(result),
-            Begun::Pending(ticket) => *self = Roaming::Local(ticket),
+            Begun::Pending(ticket) => *self = SendableOp::Local(ticket),
         }
         None
     }
 
     #[cold]
-    fn relayed(home: &Home, begin: impl FnOnce(&mut Engine) -> Begun + Send + 'static) -> Roaming {
-        Roaming::Relayed(home.relay(|| Op::start(|engine| Ok(begin(engine)), |outcome| outcome)))
+    fn relayed(
+        home: &Home,
+        begin: impl FnOnce(&mut Engine) -> Begun + Send + 'static,
+    ) -> SendableOp {
+        SendableOp::Relayed(home.relay(|| Op::start(|engine| Ok(begin(engine)), |outcome| outcome)))
     }
 
     /// The operation's result, after which it is idle. While idle, it is `Done`.
     #[inline]
     pub fn poll(&mut self, home: &Home, cx: &mut Context<'_>) -> Poll<io::Result<Outcome>> {
         let result = match self {
-            Roaming::Idle => return Poll::Ready(Ok(Outcome::Done)),
-            &mut Roaming::Local(ticket) => {
+            SendableOp::Idle => return Poll::Ready(Ok(Outcome::Done)),
+            &mut SendableOp::Local(ticket) => {
                 match home.if_here(|runtime| runtime.engine(|e| e.poll(ticket, cx.waker()))) {
                     Some(poll) => ready!(poll),
                     None => {
-                        *self = Roaming::relayed(home, move |_| Begun::Pending(ticket));
+                        *self = SendableOp::relayed(home, move |_| Begun::Pending(ticket));
                         return self.poll(home, cx);
                     }
                 }
             }
-            Roaming::Relayed(receiver) => {
+            SendableOp::Relayed(receiver) => {
                 ready!(Pin::new(receiver).poll(cx)).unwrap_or_else(|_| {
                     let message = "the stream's loop has stopped: keep its `lapio::run` going";
                     Err(io::Error::new(io::ErrorKind::NotConnected, message))
                 })
             }
         };
-        *self = Roaming::Idle;
+        *self = SendableOp::Idle;
         Poll::Ready(result)
     }
 
     /// Drops the operation, at home. It gives back an outcome that was on its way.
     pub fn abandon(self) -> Option<Outcome> {
         match self {
-            Roaming::Idle => {}
-            Roaming::Local(ticket) => current::tidy_up(|engine| engine.abandon(ticket)),
-            Roaming::Relayed(mut receiver) => return receiver.try_recv().ok()??.ok(),
+            SendableOp::Idle => {}
+            SendableOp::Local(ticket) => current::tidy_up(|engine| engine.abandon(ticket)),
+            SendableOp::Relayed(mut receiver) => return receiver.try_recv().ok()??.ok(),
         }
         None
     }

@@ -1,6 +1,6 @@
 //! A stream in the shape that other libraries' I/O traits ask for: borrowed buffers, and `Send`.
 
-use super::home::{Home, Roaming};
+use super::home::{Home, SendableOp};
 use crate::engine::Want;
 use crate::net::TcpStream;
 use crate::net::endpoint::Endpoint;
@@ -40,9 +40,9 @@ pub struct Io {
     stream: Key,
     /// Received, and not yet read. It is empty whenever `receiving` is under way.
     received: Buf,
-    receiving: Roaming,
+    receiving: SendableOp,
     /// One at a time, which is both the back-pressure and what keeps the order across threads.
-    sending: Roaming,
+    sending: SendableOp,
     is_shut: bool,
 }
 
@@ -185,9 +185,9 @@ impl Drop for Io {
     fn drop(&mut self) {
         let (stream, received) = (self.stream, mem::take(&mut self.received));
         let operations = [mem::take(&mut self.receiving), mem::take(&mut self.sending)];
-        let has_posted = operations.iter().any(|op| matches!(op, Roaming::Relayed(_)));
+        let has_posted = operations.iter().any(|op| matches!(op, SendableOp::Relayed(_)));
         self.home.tidy_up(has_posted, move || {
-            let unread = match operations.map(Roaming::abandon) {
+            let unread = match operations.map(SendableOp::abandon) {
                 [Some(Outcome::Data(on_its_way)), _] => on_its_way,
                 _ => received,
             };

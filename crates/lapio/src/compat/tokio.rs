@@ -1,7 +1,7 @@
 //! tokio's I/O traits, and entering its runtime.
 
 use super::Io;
-use crate::runtime::{Ambience, Builder};
+use crate::runtime::{Builder, ThreadContext};
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ impl Builder {
     /// That runtime still does its own work, so it needs threads: make it with `new_multi_thread`
     /// (one worker will do), and keep it for as long as the loop runs.
     pub fn enter_tokio(mut self, handle: Handle) -> Builder {
-        self.ambience = Some(Arc::new(handle));
+        self.thread_context = Some(Arc::new(handle));
         self
     }
 }
 
-impl Ambience for Handle {
+impl ThreadContext for Handle {
     fn within(&self, turns: &mut dyn FnMut()) {
         let _entered = self.enter();
         turns();

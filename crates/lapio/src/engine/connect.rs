@@ -35,7 +35,7 @@ impl Engine {
             }
         }
         self.start_queued();
-        Begun::Pending(Ticket::Connect(waiter))
+        Begun::Pending(Ticket::OpenEnded(waiter))
     }
 
     fn try_address(&mut self, key: Key, address: Address) {

@@ -52,8 +52,8 @@ impl Begun {
 pub(crate) enum Ticket {
     /// For work that ends without anything having to arrive.
     Work(Key),
-    /// For a connect, and for any other wait that may never end.
-    Connect(Key),
+    /// For a wait that may never end, such as a connect.
+    OpenEnded(Key),
     Receive(Key),
     Detach(Key),
 }
@@ -64,7 +64,7 @@ pub(crate) enum Purpose {
     /// Only this waiter cares, and the request is cancelled if it goes.
     Waiter(Key),
     /// The request is finished even if this waiter goes.
-    Errand(Key),
+    Command(Key),
     Inbox(Key),
     Outbox(Key),
     Connect(Key),
@@ -119,7 +119,7 @@ pub(crate) struct Engine {
     spare_outboxes: Vec<Box<outbox::Outbox>>,
     receives_called: u64,
 
-    /// What `drain` waits for: errands, file changes, outboxes and lingering streams.
+    /// What `drain` waits for: commands, file changes, outboxes and lingering streams.
     owed: usize,
     /// Cancelled requests that have yet to complete.
     abandoned: usize,
@@ -188,7 +188,7 @@ impl Engine {
                 self.abandoned -= usize::from(self.waiters.get(waiter).is_none());
                 self.resolve(waiter, result);
             }
-            Purpose::Errand(waiter) => {
+            Purpose::Command(waiter) => {
                 self.owed -= 1;
                 self.resolve(waiter, result);
             }
@@ -259,7 +259,7 @@ impl Engine {
     #[inline]
     pub fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<io::Result<Outcome>> {
         match ticket {
-            Ticket::Work(waiter) | Ticket::Connect(waiter) => self.poll_waiter(waiter, waker),
+            Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.poll_waiter(waiter, waker),
             Ticket::Receive(receiver) => self.poll_receiver(receiver, waker),
             Ticket::Detach(endpoint) => self.poll_detach(endpoint, waker),
         }
@@ -268,7 +268,7 @@ impl Engine {
     /// The operation was dropped.
     pub fn abandon(&mut self, ticket: Ticket) {
         match ticket {
-            Ticket::Work(waiter) | Ticket::Connect(waiter) => self.abandon_waiter(waiter),
+            Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.abandon_waiter(waiter),
             Ticket::Receive(receiver) => self.abandon_receiver(receiver),
             Ticket::Detach(endpoint) => self.abandon_detach(endpoint),
         }

@@ -68,13 +68,13 @@ impl Engine {
     #[cfg(unix)]
     pub fn watch(&mut self, request: Request) -> Begun {
         match self.query(request) {
-            Begun::Pending(Ticket::Work(waiter)) => Begun::Pending(Ticket::Connect(waiter)),
+            Begun::Pending(Ticket::Work(waiter)) => Begun::Pending(Ticket::OpenEnded(waiter)),
             done => done,
         }
     }
 
     /// Starts a request that is finished even if the operation is dropped.
-    pub fn errand(&mut self, request: Request) -> Begun {
+    pub fn command(&mut self, request: Request) -> Begun {
         self.begin(request, false)
     }
 
@@ -89,7 +89,7 @@ impl Engine {
             true => Purpose::Waiter(*waiter.insert(waiters.insert(Waiter::CANCELLING))),
             false => {
                 *owed += 1;
-                Purpose::Errand(*waiter.insert(waiters.insert(Waiter::PATIENT)))
+                Purpose::Command(*waiter.insert(waiters.insert(Waiter::PATIENT)))
             }
         };
         let in_flight = if self.batching {

@@ -56,7 +56,7 @@ pub fn read_dir(path: impl AsRef<Path>) -> Op<Vec<DirEntry>> {
 
 fn change(path: &Path, change: PathChange) -> Op<()> {
     let request = Request::ChangePath { path: path.into(), change };
-    Op::start(|engine| Ok(engine.errand(request)), drop)
+    Op::start(|engine| Ok(engine.command(request)), drop)
 }
 
 /// Gives a file or a folder another name, in one step, replacing any file that has it.

@@ -89,7 +89,7 @@ impl OpenOptions {
         Op::start(
             |engine| match refusal {
                 Some(refusal) => Err(io::Error::new(io::ErrorKind::InvalidInput, refusal)),
-                None if changes => Ok(engine.errand(request)),
+                None if changes => Ok(engine.command(request)),
                 None => Ok(engine.query(request)),
             },
             outcome!(Outcome::Opened(file) => File::new(file)),

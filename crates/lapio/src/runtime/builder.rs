@@ -25,11 +25,11 @@ pub struct Builder {
     pub(super) config: Config,
     pub(super) weights: Weights,
     pub(super) stall_threshold: Option<Duration>,
-    pub(crate) ambience: Option<Arc<dyn Ambience>>,
+    pub(crate) thread_context: Option<Arc<dyn ThreadContext>>,
 }
 
 /// Thread-local state of another library's, which is to be in place whenever the loop runs tasks.
-pub(crate) trait Ambience: Debug + Send + Sync + RefUnwindSafe {
+pub(crate) trait ThreadContext: Debug + Send + Sync + RefUnwindSafe {
     fn within(&self, turns: &mut dyn FnMut());
 }
 

@@ -1,6 +1,6 @@
 //! The thread's one loop, and its turn.
 
-use super::{Ambience, Builder, Metrics};
+use super::{Builder, Metrics, ThreadContext};
 use crate::engine::{Engine, Sleeper};
 use crate::sim_hooks::{self, TaskOrder};
 use crate::task::scheduler::{Main, Scheduler, Site};
@@ -28,7 +28,7 @@ pub(crate) struct Runtime {
     /// What the running task may still spend. `None` outside tasks.
     budget: Cell<Option<u32>>,
     pub(super) busy: Cell<Duration>,
-    ambience: Option<Arc<dyn Ambience>>,
+    thread_context: Option<Arc<dyn ThreadContext>>,
 }
 
 impl Runtime {
@@ -41,7 +41,7 @@ impl Runtime {
             engine: RefCell::new(engine),
             budget: Cell::new(None),
             busy: Cell::default(),
-            ambience: settings.ambience.clone(),
+            thread_context: settings.thread_context.clone(),
         })
     }
 
@@ -77,7 +77,7 @@ impl Runtime {
         let (mut future, mut output) = (pin!(future), None);
         let mut poll = |cx: &mut Context<'_>| future.as_mut().poll(cx).map(|v| output = Some(v));
         let mut main = self.scheduler.enter(&mut poll, site);
-        self.with_ambience(|| {
+        self.in_thread_context(|| {
             while !main.is_done() {
                 self.turn(None, Some(&mut main));
             }
@@ -86,9 +86,9 @@ impl Runtime {
         output.expect("it is done")
     }
 
-    pub(super) fn with_ambience(&self, mut turns: impl FnMut()) {
-        match &self.ambience {
-            Some(ambience) => ambience.within(&mut turns),
+    pub(super) fn in_thread_context(&self, mut turns: impl FnMut()) {
+        match &self.thread_context {
+            Some(thread_context) => thread_context.within(&mut turns),
             None => turns(),
         }
     }

@@ -57,7 +57,7 @@ fn finish(runtime: &Runtime) {
     set_draining(true);
     // Other threads may be waiting to hear what became of their mail.
     runtime.scheduler.read_mail();
-    runtime.with_ambience(|| {
+    runtime.in_thread_context(|| {
         while runtime.scheduler.task_count() > 0 || runtime.engine(|engine| engine.owes_work()) {
             runtime.turn(None, None);
         }

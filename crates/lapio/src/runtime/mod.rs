@@ -9,8 +9,8 @@ pub(crate) mod entry;
 mod handle;
 mod metrics;
 
-pub(crate) use builder::Ambience;
 pub use builder::Builder;
+pub(crate) use builder::ThreadContext;
 pub use handle::{Handle, RemoteJoinHandle};
 pub use lapio_driver::proactor::BackendKind as Backend;
 pub(crate) use metrics::Published;

@@ -26,7 +26,7 @@ struct Arrival {
     place: Option<Place>,
 }
 
-struct Door {
+struct Worker {
     load: Load,
     sender: Sender<Arrival>,
     receiver: Receiver<Arrival>,
@@ -34,24 +34,24 @@ struct Door {
 
 /// What the loops of one server share.
 pub(super) struct Balancer {
-    doors: Vec<Door>,
+    workers: Vec<Worker>,
     max_connections: usize,
     shutdown: Shutdown,
 }
 
 impl Balancer {
     pub fn new(loops: usize, max_connections: usize, shutdown: Shutdown) -> Balancer {
-        let door = |_| {
+        let worker = |_| {
             let (sender, receiver) = async_channel::bounded(IN_TRANSIT);
-            Door { load: Load::default(), sender, receiver }
+            Worker { load: Load::default(), sender, receiver }
         };
-        Balancer { doors: (0..loops).map(door).collect(), max_connections, shutdown }
+        Balancer { workers: (0..loops).map(worker).collect(), max_connections, shutdown }
     }
 
     /// The loop with the fewest connections, unless the server is full. The accepting loop comes
     /// first among equals, which saves a wake-up.
     fn least_loaded(&self) -> Option<usize> {
-        let loads = self.doors.iter().map(|door| door.load.get());
+        let loads = self.workers.iter().map(|worker| worker.load.get());
         let least = loads.clone().zip(0..).min().map(|(_, index)| index);
         least.filter(|_| loads.sum::<usize>() < self.max_connections)
     }
@@ -72,7 +72,7 @@ impl<'a, S: Service> Loop<'a, S> {
 
     /// Serves until the shutdown has run its course, and gives its deadline.
     pub async fn serve(self, listeners: Vec<Handle>) -> io::Result<Instant> {
-        let Balancer { doors, shutdown, .. } = self.balancer;
+        let Balancer { workers, shutdown, .. } = self.balancer;
         let mut result = Ok(());
         if self.index == 0 {
             let stopped = async {
@@ -83,16 +83,16 @@ impl<'a, S: Service> Loop<'a, S> {
             shutdown.trigger(Duration::ZERO);
         } else {
             let take_arrivals = async {
-                while let Ok(arrival) = doors[self.index].receiver.recv().await {
+                while let Ok(arrival) = workers[self.index].receiver.recv().await {
                     self.admit(arrival);
                 }
             };
             future::or(take_arrivals, shutdown.triggered()).await;
         }
         // What was already on its way is served. The acceptor keeps what it cannot send any more.
-        let door = &doors[self.index].receiver;
-        door.close();
-        std::iter::from_fn(|| door.try_recv().ok()).for_each(|arrival| self.admit(arrival));
+        let arrivals = &workers[self.index].receiver;
+        arrivals.close();
+        std::iter::from_fn(|| arrivals.try_recv().ok()).for_each(|arrival| self.admit(arrival));
         let deadline = time::saturating_add(time::now(), shutdown.grace());
         let _ = time::timeout_at(deadline, self.connections.all_ended()).await;
         result.map(|()| deadline)
@@ -123,12 +123,12 @@ impl<'a, S: Service> Loop<'a, S> {
                 }
             };
             let chosen = self.balancer.least_loaded();
-            let place = chosen.map(|index| self.balancer.doors[index].load.take_place());
+            let place = chosen.map(|index| self.balancer.workers[index].load.take_place());
             let arrival = Arrival { socket, peer, place };
             match chosen.filter(|&index| index != self.index) {
                 None => self.admit(arrival),
                 Some(other) => {
-                    if let Err(closed) = self.balancer.doors[other].sender.send(arrival).await {
+                    if let Err(closed) = self.balancer.workers[other].sender.send(arrival).await {
                         self.admit(closed.into_inner());
                     }
                 }
@@ -137,16 +137,16 @@ impl<'a, S: Service> Loop<'a, S> {
     }
 
     fn admit(&self, mut arrival: Arrival) {
-        let doors = &self.balancer.doors;
+        let workers = &self.balancer.workers;
         let work = || {
             let place = arrival.place.take();
             let make_room =
-                || self.service.make_room().then(|| doors[self.index].load.take_place());
+                || self.service.make_room().then(|| workers[self.index].load.take_place());
             if let Some(place) = place.or_else(make_room) {
                 let serving = self.service.serve(TcpStream::new(arrival.socket), arrival.peer);
                 return self.connections.spawn(serving, place);
             }
-            let unwanted = match doors.get(self.index + 1) {
+            let unwanted = match workers.get(self.index + 1) {
                 Some(next) => next.sender.try_send(arrival).err().map(|full| full.into_inner()),
                 None => Some(arrival),
             };
