@@ -9,4 +9,5 @@ pub mod proactor;
 pub mod reactor;
 pub mod slots;
 pub mod sync;
+mod threads;
 pub mod timers;

@@ -1,14 +1,23 @@
-//! The system calls behind the Proactor. Each platform offers the same functions.
+//! The system calls behind the Proactor, and the values that they take and give. Each platform offers
+//! the same functions.
 
+mod file_info;
+mod handle;
 #[cfg(not(target_os = "linux"))]
 pub(crate) mod opaque_cache;
+mod signal_info;
 pub(crate) mod socket;
+mod socket_info;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub use file_info::*;
+pub use handle::*;
 pub use platform::*;
+pub use signal_info::*;
+pub use socket_info::*;
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]

@@ -2,7 +2,7 @@
 
 use super::{file, socket};
 use crate::buf::BufMut;
-use crate::proactor::{Handle, OpenFlags, Volume};
+use crate::os::{Handle, OpenFlags, Volume};
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 

@@ -2,7 +2,7 @@
 
 pub(crate) use super::platform::stream::*;
 
-use crate::proactor::{Address, BindFlags, Group, Handle, HandleKind, SocketKind, SocketOption};
+use crate::os::{Address, BindFlags, Group, Handle, HandleKind, SocketKind, SocketOption};
 use socket2::{Socket, Type};
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;

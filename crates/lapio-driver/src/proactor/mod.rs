@@ -13,31 +13,26 @@ mod backend;
 mod choice;
 #[cfg(unix)]
 mod emulated;
-mod file_info;
-mod handle;
 #[cfg(windows)]
 mod iocp;
 mod offload;
 mod perform;
 mod platform;
 mod request;
-mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
-mod socket_info;
-mod threads;
 #[cfg(target_os = "linux")]
 mod uring;
 
-pub use choice::{BackendKind, Config};
-pub use file_info::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};
-pub(crate) use handle::{FileTraits, Volume};
-pub use handle::{Handle, HandleKind};
-pub use request::{Outcome, Request};
-pub use signal::{Signal, signal_from_byte};
-pub use socket_info::{
+pub use crate::os::{
     Address, BindFlags, Group, PairKind, SocketKind, SocketOption, StandardStream,
 };
+pub use crate::os::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};
+pub(crate) use crate::os::{FileTraits, Volume};
+pub use crate::os::{Handle, HandleKind};
+pub use crate::os::{Signal, signal_from_byte};
+pub use choice::{BackendKind, Config};
+pub use request::{Outcome, Request};
 
 use crate::slots::{Key, Slots};
 use backend::{Backend, Completions};

@@ -2,9 +2,10 @@
 
 use super::backend::{ByKey, Completions, Finished, cancelled};
 use super::perform::perform;
-use super::{Outcome, Request, threads};
+use super::{Outcome, Request};
 use crate::mailbox::Mailbox;
 use crate::slots::Key;
+use crate::threads;
 use std::collections::HashSet;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -33,18 +34,22 @@ impl Line {
 }
 
 /// A request for a pool thread, and where its result goes.
-pub(super) struct Job {
+struct Job {
+    key: Key,
     request: Request,
-    reply_to: Option<(Key, Arc<Line>)>,
+    line: Arc<Line>,
 }
 
 impl Job {
-    pub fn detached(request: Request) -> Job {
-        Job { request, reply_to: None }
+    fn reply(self, result: io::Result<Outcome>) {
+        // If the loop is gone, dropping the reply closes what the request made.
+        drop(self.line.replies.post((Finished::last(self.key, result), self.request)));
     }
+}
 
-    pub fn run(mut self) {
-        let skip = self.reply_to.as_ref().is_some_and(|(key, line)| line.is_cancelled(*key));
+impl threads::Job for Job {
+    fn run(mut self: Box<Self>) {
+        let skip = self.line.is_cancelled(self.key);
         let result = if skip { cancelled() } else { perform(&mut self.request) };
         if let Request::Compute { work } = &mut self.request {
             // Skipped work is a user's closure, whose destructors must not run inside the loop.
@@ -53,15 +58,8 @@ impl Job {
         self.reply(result);
     }
 
-    pub fn fail(self, error: io::Error) {
+    fn fail(self: Box<Self>, error: io::Error) {
         self.reply(Err(error));
-    }
-
-    fn reply(self, result: io::Result<Outcome>) {
-        if let Some((key, line)) = self.reply_to {
-            // If the loop is gone, dropping the reply closes what the request made.
-            drop(line.replies.post((Finished::last(key, result), self.request)));
-        }
     }
 }
 
@@ -84,7 +82,7 @@ impl Offload {
 
     pub fn start(&mut self, key: Key, request: Request) {
         self.away.insert(key, ());
-        threads::run(request.lane(), Job { request, reply_to: Some((key, self.line.clone())) });
+        threads::run(request.lane(), Box::new(Job { key, request, line: self.line.clone() }));
     }
 
     pub fn cancel(&mut self, key: Key) {

@@ -1,11 +1,11 @@
 //! Everything that a backend can be asked to do, and what it can answer.
 
-use super::threads::Lane;
 use super::{Address, BindFlags, DirEntry, Group, Handle, HandleKind, Metadata, OpenFlags};
 use super::{PairKind, PathChange, Signal, SocketKind, SocketOption, StandardStream};
 use crate::buf::{Buf, BufMut};
 use crate::os;
 use crate::reactor::Interest;
+use crate::threads::Lane;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;

@@ -4,7 +4,7 @@
 pub(crate) use crate::os::opaque_cache::{CacheKnowledge, send_file};
 pub(crate) use crate::os::opaque_cache::{can_send_at_once, is_cached, open_cached, read_cached};
 
-use crate::proactor::{Handle, Volume};
+use crate::os::{Handle, Volume};
 use rustix::fs::{OFlags, StatFs};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io;

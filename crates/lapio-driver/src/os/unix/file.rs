@@ -1,7 +1,7 @@
 //! Blocking calls on files and folders.
 
 use crate::buf::BufMut;
-use crate::proactor::{DirEntry, FileKind, FileTraits, Handle, Metadata, OpenFlags, Volume};
+use crate::os::{DirEntry, FileKind, FileTraits, Handle, Metadata, OpenFlags, Volume};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind};

@@ -15,7 +15,7 @@ pub(crate) use bsd::*;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 
-use crate::proactor::{Handle, HandleKind};
+use crate::os::{Handle, HandleKind};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::path::Path;

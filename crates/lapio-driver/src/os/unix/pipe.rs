@@ -1,6 +1,6 @@
 //! Pipes and the standard streams.
 
-use crate::proactor::{Handle, HandleKind, StandardStream};
+use crate::os::{Handle, HandleKind, StandardStream};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use std::io;

@@ -1,6 +1,6 @@
 //! Signals as bytes in a pipe, so that a loop waits for them as it does for any stream.
 
-use crate::proactor::{Handle, Signal};
+use crate::os::{Handle, Signal};
 use signal_hook::{SigId, low_level};
 use std::io;
 use std::sync::{Mutex, PoisonError};

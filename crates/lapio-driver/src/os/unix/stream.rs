@@ -6,7 +6,7 @@ pub(crate) use rustix::net::sockopt::{tcp_keepcnt, tcp_keepidle, tcp_keepintvl};
 use super::pipe::waiting_if_blocking;
 use super::sigpipe;
 use crate::buf::{self, Buf, BufMut};
-use crate::proactor::{Address, Handle, HandleKind};
+use crate::os::{Address, Handle, HandleKind};
 use rustix::event::PollFlags;
 use socket2::{Domain, MaybeUninitSlice, SockRef, Socket, Type};
 use std::io::{self, ErrorKind, IoSlice};

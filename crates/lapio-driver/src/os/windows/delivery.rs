@@ -4,7 +4,7 @@
 
 use super::check_winsock;
 use super::stream::as_socket;
-use crate::proactor::Handle;
+use crate::os::Handle;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};

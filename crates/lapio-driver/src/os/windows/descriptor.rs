@@ -1,6 +1,6 @@
 //! What a `Handle` holds on Windows, where sockets and files are different kinds of object.
 
-use crate::proactor::StandardStream;
+use crate::os::StandardStream;
 use socket2::Socket;
 use std::fs::File;
 use std::io;

@@ -6,7 +6,7 @@ pub(crate) use super::open::open;
 use super::open::{SHARE, for_asking, is_a_folder};
 use super::{check, is, owned};
 use crate::buf::BufMut;
-use crate::proactor::{Handle, HandleKind};
+use crate::os::{Handle, HandleKind};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};

@@ -2,7 +2,7 @@
 
 use super::check;
 use super::open::for_asking;
-use crate::proactor::{DirEntry, FileKind, Handle, Metadata};
+use crate::os::{DirEntry, FileKind, Handle, Metadata};
 use std::fs::{self, File};
 use std::os::windows::fs::MetadataExt;
 use std::os::windows::io::AsRawHandle;

@@ -15,7 +15,7 @@ pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
 pub(crate) use file::allocate;
 
-use crate::proactor::{Handle, HandleKind};
+use crate::os::{Handle, HandleKind};
 use socket2::{Domain, Socket, Type};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;

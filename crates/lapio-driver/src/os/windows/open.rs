@@ -2,7 +2,7 @@
 
 use super::descriptor::Object;
 use super::metadata;
-use crate::proactor::{FileTraits, Handle, OpenFlags, Volume};
+use crate::os::{FileTraits, Handle, OpenFlags, Volume};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::ffi::OsStrExt;

@@ -2,7 +2,7 @@
 
 use super::descriptor::Object;
 use crate::buf::{self, Buf, BufMut};
-use crate::proactor::{Handle, HandleKind, StandardStream};
+use crate::os::{Handle, HandleKind, StandardStream};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, IoSlice, Read, Write};

@@ -1,6 +1,6 @@
 //! Console events as bytes in a pipe, so that a loop waits for them as it does for any stream.
 
-use crate::proactor::{Handle, Signal};
+use crate::os::{Handle, Signal};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};

@@ -6,7 +6,7 @@ pub(crate) use rustix::net::sockopt::{tcp_keepcnt, tcp_keepidle, tcp_keepintvl};
 use super::descriptor::Object;
 use super::pipe;
 use crate::buf::{self, Buf, BufMut};
-use crate::proactor::{Address, Handle, HandleKind};
+use crate::os::{Address, Handle, HandleKind};
 use socket2::{SockRef, Socket, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -21,6 +21,5 @@ pub(super) use backend::open;
 pub use faults::Faults;
 pub use random::Random;
 pub use simulation::{Simulation, number_from_environment};
-pub(super) use token::Token;
 pub use trace::Tracer;
 pub use world::HostId;

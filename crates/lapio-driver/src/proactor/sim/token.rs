@@ -64,7 +64,8 @@ impl World {
     }
 
     fn object_of(&self, handle: &Handle) -> Option<Object> {
-        let token = handle.token().filter(|token| Arc::ptr_eq(&token.dropped, &self.dropped));
+        let token =
+            handle.token::<Token>().filter(|token| Arc::ptr_eq(&token.dropped, &self.dropped));
         token.map(|token| token.object)
     }
 }

@@ -7,7 +7,7 @@ pub(crate) use mounts::{device_of, prepare, volume_of};
 pub(crate) use page_cache::{CacheKnowledge, can_send_at_once, is_cached, read_cached, send_file};
 
 use super::file;
-use crate::proactor::{Handle, OpenFlags};
+use crate::os::{Handle, OpenFlags};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};

@@ -1,6 +1,6 @@
 //! Which file system a path is on, found from the mount table so that no disk is asked.
 
-use crate::proactor::Volume;
+use crate::os::Volume;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::StatFs;
 use std::collections::HashMap;

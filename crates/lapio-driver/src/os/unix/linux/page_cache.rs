@@ -2,7 +2,7 @@
 
 use crate::buf::BufMut;
 use crate::os::unix::{file, sigpipe};
-use crate::proactor::{Handle, Volume};
+use crate::os::{Handle, Volume};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;

@@ -22,7 +22,7 @@ pub enum Signal {
     WindowChange,
 }
 
-/// The signal that a byte of a [`WatchSignals`](super::Request::WatchSignals) stream stands for.
+/// The signal that a byte of a stream of watched signals stands for.
 pub fn signal_from_byte(byte: u8) -> Signal {
     use Signal::*;
     let all = [Interrupt, Terminate, Hangup, Quit, User1, User2, Child, WindowChange];

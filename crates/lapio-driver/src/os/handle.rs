@@ -1,8 +1,8 @@
 //! A counted reference to an open socket or file.
 
-use super::threads::{self, Lane};
 use super::{Metadata, OpenFlags};
 use crate::os::{self, Descriptor};
+use crate::threads::{self, Lane};
 use std::io;
 use std::sync::{Arc, RwLock};
 
@@ -17,8 +17,9 @@ struct Open {
     descriptor: Option<Descriptor>,
     kind: HandleKind,
     file: Option<Box<FileTraits>>,
+    /// What the simulator keeps in place of a descriptor.
     #[cfg(feature = "sim")]
-    token: Option<super::sim::Token>,
+    token: Option<std::panic::AssertUnwindSafe<Box<dyn std::any::Any + Send + Sync>>>,
 }
 
 impl Open {
@@ -140,18 +141,18 @@ impl Handle {
 
 #[cfg(feature = "sim")]
 impl Handle {
-    pub(super) fn simulated(
-        token: super::sim::Token,
+    pub(crate) fn simulated(
+        token: impl Send + Sync + 'static,
         kind: HandleKind,
         file: Option<FileTraits>,
     ) -> Handle {
         let mut open = Open::new(None, kind, file);
-        open.token = Some(token);
+        open.token = Some(std::panic::AssertUnwindSafe(Box::new(token)));
         Handle(Arc::new(open))
     }
 
-    pub(super) fn token(&self) -> Option<&super::sim::Token> {
-        self.0.token.as_ref()
+    pub(crate) fn token<T: 'static>(&self) -> Option<&T> {
+        self.0.token.as_ref()?.0.downcast_ref()
     }
 }
 

@@ -3,8 +3,6 @@
 //! Work is sorted into lanes by what it waits for. Each lane has its own share of threads, so a
 //! slow disk holds up neither a fast one, nor name lookups, nor CPU work.
 
-use super::Request;
-use super::offload::Job;
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -16,7 +14,7 @@ const MAX_THREADS: usize = 512;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(crate) enum Lane {
     /// Reads, writes and syncs on one device.
     Data(u64),
     /// Opens, closes and metadata on one device, which must not queue behind its bulk transfers.
@@ -37,18 +35,32 @@ impl Lane {
     }
 }
 
+/// Work for a pool thread.
+pub(crate) trait Job: Send {
+    fn run(self: Box<Self>);
+
+    /// Called in place of `run` when no thread can be started.
+    fn fail(self: Box<Self>, _error: io::Error) {}
+}
+
+impl<F: FnOnce() + Send> Job for F {
+    fn run(self: Box<Self>) {
+        self();
+    }
+}
+
 struct LaneState {
     lane: Lane,
     /// Jobs that are running or in `Pool::admitted`.
     active: usize,
-    waiting: VecDeque<Job>,
+    waiting: VecDeque<Box<dyn Job>>,
 }
 
 struct Pool {
     /// Only the lanes with work, so a scan beats hashing.
     lanes: Vec<LaneState>,
     /// Jobs that their lane has room for.
-    admitted: VecDeque<(Lane, Job)>,
+    admitted: VecDeque<(Lane, Box<dyn Job>)>,
     threads: usize,
     idle: usize,
 }
@@ -62,12 +74,12 @@ fn lock() -> MutexGuard<'static, Pool> {
 }
 
 /// Runs `work` with nobody waiting for it.
-pub(super) fn run_detached(lane: Lane, work: impl FnOnce() + Send + 'static) {
-    run(lane, Job::detached(Request::Compute { work: Some(Box::new(work)) }));
+pub(crate) fn run_detached(lane: Lane, work: impl FnOnce() + Send + 'static) {
+    run(lane, Box::new(work));
 }
 
 /// Runs `job` as soon as its lane has room.
-pub(super) fn run(lane: Lane, job: Job) {
+pub(crate) fn run(lane: Lane, job: Box<dyn Job>) {
     let mut pool = lock();
     match pool.lanes.iter_mut().find(|state| state.lane == lane) {
         Some(state) if state.active >= lane.max_threads() => return state.waiting.push_back(job),
