@@ -5,7 +5,8 @@ use std::thread;
 
 use lapio::runtime::Backend;
 
-use crate::serve::{default_connections, os};
+use crate::os;
+use crate::serve::default_connections;
 
 pub fn run() -> io::Result<()> {
     let mut report = format!("lapio {}\n\nBackends, best first\n", env!("CARGO_PKG_VERSION"));

@@ -2,16 +2,21 @@
 
 #![forbid(unsafe_code)]
 
+mod activation;
+mod diagnostics;
 mod doctor;
 mod logd;
+mod os;
 mod serve;
+mod values;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+
+use self::activation::Inherited;
+use self::diagnostics::Diagnostics;
 
 /// Servers built on lapio, overlapped I/O for Rust.
 #[derive(Parser)]
@@ -30,32 +35,27 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .without_time()
-        .finish()
-        // `h2` warns of what clients do wrong, which would let any of them fill the log.
-        .with(Targets::new().with_default(LevelFilter::WARN).with_target("h2", LevelFilter::OFF))
-        .init();
+    // Before the first thread starts.
+    let inherited = Inherited::take();
+    os::survive_file_size_limit();
+    let _diagnostics = Diagnostics::start();
     let outcome = match command {
-        Command::Serve(args) => serve::run(*args).map_err(Into::into),
-        Command::Logd(args) => logd::run(args),
-        Command::Doctor => doctor::run().map_err(Into::into),
+        Command::Serve(args) => inherited.and_then(|sockets| serve::run(*args, sockets)),
+        Command::Logd(args) => inherited.and_then(|_| logd::run(args)),
+        Command::Doctor => doctor::run(),
         Command::Completions { shell } => print_completions(shell),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "lapio: {error}");
+            diagnostics::say(format_args!("lapio: {error}"));
             ExitCode::FAILURE
         }
     }
 }
 
-fn print_completions(shell: clap_complete::Shell) -> Result<(), Box<dyn std::error::Error>> {
+fn print_completions(shell: clap_complete::Shell) -> io::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "lapio", &mut script);
-    Ok(io::stdout().write_all(&script)?)
+    io::stdout().write_all(&script)
 }

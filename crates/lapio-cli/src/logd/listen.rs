@@ -7,7 +7,7 @@ use super::limits::{BACKLOG, KEEPALIVE, UDP_BUFFER_BYTES};
 use super::{Args, failed, os};
 use lapio::reactor::{Acceptor, HandlerId, Interest, Reactor};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 
 /// Sockets that are bound, and not yet served.
@@ -63,7 +63,7 @@ impl Sockets {
             banner += &format!("listening on unix {}\n", path.display());
             Input::register(socket, intake, reactor)?;
         }
-        let _ = io::stderr().write_all(banner.as_bytes());
+        crate::diagnostics::say(banner);
         Ok(acceptors)
     }
 }

@@ -21,11 +21,9 @@ mod writer;
 
 pub use args::Args;
 
-use std::error::Error;
-
 /// Serves until a signal asks it to stop.
-pub fn run(args: Args) -> Result<(), Box<dyn Error>> {
-    Ok(server::Server::start(&args)?.run()?)
+pub fn run(args: Args) -> std::io::Result<()> {
+    server::Server::start(&args)?.run()
 }
 
 /// Puts what was being done before an error's own words.

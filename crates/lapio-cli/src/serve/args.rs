@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use lapio_http::{AccessLog, Config, HeaderRule, LogFormat, TlsFiles};
 
-use super::values::{address, duration, size, timeout};
+use crate::values::{address, duration, size, timeout};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,10 +1,8 @@
 //! `lapio serve`: opens the sockets, says where it is serving, and obeys signals.
 
 mod args;
-pub mod os;
-mod values;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::num::NonZeroUsize;
 use std::sync::mpsc;
 use std::thread;
@@ -16,15 +14,17 @@ use lapio::signal::{Signal, Signals};
 use lapio_http::FileServer;
 
 pub use self::args::Args;
+use crate::activation::Inherited;
+use crate::diagnostics::{self, say};
+use crate::os;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 const MOST_DEFAULT_CONNECTIONS: u64 = 100_000;
 const MOST_THREADS: usize = 1024;
 
-pub fn run(args: Args) -> io::Result<()> {
+pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     os::raise_descriptor_limit();
-    // First, while this is the only thread: it clears the variables that announce the sockets.
-    let inherited = os::inherited_listeners()?;
+    let inherited = inherited.only_tcp()?;
     let mut runtime = runtime::Builder::new();
     if let Some(name) = args.backend.as_deref().filter(|name| !name.is_empty()) {
         runtime = runtime.backend(name.parse::<Backend>().map_err(io::Error::other)?);
@@ -78,7 +78,7 @@ pub fn run(args: Args) -> io::Result<()> {
     }
     start_control(files.clone(), admin, args.operation.shutdown_timeout, runtime)?;
     // Standard output is the access log's alone.
-    let _ = io::stderr().write_all(banner.as_bytes());
+    say(banner);
     files.run(server)
 }
 
@@ -115,7 +115,7 @@ fn start_control(
 ) -> io::Result<()> {
     let (report, started) = mpsc::channel();
     thread::Builder::new().name("lapio-control".into()).spawn(move || {
-        let wanted = [Signal::Interrupt, Signal::Terminate, Signal::Hangup];
+        let wanted = [Signal::Interrupt, Signal::Terminate, Signal::Hangup, Signal::User1];
         match runtime.init().and_then(|()| Signals::new(&wanted)) {
             Ok(signals) => {
                 let _ = report.send(Ok(()));
@@ -139,8 +139,8 @@ async fn control(files: FileServer, signals: Signals, admin: Option<Server>, gra
     let mut stopping = false;
     while let Ok(signal) = signals.recv().await {
         match signal {
-            Signal::Hangup => reload(&files).await,
-            Signal::Interrupt if stopping => std::process::exit(130),
+            Signal::Hangup | Signal::User1 => reload(&files).await,
+            Signal::Interrupt if stopping => diagnostics::exit(130),
             _ if stopping => {}
             _ => {
                 stopping = true;
@@ -148,10 +148,9 @@ async fn control(files: FileServer, signals: Signals, admin: Option<Server>, gra
                 lapio::spawn(async move {
                     // Most stops take no time, and need no words.
                     lapio::time::sleep(Duration::from_millis(300)).await;
-                    let _ = writeln!(
-                        io::stderr(),
+                    say(format_args!(
                         "Finishing transfers, for up to {grace:?}. Ctrl-C stops at once."
-                    );
+                    ));
                 });
             }
         }
@@ -164,6 +163,6 @@ async fn reload(files: &FileServer) {
         tracing::error!("{error}; the one loaded before stays in use");
     }
     if errors.is_empty() {
-        let _ = writeln!(io::stderr(), "Reloaded");
+        say("Reloaded");
     }
 }

@@ -49,7 +49,7 @@ fn a_json_log_is_reopened_for_rotation() {
     server.http1().get("/a");
     eventually("the line is written", || fs::metadata(&log).unwrap().len() > 0);
     fs::rename(&log, &rotated).unwrap();
-    server.signal(Signal::HUP);
+    server.signal(Signal::USR1);
     server.message("Reloaded");
     server.http2().get("/b");
     assert_eq!(stop_and_read_log(server), "");
@@ -126,6 +126,19 @@ fn the_deadline_or_a_second_ctrl_c_cuts_transfers_short() {
         }
         assert_eq!(server.exit_status().code(), Some(code));
         assert!(stalled.body(head).is_err());
+    }
+}
+
+#[test]
+fn a_connection_from_systemd_is_refused_with_the_way_out() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    for program in ["serve", "logd"] {
+        let connection = connect(listener.local_addr().unwrap());
+        let script = r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" "$1" 3<&0 </dev/null"#;
+        let mut command = with_defaults(Command::new("sh"));
+        command.args(["-c", script, env!("CARGO_BIN_EXE_lapio"), program]);
+        let message = refusal(command.stdin(OwnedFd::from(connection)));
+        assert!(message.contains("one connection") && message.contains("Accept=no"), "{message}");
     }
 }
 

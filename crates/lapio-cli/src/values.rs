@@ -21,7 +21,16 @@ pub fn address(typed: &str) -> Result<String, String> {
 }
 
 pub fn duration(typed: &str) -> Result<Duration, String> {
-    let units = [("ms", 0.001), ("", 1.0), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
+    let (minute, hour, day) = (60.0, 3600.0, 86_400.0);
+    let units = [
+        ("ms", 0.001),
+        ("", 1.0),
+        ("s", 1.0),
+        ("m", minute),
+        ("min", minute),
+        ("h", hour),
+        ("d", day),
+    ];
     let seconds = quantity(&typed.to_ascii_lowercase(), &units);
     let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     time.filter(|&time| time <= LONGEST_TIME)

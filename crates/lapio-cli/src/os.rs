@@ -1,18 +1,4 @@
-//! What only some systems have: inherited sockets and resource limits.
-
-use std::io;
-use std::net::TcpListener;
-
-/// The sockets that systemd passed to this process.
-pub fn inherited_listeners() -> io::Result<Vec<TcpListener>> {
-    let mut inherited = listenfd::ListenFd::from_env();
-    let listeners =
-        (0..inherited.len()).filter_map(|index| inherited.take_tcp_listener(index).transpose());
-    listeners.collect::<io::Result<_>>().map_err(|error| {
-        let way_out = "use ListenStream= with a port, and Accept=no";
-        io::Error::other(format!("cannot use a socket from systemd: {error} ({way_out})"))
-    })
-}
+//! What only some systems have: local sockets, resource limits and their signal.
 
 /// A limit on a resource. `None` is no limit.
 pub struct Limit {
@@ -28,6 +14,20 @@ mod unix {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     use super::Limit;
+
+    pub type LocalDatagram = std::os::unix::net::UnixDatagram;
+
+    pub fn take_local_datagram(
+        passed: &mut listenfd::ListenFd,
+        index: usize,
+    ) -> Option<LocalDatagram> {
+        passed.take_unix_datagram(index).ok().flatten()
+    }
+
+    /// Makes a limit on the size of files an error, like a full disk, instead of death.
+    pub fn survive_file_size_limit() {
+        let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    }
 
     fn limit(resource: Resource) -> Limit {
         let Rlimit { current, maximum } = getrlimit(resource);
@@ -55,6 +55,15 @@ pub use elsewhere::*;
 #[cfg(not(unix))]
 mod elsewhere {
     use super::Limit;
+
+    /// There can be none.
+    pub enum LocalDatagram {}
+
+    pub fn take_local_datagram(_: &mut listenfd::ListenFd, _: usize) -> Option<LocalDatagram> {
+        None
+    }
+
+    pub fn survive_file_size_limit() {}
 
     pub fn descriptor_limit() -> Limit {
         Limit { soft: None, hard: None }
