@@ -61,6 +61,8 @@ mod sim_hooks;
 pub mod stdio;
 pub mod task;
 pub mod time;
+#[cfg(feature = "tls")]
+pub mod tls;
 
 pub use lapio_driver::buf::{Buf, BufMut};
 pub use op::Op;

@@ -47,7 +47,7 @@ impl Engine {
         let endpoint = &self.endpoints[key];
         // With no more input to come, nothing can provoke a reset, and the close sends the FIN.
         let is_quiet = !endpoint.kind.is_connection() || endpoint.inbox.feed == Feed::Ended;
-        if is_quiet && endpoint.outbox.is_none() {
+        if is_quiet && endpoint.outbox.is_none() && !endpoint.owes_ending() {
             self.release(key);
             if let Some(waiter) = waiter {
                 self.resolve(waiter, Ok(Outcome::Done));

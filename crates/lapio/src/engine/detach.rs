@@ -3,6 +3,7 @@
 //! The socket leaves when its sends are out, the kernel has given back its receive, and the
 //! operation is polled. Until then, dropping the operation is a plain close.
 
+use super::cipher::Cipher;
 use super::endpoint::{EndpointKind, Millis, Phase, closed};
 use super::inbox::{Feed, Unreceived};
 use super::{Begun, Engine, Ticket, duplicate};
@@ -16,6 +17,7 @@ use std::task::{Poll, Waker};
 pub(crate) struct Parts {
     pub handle: Handle,
     pub unreceived: Unreceived,
+    pub cipher: Option<Box<dyn Cipher>>,
     kind: EndpointKind,
     /// `None` for a socket that has never been on a loop.
     sending: Option<Sending>,
@@ -23,7 +25,7 @@ pub(crate) struct Parts {
 
 impl Parts {
     pub fn new(handle: Handle, kind: EndpointKind) -> Parts {
-        Parts { handle, unreceived: Unreceived::default(), kind, sending: None }
+        Parts { handle, unreceived: Unreceived::default(), cipher: None, kind, sending: None }
     }
 }
 
@@ -106,7 +108,8 @@ impl Engine {
             send_timeout: endpoint.send_timeout,
             linger: endpoint.linger,
         });
-        Parts { handle, unreceived: endpoint.inbox.pack(), kind: endpoint.kind, sending }
+        let (unreceived, cipher) = (endpoint.inbox.pack(), endpoint.cipher.take());
+        Parts { handle, unreceived, cipher, kind: endpoint.kind, sending }
     }
 
     /// Takes over `parts`, with one user.
@@ -114,6 +117,7 @@ impl Engine {
         let key = self.add_endpoint(parts.handle, parts.kind);
         let endpoint = &mut self.endpoints[key];
         endpoint.inbox.unpack(parts.unreceived);
+        endpoint.cipher = parts.cipher;
         if let Some(sending) = parts.sending {
             endpoint.write_shut = sending.write_shut;
             endpoint.fin_sent = sending.fin_sent;

@@ -10,6 +10,7 @@
 //!
 //! The entry itself stays until it is closed and has no users.
 
+use super::cipher::Cipher;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::{Engine, limits};
@@ -77,6 +78,7 @@ pub(super) struct Endpoint {
     pub inbox: Inbox,
     /// `None` whenever nothing is queued, so that an idle stream is small.
     pub outbox: Option<Box<Outbox>>,
+    pub cipher: Option<Box<dyn Cipher>>,
     pub send_error: Option<io::Error>,
     /// A shutdown has been called for, and so nothing more may be sent.
     pub write_shut: bool,
@@ -115,6 +117,7 @@ impl Engine {
             users: 1,
             inbox: Inbox::default(),
             outbox: None,
+            cipher: None,
             send_error: None,
             write_shut: false,
             fin_sent: false,

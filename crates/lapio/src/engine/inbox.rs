@@ -38,13 +38,15 @@ pub(super) enum Feed {
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    bytes: Buf,
+    pub bytes: Buf,
     /// Connections or datagrams.
     #[expect(clippy::box_collection, reason = "keeps a stream's entry small")]
     items: Option<Box<VecDeque<io::Result<Outcome>>>>,
     /// What follows the bytes or the items, for good.
     pub error: Option<io::Error>,
     pub feed: Feed,
+    /// The peer has said through the cipher that nothing follows, whatever the socket does next.
+    pub is_complete: bool,
     /// How many of `bytes` the first waiting receiver has searched for its delimiter.
     pub searched: usize,
     pub first_waiting: Option<Key>,
@@ -62,6 +64,7 @@ pub(crate) struct Unreceived {
     pub items: VecDeque<io::Result<Outcome>>,
     pub error: Option<io::Error>,
     ended: bool,
+    is_complete: bool,
 }
 
 impl Inbox {
@@ -87,7 +90,7 @@ impl Inbox {
         Some(match (count, &self.error, want) {
             (Some(count), ..) => Ok(Outcome::Data(self.bytes.split_to(count))),
             (None, Some(error), _) => Err(duplicate(error)),
-            _ if self.feed != Feed::Ended => return None,
+            _ if self.feed != Feed::Ended && !self.is_complete => return None,
             (None, None, Want::Any | Want::Into(_)) => Ok(Outcome::Data(Buf::new())),
             (None, None, _) => {
                 let message = format!("the stream ended early, with {have} bytes left to receive");
@@ -128,12 +131,13 @@ impl Inbox {
             items: self.items.take().map(|items| *items).unwrap_or_default(),
             error: self.error.replace(detached()),
             ended: mem::replace(&mut self.feed, Feed::Ended) == Feed::Ended,
+            is_complete: self.is_complete,
         }
     }
 
     /// Fills a new inbox.
-    pub fn unpack(&mut self, Unreceived { bytes, items, error, ended }: Unreceived) {
-        (self.bytes, self.error) = (bytes, error);
+    pub fn unpack(&mut self, Unreceived { bytes, items, error, ended, is_complete }: Unreceived) {
+        (self.bytes, self.error, self.is_complete) = (bytes, error, is_complete);
         self.items = (!items.is_empty()).then(|| Box::new(items));
         self.feed = if ended { Feed::Ended } else { Feed::Idle };
     }
@@ -173,11 +177,20 @@ impl Engine {
         match self.endpoints[key].phase {
             Phase::Open => self.serve(key),
             Phase::Detaching(_) => self.wake_detacher(key),
-            _ => self.discard_input(key),
+            Phase::Flushing | Phase::Lingering(_) => self.discard_input(key),
+            Phase::Closed => {}
         }
     }
 
+    #[inline]
     fn store(&mut self, key: Key, result: io::Result<Outcome>) {
+        match self.endpoints[key].cipher {
+            None => self.store_plain(key, result),
+            Some(_) => self.store_encrypted(key, result),
+        }
+    }
+
+    pub(super) fn store_plain(&mut self, key: Key, result: io::Result<Outcome>) {
         let endpoint = &mut self.endpoints[key];
         let inbox = &mut endpoint.inbox;
         match result {

@@ -19,6 +19,9 @@ pub const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
 /// Bytes that a stream sends on the loop's thread before others get a turn. This is the largest
 /// socket buffer that Linux gives by default.
 pub const INLINE_SEND: usize = 4 << 20;
+/// Bytes that are encrypted into one buffer: 15 full TLS records, which with their overhead fit a
+/// block of 256 KiB.
+pub const ENCRYPTED_AT_ONCE: usize = 240 << 10;
 /// Pieces in one vectored send: `IOV_MAX`.
 pub const PIECES: usize = 1024;
 /// The default for how long a closed stream waits for its peer.

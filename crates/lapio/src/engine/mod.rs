@@ -4,6 +4,7 @@
 //! aside, and woken once it is no longer borrowed.
 
 mod append;
+mod cipher;
 mod closing;
 mod connect;
 mod datagram;
@@ -18,6 +19,8 @@ mod receive;
 mod send;
 mod waiter;
 
+#[cfg(feature = "tls")]
+pub(crate) use cipher::{Cipher, Ending};
 pub(crate) use connect::Target;
 pub(crate) use datagram::Datagram;
 pub(crate) use detach::{Finish, Parts};
@@ -295,6 +298,10 @@ impl Engine {
 
 /// Errors stick, so one error is reported many times.
 pub(crate) fn duplicate(error: &io::Error) -> io::Error {
+    #[cfg(feature = "tls")]
+    if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+        return io::Error::new(error.kind(), cause.clone());
+    }
     match error.raw_os_error() {
         Some(code) => io::Error::from_raw_os_error(code),
         None => io::Error::new(error.kind(), error.to_string()),

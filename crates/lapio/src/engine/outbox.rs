@@ -4,7 +4,7 @@
 
 use super::endpoint::{EndpointKind, Phase, closed};
 use super::progress::Progress;
-use super::{Datagram, Engine, Purpose, duplicate, limits};
+use super::{Datagram, Engine, Purpose, cipher, duplicate, limits};
 use lapio_driver::buf::{Buf, BufMut};
 use lapio_driver::proactor::{Handle, HandleKind, Outcome, Request, Started};
 use lapio_driver::reactor::Interest;
@@ -15,7 +15,13 @@ use std::io::{self, ErrorKind, IoSlice};
 
 pub(crate) enum Content {
     Bytes(Buf),
-    File { file: Handle, offset: u64, len: u64 },
+    /// Bytes that the cipher has yet to encrypt.
+    Plaintext(Buf),
+    File {
+        file: Handle,
+        offset: u64,
+        len: u64,
+    },
     Datagram(Box<Datagram>),
     Shutdown,
 }
@@ -23,21 +29,21 @@ pub(crate) enum Content {
 impl Content {
     pub(super) fn memory(&self) -> usize {
         match self {
-            Content::Bytes(data) => data.len(),
+            Content::Bytes(data) | Content::Plaintext(data) => data.len(),
             Content::Datagram(datagram) => datagram.data.len(),
             Content::File { .. } | Content::Shutdown => 0,
         }
     }
 }
 
-struct Parcel {
-    content: Content,
-    waiter: Option<Key>,
+pub(super) struct Parcel {
+    pub content: Content,
+    pub waiter: Option<Key>,
 }
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    queue: VecDeque<Parcel>,
+    pub queue: VecDeque<Parcel>,
     pub bytes: usize,
     pub request: Option<Key>,
     pub progress: Progress,
@@ -53,6 +59,10 @@ impl Engine {
     pub(super) fn enqueue(&mut self, key: Key, content: Content, waiter: Option<Key>) {
         let endpoint = &mut self.endpoints[key];
         endpoint.sent_a_file |= matches!(content, Content::File { .. });
+        let content = match content {
+            Content::Bytes(data) if endpoint.cipher.is_some() => Content::Plaintext(data),
+            other => other,
+        };
         let outbox = endpoint.outbox.get_or_insert_with(|| {
             self.owed += 1;
             self.spare_outboxes.pop().unwrap_or_default()
@@ -86,6 +96,11 @@ impl Engine {
             let must_wait = blocked || allowance == 0;
             let request = match outbox.queue.front().map(|parcel| &parcel.content) {
                 None => return self.on_all_sent(key),
+                Some(content) if cipher::goes_first(&endpoint.cipher, content) => {
+                    self.encrypt_front(key);
+                    continue;
+                }
+                Some(Content::Plaintext(_)) => unreachable!("the cipher goes first"),
                 Some(Content::Shutdown) => {
                     self.send_fin(key);
                     continue;
@@ -127,6 +142,9 @@ impl Engine {
                 }
                 Some(Content::File { .. }) if must_wait => {
                     Request::Ready { handle: stream.clone(), interest: Interest::WRITE }
+                }
+                Some(&Content::File { ref file, offset, len }) if endpoint.cipher.is_some() => {
+                    cipher::read_request(file, offset, len)
                 }
                 Some(&Content::File { ref file, offset, len }) => {
                     Request::SendFile { stream: stream.clone(), file: file.clone(), offset, len }
@@ -175,6 +193,13 @@ impl Engine {
                 return false;
             }
             Ok(Outcome::Count(count)) => count,
+            Ok(Outcome::Filled(part)) if part.is_empty() => {
+                return self.account(key, Ok(Outcome::Count(0)));
+            }
+            Ok(Outcome::Filled(part)) => {
+                self.outbox(key).take_file_part(part.freeze());
+                return true;
+            }
             Ok(_ready) => return true,
             Err(error) => {
                 if error.kind() != ErrorKind::WouldBlock {
@@ -199,7 +224,7 @@ impl Engine {
                     *len -= std::mem::take(&mut count) as u64;
                     *len
                 }
-                Content::Datagram(_) | Content::Shutdown => unreachable!("only bytes are counted"),
+                _ => unreachable!("only bytes are counted"),
             };
             if left > 0 {
                 return false;
@@ -300,7 +325,7 @@ fn gather(queue: &VecDeque<Parcel>, most: usize) -> (SmallVec<[IoSlice<'_>; 64]>
                 pieces.push(IoSlice::new(piece));
                 total += piece.len();
             }
-            Content::File { len: 0, .. } | Content::Datagram(_) => break,
+            Content::File { len: 0, .. } | Content::Datagram(_) | Content::Plaintext(_) => break,
             Content::File { .. } | Content::Shutdown => return (pieces, total, true),
         }
     }

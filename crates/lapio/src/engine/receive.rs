@@ -130,7 +130,7 @@ impl Engine {
     }
 
     /// Takes back the shares of the served receivers from serial `from` on.
-    fn unserve(&mut self, key: Key, from: u64) {
+    pub(super) fn unserve(&mut self, key: Key, from: u64) {
         let endpoint = &mut self.endpoints[key];
         let inbox = &mut endpoint.inbox;
         inbox.searched = 0;

@@ -23,6 +23,12 @@ impl Endpoint {
         }
     }
 
+    /// Whether bytes can go to the socket now, as they are.
+    #[inline]
+    fn sends_directly(&self) -> bool {
+        self.outbox.is_none() && self.cipher.is_none() && self.refusal().is_none()
+    }
+
     /// Why the queue has no room for a send of `bytes`, if so.
     pub(super) fn overflow(&self, bytes: usize) -> Option<io::Error> {
         let outbox = self.outbox.as_ref().filter(|outbox| {
@@ -44,7 +50,7 @@ impl Engine {
     #[inline]
     pub fn send(&mut self, key: Key, mut data: Buf) -> Begun {
         let endpoint = &self.endpoints[key];
-        let has_turn = endpoint.outbox.is_none() && !self.batching && endpoint.refusal().is_none();
+        let has_turn = !self.batching && endpoint.sends_directly();
         if !has_turn || !(1..=limits::INLINE_SEND).contains(&data.len()) {
             return self.send_all(key, &mut [Some(Content::Bytes(data))]);
         }
@@ -69,7 +75,7 @@ impl Engine {
     #[allow(dead_code, reason = "only `compat` calls it")]
     pub fn try_send(&mut self, key: Key, pieces: &[IoSlice<'_>]) -> usize {
         let endpoint = &self.endpoints[key];
-        if endpoint.outbox.is_some() || self.batching || endpoint.refusal().is_some() {
+        if self.batching || !endpoint.sends_directly() {
             return 0;
         }
         self.operations += 1;

@@ -74,6 +74,10 @@ impl TcpStream {
     /// before anything that is read from it. It fails if the connection has.
     pub fn into_std(self) -> Op<(std::net::TcpStream, Buf)> {
         self.0.detach(|parts| {
+            if parts.cipher.is_some() {
+                let message = "a stream that has started TLS cannot become a `std` stream";
+                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+            }
             detached::with_bytes(parts, lapio_driver::os::disown::<std::net::TcpStream>)
         })
     }
