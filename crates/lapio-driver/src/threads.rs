@@ -26,6 +26,11 @@ pub(crate) enum Lane {
 }
 
 impl Lane {
+    /// For a copy. Each pair of devices has a lane, so that the slower does not fill the other's.
+    pub fn between(from: u64, to: u64) -> Lane {
+        Lane::Data(if from == to { from } else { !(from.rotate_left(32) ^ to) })
+    }
+
     fn max_threads(self) -> usize {
         match self {
             Lane::Data(_) => 32,

@@ -1,6 +1,7 @@
 //! The system calls behind the Proactor, and the values that they take and give. Each platform offers
 //! the same functions.
 
+mod dir_scan;
 mod file_info;
 mod handle;
 #[cfg(not(target_os = "linux"))]
@@ -10,9 +11,11 @@ pub(crate) mod socket;
 mod socket_info;
 #[cfg(unix)]
 mod unix;
+pub(crate) mod whole_file;
 #[cfg(windows)]
 mod windows;
 
+pub use dir_scan::*;
 pub use file_info::*;
 pub use handle::*;
 pub use platform::*;

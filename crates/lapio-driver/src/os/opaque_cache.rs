@@ -3,6 +3,7 @@
 use super::{file, socket};
 use crate::buf::BufMut;
 use crate::os::{Handle, OpenFlags, Volume};
+use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 
@@ -13,6 +14,14 @@ pub(crate) const SLICE: u64 = 256 << 10;
 pub(crate) struct CacheKnowledge {}
 
 pub(crate) fn open_cached(_: &Path, _: OpenFlags) -> Option<io::Result<Handle>> {
+    None
+}
+
+pub(crate) fn read_whole_cached(
+    _: &Path,
+    _: usize,
+    _: &mut Option<File>,
+) -> Option<io::Result<Vec<u8>>> {
     None
 }
 

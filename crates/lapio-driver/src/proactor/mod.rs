@@ -27,6 +27,7 @@ mod uring;
 pub use crate::os::{
     Address, BindFlags, Group, PairKind, SocketKind, SocketOption, StandardStream,
 };
+pub use crate::os::{Attribute, DirCursor, FileTimes, Lock, ScanEntry};
 pub use crate::os::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};
 pub(crate) use crate::os::{FileTraits, Volume};
 pub use crate::os::{Handle, HandleKind};

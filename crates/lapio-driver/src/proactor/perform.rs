@@ -4,7 +4,7 @@
 
 use super::{Outcome, PairKind, PathChange, Request};
 use crate::buf::BufMut;
-use crate::os::{self, file, socket};
+use crate::os::{self, attributes, file, socket, whole_file};
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::{fs, path::Path};
@@ -96,6 +96,25 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         }
         Request::Canonicalize { path } => path.canonicalize().map(Outcome::Path),
         Request::ReadDir { path } => file::read_dir(path).map(Outcome::Entries),
+        Request::ScanDir { path, cursor } => {
+            Ok(Outcome::Scanned(os::scan_dir(path, cursor)?, cursor.take()))
+        }
+        Request::LinkMetadata { path } => file::link_metadata(path).map(Outcome::Metadata),
+        Request::ReadLink { path } => fs::read_link(path).map(Outcome::Path),
+        Request::ReadWhole { path, opened, as_text } => {
+            content(whole_file::read(path, opened.take(), whole_file::MAX_READ)?, *as_text)
+        }
+        Request::Copy { from, to } => whole_file::copy(from, to).map(Outcome::Length),
+        Request::SetAttribute { file, attribute } => attributes::set(file, *attribute).map(done),
+        Request::TryLock { file, lock } => {
+            attributes::try_lock(file, *lock).map(|granted| Outcome::Known(Some(granted)))
+        }
+        Request::FromStd { file } => {
+            file::from_std(file.take().ok_or(ErrorKind::NotFound)?).map(Outcome::Opened)
+        }
+        Request::IntoStd { file } => {
+            file::into_std(file.take().ok_or(ErrorKind::NotFound)?).map(Outcome::Std)
+        }
         Request::ChangePath { path, change } => change_path(path, change).map(done),
         Request::Compute { work } => {
             work.take().expect("work runs once")();
@@ -113,12 +132,28 @@ fn change_path(path: &Path, change: &PathChange) -> io::Result<()> {
     match change {
         PathChange::Rename { to } => fs::rename(path, to),
         PathChange::RemoveFile => fs::remove_file(path),
-        PathChange::CreateDir => fs::create_dir(path),
+        PathChange::CreateDir { mode } => attributes::create_dir(path, *mode),
         PathChange::CreateDirAll => fs::create_dir_all(path),
         PathChange::RemoveDir => fs::remove_dir(path),
         PathChange::RemoveDirAll => fs::remove_dir_all(path),
         PathChange::SyncDir => file::sync_dir(path),
+        PathChange::Symlink { target } => attributes::symlink(target, path),
+        PathChange::HardLink { original } => fs::hard_link(original, path),
+        PathChange::Set(attribute) => attributes::set_by_path(path, *attribute),
+        PathChange::SetLinkTimes(times) => attributes::set_link_times(path, *times),
+        PathChange::Write(data) => fs::write(path, data),
+        PathChange::Replace(data) => whole_file::replace(path, data),
     }
+}
+
+/// The outcome of a `ReadWhole`.
+pub(super) fn content(bytes: Vec<u8>, as_text: bool) -> io::Result<Outcome> {
+    if !as_text {
+        return Ok(Outcome::Data(bytes.into()));
+    }
+    String::from_utf8(bytes).map(Outcome::Text).map_err(|error| {
+        io::Error::new(ErrorKind::InvalidData, format!("the file is not UTF-8 text: {error}"))
+    })
 }
 
 pub(super) fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
@@ -171,7 +206,13 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         }
         Request::SendFile { file, offset, len, .. } => os::can_send_at_once(file, *offset, *len),
         Request::Close { file: Some(file) } => file.traits().closes_at_once(),
-        Request::FileMetadata { file } => file.traits().metadata.local,
+        Request::ReadWhole { path, opened, as_text } => {
+            return os::read_whole_cached(path, INLINE_COPY, opened)
+                .map(|bytes| content(bytes?, *as_text));
+        }
+        Request::FileMetadata { file } | Request::TryLock { file, .. } => {
+            file.traits().metadata.local
+        }
         Request::PathMetadata { local_device, .. } => local_device.is_some(),
         _ => false,
     };

@@ -1,6 +1,7 @@
 //! Everything that a backend can be asked to do, and what it can answer.
 
 use super::{Address, BindFlags, DirEntry, Group, Handle, HandleKind, Metadata, OpenFlags};
+use super::{Attribute, DirCursor, Lock, ScanEntry};
 use super::{PairKind, PathChange, Signal, SocketKind, SocketOption, StandardStream};
 use crate::buf::{Buf, BufMut};
 use crate::os;
@@ -90,6 +91,24 @@ pub enum Request {
     Canonicalize { path: Arc<Path> },
     /// `Entries`.
     ReadDir { path: Arc<Path> },
+    /// The batch after `cursor`, or else the first. `Scanned`.
+    ScanDir { path: Arc<Path>, cursor: Option<Box<DirCursor>> },
+    /// Does not follow a last name that is a symbolic link. `Metadata`.
+    LinkMetadata { path: Arc<Path> },
+    /// `Path`.
+    ReadLink { path: Arc<Path> },
+    /// `opened` starts as `None`. `Text` if `as_text`, or else `Data`.
+    ReadWhole { path: Arc<Path>, opened: Option<std::fs::File>, as_text: bool },
+    /// Copies the content and the mode. `Length`.
+    Copy { from: Arc<Path>, to: Arc<Path> },
+    /// `Done`.
+    SetAttribute { file: Handle, attribute: Attribute },
+    /// Does not wait for another holder. `Known`, which says whether `lock` was granted.
+    TryLock { file: Handle, lock: Lock },
+    /// Takes over `file`, which is `Some` until then. `Opened`.
+    FromStd { file: Option<std::fs::File> },
+    /// Gives up `file`, which is `Some` until then. `Std`.
+    IntoStd { file: Option<Handle> },
     /// `Done`.
     ChangePath { path: Arc<Path>, change: PathChange },
 
@@ -118,6 +137,11 @@ pub enum Outcome {
     Metadata(Metadata),
     Path(std::path::PathBuf),
     Entries(Vec<DirEntry>),
+    /// With no cursor, it is the last batch.
+    Scanned(Vec<ScanEntry>, Option<Box<DirCursor>>),
+    Text(String),
+    Length(u64),
+    Std(std::fs::File),
     /// Never from a backend: the layer above passes its own results this way.
     Other(Box<dyn std::any::Any + Send>),
 }
@@ -159,17 +183,25 @@ impl Request {
             return Lane::Data(file.traits().metadata.device);
         }
         match self {
-            Self::Close { file: Some(file) } | Self::FileMetadata { file } => {
-                Lane::Names(file.traits().metadata.device)
-            }
+            Self::Close { file: Some(file) }
+            | Self::IntoStd { file: Some(file) }
+            | Self::FileMetadata { file }
+            | Self::SetAttribute { file, .. }
+            | Self::TryLock { file, .. } => Lane::Names(file.traits().metadata.device),
+            // Asking which device it is on could wait.
+            Self::FromStd { .. } => Lane::Names(0),
+            Self::Copy { from, to } => Lane::between(os::device_of(from), os::device_of(to)),
             // These can take as long as any transfer.
-            Self::ChangePath { path, change: PathChange::SyncDir | PathChange::RemoveDirAll } => {
-                Lane::Data(os::device_of(path))
-            }
+            Self::ChangePath { path, change: PathChange::SyncDir | PathChange::RemoveDirAll }
+            | Self::ChangePath { path, change: PathChange::Write(_) | PathChange::Replace(_) }
+            | Self::ReadWhole { path, .. } => Lane::Data(os::device_of(path)),
             Self::Open { path, .. }
             | Self::ChangePath { path, .. }
             | Self::PathMetadata { path, .. }
             | Self::Canonicalize { path }
+            | Self::LinkMetadata { path }
+            | Self::ReadLink { path }
+            | Self::ScanDir { path, .. }
             | Self::ReadDir { path } => Lane::Names(os::device_of(path)),
             Self::Resolve { .. } => Lane::Lookup,
             Self::Compute { .. } => Lane::Compute,

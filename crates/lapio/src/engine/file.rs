@@ -110,9 +110,14 @@ impl Engine {
     }
 
     pub fn sync_file(&mut self, key: Key, data_only: bool) -> Begun {
+        self.after_changes(key, |file| Request::Sync { file, data_only })
+    }
+
+    /// Starts `request` once the changes called before it are done. It fails if one of them did.
+    pub fn after_changes(&mut self, key: Key, request: impl FnOnce(Handle) -> Request) -> Begun {
         match self.file_handle(key) {
             _ if self.is_full() => Begun::failed(limits::too_many_operations()),
-            Ok(file) => self.track(key, Request::Sync { file, data_only }, 0, true),
+            Ok(file) => self.track(key, request(file), 0, true),
             Err(error) => Begun::failed(error),
         }
     }
@@ -121,6 +126,14 @@ impl Engine {
     pub fn close_file(&mut self, key: Key) -> Begun {
         let file = self.files[key].handle.take();
         self.track(key, Request::Close { file }, 0, true)
+    }
+
+    /// As `close_file`, but the descriptor is handed over.
+    pub fn give_up_file(&mut self, key: Key) -> Begun {
+        match self.files[key].handle.take() {
+            None => Begun::failed(closed()),
+            file => self.track(key, Request::IntoStd { file }, 0, true),
+        }
     }
 
     fn track(&mut self, key: Key, request: Request, bytes: usize, is_barrier: bool) -> Begun {
@@ -132,7 +145,10 @@ impl Engine {
         let waiter = self.waiters.insert(Waiter::PATIENT);
         let epoch = file.first_epoch.wrapping_add(file.epochs.len() as u32 - 1);
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let sticks = !matches!(request, Request::Allocate { .. });
+        let sticks = !matches!(
+            request,
+            Request::Allocate { .. } | Request::SetAttribute { .. } | Request::TryLock { .. }
+        );
         let change = Change { file: key, waiter, epoch, bytes, is_barrier, sticks };
         file.unwritten += bytes as usize;
         self.owed += 1;

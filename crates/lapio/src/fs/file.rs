@@ -37,7 +37,7 @@ const SECTOR: u64 = 512;
 /// ```
 #[derive(Debug)]
 pub struct File {
-    key: Key,
+    pub(crate) key: Key,
     opened: Metadata,
     not_send: PhantomData<*const ()>,
 }
@@ -51,6 +51,22 @@ impl File {
     /// Creates or empties a file, and opens it for writing and reading.
     pub fn create(path: impl AsRef<Path>) -> Op<File> {
         OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)
+    }
+
+    /// Takes over a file that `std` opened. It can do what it was opened for, and its position is
+    /// ignored. Dropping the operation closes it.
+    pub fn from_std(file: std::fs::File) -> Op<File> {
+        let request = Request::FromStd { file: Some(file) };
+        Op::start(|e| Ok(e.command(request)), outcome!(Outcome::Opened(file) => File::new(file)))
+    }
+
+    /// Gives the file to `std`, once the writes called before it are done. It fails if any of them
+    /// did. Clones fail from now on.
+    ///
+    /// Seek before using its position. On Windows a file that lapio opened is opened anew, and so
+    /// loses its lock.
+    pub fn into_std(self) -> Op<std::fs::File> {
+        Op::start(|engine| Ok(engine.give_up_file(self.key)), outcome!(Outcome::Std(file) => file))
     }
 
     pub(super) fn new(handle: Handle) -> File {

@@ -3,17 +3,28 @@
 //! What is known not to wait, such as a small read from the page cache, is done within the call.
 //! The rest goes to the kernel or a pool thread, with a separate queue for each device.
 //!
-//! Changes to names, such as [`rename`], are finished even if their operations are dropped. They
+//! Changes by path, such as [`rename`], are finished even if their operations are dropped. They
 //! run in any order, so await one before starting another that depends on it.
 
+mod attributes;
 mod file;
+mod lines;
+mod links;
+mod lock;
 mod open_options;
 mod read_ahead;
+mod scan_dir;
+mod whole;
 
+pub use attributes::{set_permissions, set_symlink_times, set_times};
 pub use file::File;
-pub use lapio_driver::proactor::{DirEntry, Metadata};
+pub use lapio_driver::proactor::{DirEntry, FileTimes, Metadata, ScanEntry};
+pub use lines::Lines;
+pub use links::{hard_link, read_link, symlink, symlink_metadata};
 pub use open_options::OpenOptions;
 pub use read_ahead::ReadAhead;
+pub use scan_dir::{ScanDir, scan_dir};
+pub use whole::{copy, read, read_to_string, replace, write};
 
 use crate::op::{Op, outcome};
 use lapio_driver::proactor::{Outcome, PathChange, Request};
@@ -50,6 +61,7 @@ pub fn canonicalize(path: impl AsRef<Path>) -> Op<PathBuf> {
 }
 
 /// A folder's entries with their metadata, in no order. Over 4,194,304 of them is an error.
+/// Where names and kinds will do, [`scan_dir`] is several times faster.
 pub fn read_dir(path: impl AsRef<Path>) -> Op<Vec<DirEntry>> {
     query(Request::ReadDir { path: path.as_ref().into() }, outcome!(Outcome::Entries(all) => all))
 }
@@ -60,20 +72,7 @@ fn change(path: &Path, change: PathChange) -> Op<()> {
 }
 
 /// Gives a file or a folder another name, in one step, replacing any file that has it.
-///
-/// This replaces a file so that a crash leaves either the old content or the new:
-///
-/// ```
-/// # use lapio::fs::{self, File};
-/// # let temporary = tempfile::tempdir()?;
-/// # let folder = temporary.path();
-/// let file = File::create(folder.join("settings.new")).wait()?;
-/// drop(file.write_at(0, "threads = 4"));
-/// file.sync_all().wait()?;
-/// fs::rename(folder.join("settings.new"), folder.join("settings")).wait()?;
-/// fs::sync_dir(folder).wait()?;
-/// # std::io::Result::Ok(())
-/// ```
+/// [`replace`] uses this to give a file new content safely.
 pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Op<()> {
     change(from.as_ref(), PathChange::Rename { to: to.as_ref().into() })
 }
@@ -85,7 +84,12 @@ pub fn remove_file(path: impl AsRef<Path>) -> Op<()> {
 
 /// Creates a folder in one that exists.
 pub fn create_dir(path: impl AsRef<Path>) -> Op<()> {
-    change(path.as_ref(), PathChange::CreateDir)
+    create_dir_with_mode(path, 0o777)
+}
+
+/// As [`create_dir`], with `mode` less the umask from the start. Windows ignores the mode.
+pub fn create_dir_with_mode(path: impl AsRef<Path>, mode: u32) -> Op<()> {
+    change(path.as_ref(), PathChange::CreateDir { mode: attributes::permission_bits(mode) })
 }
 
 /// Creates a folder and those above it, unless they exist.

@@ -52,6 +52,13 @@ impl OpenOptions {
         self
     }
 
+    /// The mode of a file that the open creates, less the umask. It is `0o666` unless set. On
+    /// Windows only the owner's right to write counts: without it the file is read-only.
+    pub fn mode(&mut self, mode: u32) -> &mut Self {
+        self.0.mode = Some(super::attributes::permission_bits(mode) as u16);
+        self
+    }
+
     /// Bypasses the page cache. Offsets, lengths and buffer addresses must then be multiples of the
     /// device's sector size: 4,096 suits every device, and [`BufMut`](crate::BufMut) aligns to it.
     pub fn direct(&mut self, direct: bool) -> &mut Self {

@@ -10,6 +10,7 @@ mod harness;
 mod support;
 
 mod detach;
+mod everyday;
 mod files;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -25,6 +26,7 @@ mod windows;
 fn main() -> std::process::ExitCode {
     let modules = [
         detach::cases(),
+        everyday::cases(),
         files::cases(),
         options::cases(),
         pipes::cases(),

@@ -39,6 +39,32 @@ fn synced_data_survives() {
 }
 
 #[test]
+fn replaced_file_survives_and_a_written_one_may_not() {
+    assert_eq!(after_crash(async || fs::replace("/file", "new").await), ["new"]);
+    let found = after_crash(async || {
+        durable("/file", "old").await?;
+        fs::write("/file", "new").await
+    });
+    assert!(found.contains(&String::new()), "{found:?}");
+}
+
+#[test]
+fn crash_during_a_replace_leaves_the_old_content_or_the_new() {
+    let found = outcomes(Simulator::new(), async || {
+        let host = Host::new("db");
+        on(host, async || durable("/file", "old").await.map(drop)).await;
+        on(host, async || {
+            drop(fs::replace("/file", "newer"));
+            Ok(())
+        })
+        .await;
+        host.crash();
+        on(host, async || text_of("/file").await).await
+    });
+    assert_eq!(Vec::from_iter(found), ["newer", "old"]);
+}
+
+#[test]
 fn unsynced_write_is_kept_or_lost_even_if_the_file_was_closed() {
     let found = after_crash(async || {
         let file = durable("/file", "old").await?;

@@ -1,7 +1,7 @@
 //! What macOS and FreeBSD do their own way. Neither says what is in the page cache, so every call
 //! that could meet a disk goes to the pool.
 
-pub(crate) use crate::os::opaque_cache::{CacheKnowledge, send_file};
+pub(crate) use crate::os::opaque_cache::{CacheKnowledge, read_whole_cached, send_file};
 pub(crate) use crate::os::opaque_cache::{can_send_at_once, is_cached, open_cached, read_cached};
 
 use crate::os::{Handle, Volume};

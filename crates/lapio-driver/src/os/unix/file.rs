@@ -1,7 +1,7 @@
 //! Blocking calls on files and folders.
 
 use crate::buf::BufMut;
-use crate::os::{DirEntry, FileKind, FileTraits, Handle, Metadata, OpenFlags, Volume};
+use crate::os::{DirEntry, FileTraits, Handle, Metadata, OpenFlags, Volume};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind};
@@ -11,9 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::{ffi::OsStr, fs};
-
-/// Read and write for all, less the umask.
-const NEW_FILE: Mode = Mode::from_raw_mode(0o666);
 
 /// Every open is non-blocking, so that a FIFO cannot hang it.
 pub(super) fn os_flags(flags: OpenFlags) -> OFlags {
@@ -34,9 +31,10 @@ pub(super) fn os_flags(flags: OpenFlags) -> OFlags {
 }
 
 pub(crate) fn open(path: &Path, flags: OpenFlags) -> io::Result<Handle> {
+    let mode = Mode::from_raw_mode(flags.new_mode() as _);
     let open = |os| match flags.no_symlinks {
-        true => open_without_symlinks(path, os),
-        false => rustix::fs::open(path, os, NEW_FILE),
+        true => open_without_symlinks(path, os, mode),
+        false => rustix::fs::open(path, os, mode),
     };
     let descriptor = match open(os_flags(flags)) {
         // Another process has a lease on the file, and is being asked to give it up.
@@ -51,7 +49,7 @@ pub(crate) fn open(path: &Path, flags: OpenFlags) -> io::Result<Handle> {
 }
 
 /// Opens one part of the path at a time, so that a link swapped in meanwhile is still refused.
-fn open_without_symlinks(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+fn open_without_symlinks(path: &Path, flags: OFlags, mode: Mode) -> rustix::io::Result<OwnedFd> {
     let mut parts: Vec<&OsStr> = path.iter().collect();
     // `iter` drops these endings, which say that the last name must be a folder.
     if [&b"/"[..], b"/."].iter().any(|end| path.as_os_str().as_bytes().ends_with(end)) {
@@ -61,7 +59,7 @@ fn open_without_symlinks(path: &Path, flags: OFlags) -> rustix::io::Result<Owned
     for (position, &part) in parts.iter().enumerate() {
         let folder = reached.as_ref().map_or(CWD, AsFd::as_fd);
         let flags = if position + 1 == parts.len() { flags } else { super::SEARCH };
-        let opened = rustix::fs::openat(folder, part, flags | OFlags::NOFOLLOW, NEW_FILE);
+        let opened = rustix::fs::openat(folder, part, flags | OFlags::NOFOLLOW, mode);
         // Systems differ in the error that they give for a link.
         reached = Some(opened.map_err(|error| {
             match rustix::fs::statat(folder, part, AtFlags::SYMLINK_NOFOLLOW) {
@@ -109,18 +107,51 @@ fn convert(status: &fs::Metadata, local: bool) -> Metadata {
         len: status.len(),
         modified: nanoseconds(status.mtime(), status.mtime_nsec()),
         changed: nanoseconds(status.ctime(), status.ctime_nsec()),
+        accessed: nanoseconds(status.atime(), status.atime_nsec()),
         device: status.dev(),
         inode: status.ino(),
-        kind: match status.file_type() {
-            kind if kind.is_file() => FileKind::File,
-            kind if kind.is_dir() => FileKind::Dir,
-            _ => FileKind::Other,
-        },
+        links: status.nlink().try_into().unwrap_or(u32::MAX),
+        mode: (status.mode() & 0o7777) as u16,
+        kind: status.file_type().into(),
         local,
     }
 }
 
-fn as_std(file: &Handle) -> ManuallyDrop<fs::File> {
+/// Learns how `file` was opened, and what it is.
+pub(crate) fn from_std(file: fs::File) -> io::Result<Handle> {
+    let os = rustix::fs::fcntl_getfl(&file)?;
+    let (access, append) = (os & OFlags::RWMODE, os.contains(OFlags::APPEND));
+    let flags = OpenFlags {
+        read: access != OFlags::WRONLY,
+        write: access != OFlags::RDONLY,
+        append: append && access != OFlags::RDONLY,
+        direct: os.intersects(super::DIRECT),
+        dsync: os.intersects(OFlags::from_bits_retain(libc::O_DSYNC as _)),
+        ..OpenFlags::default()
+    };
+    describe(file.into(), flags)
+}
+
+pub(crate) fn into_std(file: Handle) -> io::Result<fs::File> {
+    // A read may still be using the descriptor.
+    let descriptor =
+        if file.is_shared() { file.descriptor().try_clone() } else { file.into_descriptor() }?;
+    rustix::io::ioctl_fionbio(&descriptor, false)?;
+    Ok(descriptor.into())
+}
+
+/// Makes a file that was opened without waiting behave as if it had been opened by `std`. A FIFO
+/// would read as empty until it has a writer, so this waits for one to write or to leave.
+pub(crate) fn make_blocking(file: fs::File) -> io::Result<fs::File> {
+    if file.metadata()?.file_type().is_fifo() {
+        let readable = rustix::event::PollFd::new(&file, rustix::event::PollFlags::IN);
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut [readable.clone()], None))?;
+    }
+    rustix::io::ioctl_fionbio(&file, false)?;
+    Ok(file)
+}
+
+pub(super) fn as_std(file: &Handle) -> ManuallyDrop<fs::File> {
     // SAFETY: callers use the result while they borrow `file`, and it never closes the descriptor.
     ManuallyDrop::new(unsafe { fs::File::from_raw_fd(file.descriptor().as_raw_fd()) })
 }
@@ -184,6 +215,11 @@ pub(crate) fn path_metadata(path: &Path, local_device: Option<u64>) -> io::Resul
         None => (status.is_file() || status.is_dir()) && is_local(path),
     };
     Ok(convert(&status, local))
+}
+
+pub(crate) fn link_metadata(path: &Path) -> io::Result<Metadata> {
+    let status = fs::symlink_metadata(path)?;
+    Ok(convert(&status, (status.is_file() || status.is_dir()) && is_local(path)))
 }
 
 fn is_local(path: &Path) -> bool {

@@ -1,5 +1,6 @@
 //! What all Unix systems share. `linux` and `bsd` have what each does its own way.
 
+pub(crate) mod attributes;
 #[cfg(not(target_os = "linux"))]
 mod bsd;
 pub(crate) mod file;
@@ -51,6 +52,11 @@ pub fn borrow(handle: &Handle) -> BorrowedFd<'_> {
 /// Whether an open failed because it was told not to follow a symbolic link, and met one.
 pub fn is_symlink_refusal(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::ELOOP)
+}
+
+#[cfg(feature = "sim")]
+pub(crate) fn symlink_refusal() -> io::Error {
+    io::Error::from_raw_os_error(libc::ELOOP)
 }
 
 /// Whether the process or the system is out of descriptors or memory, which passes.

@@ -1,7 +1,7 @@
 //! Blocking calls on files, for the pool's threads.
 
-pub(crate) use super::metadata::{metadata, path_metadata, read_dir};
-pub(crate) use super::open::open;
+pub(crate) use super::metadata::{link_metadata, metadata, path_metadata, read_dir};
+pub(crate) use super::open::{from_std, into_std, open};
 
 use super::open::{SHARE, for_asking, is_a_folder};
 use super::{check, is, owned};
@@ -65,7 +65,7 @@ pub(crate) fn zero_at_end(read: io::Result<usize>) -> io::Result<usize> {
 }
 
 /// Starts an overlapped transfer, and returns only once the kernel has done with it.
-fn transfer(
+pub(super) fn transfer(
     file: &Handle,
     offset: u64,
     start: impl FnOnce(HANDLE, *mut OVERLAPPED) -> BOOL,
@@ -159,7 +159,17 @@ pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
 
 /// Only a handle that may write may flush.
 fn sync_by_reopening(file: &File) -> io::Result<()> {
+    reopen(file, GENERIC_WRITE)?.sync_all()
+}
+
+/// Another handle on the same file, which is not overlapped.
+pub(super) fn reopen(file: &File, access: u32) -> io::Result<File> {
     let (handle, folders_too) = (file.as_raw_handle(), FILE_FLAG_BACKUP_SEMANTICS);
     // SAFETY: the old handle is open, and the other is new.
-    File::from(unsafe { owned(ReOpenFile(handle, GENERIC_WRITE, SHARE, folders_too))? }).sync_all()
+    unsafe { owned(ReOpenFile(handle, access, SHARE, folders_too)) }.map(File::from)
+}
+
+/// No file is opened without waiting here, so each is as `std` would have it.
+pub(crate) fn make_blocking(file: File) -> io::Result<File> {
+    Ok(file)
 }

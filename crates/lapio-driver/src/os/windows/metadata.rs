@@ -1,10 +1,11 @@
 //! Learning what a file is, and whether it is on this machine.
 
+use super::attributes::to_mode;
 use super::check;
 use super::open::for_asking;
 use crate::os::{DirEntry, FileKind, Handle, Metadata};
 use std::fs::{self, File};
-use std::os::windows::fs::MetadataExt;
+use std::os::windows::fs::{MetadataExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::{io, ptr};
@@ -13,8 +14,9 @@ use windows_sys::Wdk::Storage::FileSystem::{
 };
 use windows_sys::Wdk::System::SystemServices::{FILE_FS_DEVICE_INFORMATION, FILE_REMOTE_DEVICE};
 use windows_sys::Win32::Storage::FileSystem::{
-    BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_DIRECTORY, FILE_BASIC_INFO, FILE_TYPE_DISK,
-    FileBasicInfo, GetFileInformationByHandle, GetFileInformationByHandleEx, GetFileType,
+    BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_DIRECTORY, FILE_BASIC_INFO,
+    FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_TYPE_DISK, FileBasicInfo,
+    GetFileInformationByHandle, GetFileInformationByHandleEx, GetFileType,
     GetVolumeInformationByHandleW,
 };
 
@@ -28,8 +30,11 @@ const OTHER: Metadata = Metadata {
     len: 0,
     modified: 0,
     changed: 0,
+    accessed: 0,
     device: 0,
     inode: 0,
+    links: 1,
+    mode: 0o666,
     kind: FileKind::Other,
     local: false,
 };
@@ -53,6 +58,7 @@ pub(super) fn describe(file: &File, local_device: Option<u64>) -> io::Result<Met
     }
     let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     let device = info.dwVolumeSerialNumber.into();
+    let is_dir = info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY != 0;
     Ok(Metadata {
         len: join(info.nFileSizeHigh, info.nFileSizeLow),
         modified: nanoseconds(times.LastWriteTime),
@@ -62,12 +68,12 @@ pub(super) fn describe(file: &File, local_device: Option<u64>) -> io::Result<Met
         } else {
             times.ChangeTime
         }),
+        accessed: nanoseconds(times.LastAccessTime),
         device,
         inode: join(info.nFileIndexHigh, info.nFileIndexLow),
-        kind: match info.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY {
-            0 => FileKind::File,
-            _ => FileKind::Dir,
-        },
+        links: info.nNumberOfLinks,
+        mode: to_mode(info.dwFileAttributes, is_dir),
+        kind: if is_dir { FileKind::Dir } else { FileKind::File },
         local: local_device.map_or_else(|| is_local(file), |known| known == device),
     })
 }
@@ -109,6 +115,14 @@ pub(crate) fn path_metadata(path: &Path, local_device: Option<u64>) -> io::Resul
     describe(&for_asking(path)?, local_device)
 }
 
+pub(crate) fn link_metadata(path: &Path) -> io::Result<Metadata> {
+    let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
+    let file = File::options().access_mode(0).custom_flags(flags).open(path)?;
+    let found = describe(&file, None)?;
+    let is_link = found.kind != FileKind::Other && file.metadata()?.is_symlink();
+    Ok(if is_link { Metadata { kind: FileKind::Symlink, ..found } } else { found })
+}
+
 pub(crate) fn read_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
     let folder = path_metadata(path, None)?;
     let mut entries = Vec::new();
@@ -118,7 +132,7 @@ pub(crate) fn read_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
         // A folder's own record of a file may be out of date, and lacks its identity.
         let metadata = match path_metadata(&entry.path(), Some(folder.device)) {
             Ok(metadata) => Metadata { local: metadata.local && folder.local, ..metadata },
-            Err(_) if listed.is_symlink() => OTHER,
+            Err(_) if listed.is_symlink() => Metadata { kind: FileKind::Symlink, ..OTHER },
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             Err(_) => {
                 let kind = if listed.is_dir() { FileKind::Dir } else { FileKind::File };
@@ -127,7 +141,10 @@ pub(crate) fn read_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
                     len: listed.len(),
                     modified,
                     changed: modified,
+                    accessed: nanoseconds(listed.last_access_time() as i64),
                     inode: 0,
+                    links: 1,
+                    mode: to_mode(listed.file_attributes(), listed.is_dir()),
                     kind,
                     ..folder
                 }

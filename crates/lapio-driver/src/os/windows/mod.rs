@@ -1,5 +1,6 @@
 //! The calls that Windows makes its own way. What is overlapped is in the `iocp` backend.
 
+pub(crate) mod attributes;
 mod delivery;
 mod descriptor;
 pub(crate) mod file;
@@ -9,7 +10,7 @@ pub(crate) mod pipe;
 pub(crate) mod signal;
 pub(crate) mod stream;
 
-pub(crate) use super::opaque_cache::{CacheKnowledge, send_file};
+pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_file};
 pub(crate) use super::opaque_cache::{can_send_at_once, is_cached, open_cached, read_cached};
 pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
@@ -47,6 +48,11 @@ pub fn disown<T: From<OwnedSocket>>(handle: Handle) -> io::Result<T> {
 /// Whether an open failed because it was told not to follow a link or a junction, and met one.
 pub fn is_symlink_refusal(error: &io::Error) -> bool {
     is(error, ERROR_REPARSE_POINT_ENCOUNTERED)
+}
+
+#[cfg(feature = "sim")]
+pub(crate) fn symlink_refusal() -> io::Error {
+    io::Error::from_raw_os_error(ERROR_REPARSE_POINT_ENCOUNTERED as i32)
 }
 
 /// Whether the process or the system is out of handles or memory, which passes.

@@ -1,8 +1,9 @@
 //! Opening files, always for overlapped I/O.
 
 use super::descriptor::Object;
-use super::metadata;
-use crate::os::{FileTraits, Handle, OpenFlags, Volume};
+use super::file::reopen;
+use super::{attributes, metadata};
+use crate::os::{FileTraits, Handle, Metadata, OpenFlags, Volume};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::windows::ffi::OsStrExt;
@@ -12,19 +13,20 @@ use std::path::{self, Path};
 use std::ptr;
 use windows_sys::Wdk::Foundation::OBJECT_ATTRIBUTES;
 use windows_sys::Wdk::Storage::FileSystem::{
-    FILE_CREATE, FILE_NO_INTERMEDIATE_BUFFERING, FILE_OPEN, FILE_OPEN_IF, FILE_WRITE_THROUGH,
-    NtCreateFile,
+    FILE_CREATE, FILE_INFORMATION_CLASS, FILE_NO_INTERMEDIATE_BUFFERING, FILE_OPEN, FILE_OPEN_IF,
+    FILE_SYNCHRONOUS_IO_ALERT, FILE_SYNCHRONOUS_IO_NONALERT, FILE_WRITE_THROUGH,
+    FileAccessInformation, FileModeInformation, NtCreateFile, NtQueryInformationFile,
 };
 use windows_sys::Win32::Foundation::{
     ERROR_DIRECTORY_NOT_SUPPORTED, OBJ_CASE_INSENSITIVE, OBJ_DONT_REPARSE, RtlNtStatusToDosError,
     UNICODE_STRING,
 };
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_ATTRIBUTE_COMPRESSED, FILE_ATTRIBUTE_ENCRYPTED, FILE_ATTRIBUTE_NORMAL,
-    FILE_ATTRIBUTE_OFFLINE, FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS, FILE_ATTRIBUTE_REPARSE_POINT,
-    FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_NO_BUFFERING, FILE_FLAG_OVERLAPPED,
-    FILE_FLAG_WRITE_THROUGH, FILE_GENERIC_READ, FILE_GENERIC_WRITE, FILE_READ_ATTRIBUTES,
-    FILE_SHARE_DELETE, FILE_SHARE_READ, FILE_SHARE_WRITE,
+    FILE_APPEND_DATA, FILE_ATTRIBUTE_COMPRESSED, FILE_ATTRIBUTE_ENCRYPTED, FILE_ATTRIBUTE_OFFLINE,
+    FILE_ATTRIBUTE_RECALL_ON_DATA_ACCESS, FILE_ATTRIBUTE_REPARSE_POINT, FILE_FLAG_BACKUP_SEMANTICS,
+    FILE_FLAG_NO_BUFFERING, FILE_FLAG_OVERLAPPED, FILE_FLAG_WRITE_THROUGH, FILE_GENERIC_READ,
+    FILE_GENERIC_WRITE, FILE_READ_ATTRIBUTES, FILE_READ_DATA, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, FILE_WRITE_DATA,
 };
 
 /// As on Unix, an open file stops nobody from writing, renaming or deleting it.
@@ -46,9 +48,13 @@ pub(crate) fn open(path: &Path, flags: OpenFlags) -> io::Result<Handle> {
         file.set_len(0)?;
     }
     let metadata = if flags.truncate { metadata::refresh(&file, &metadata)? } else { metadata };
-    let volume = if metadata.local { Volume::Disk } else { Volume::Remote };
     let overlaps =
         metadata.is_file() && metadata.local && file.metadata()?.file_attributes() & INDIRECT == 0;
+    Ok(handle(file, metadata, flags, overlaps))
+}
+
+fn handle(file: File, metadata: Metadata, flags: OpenFlags, overlaps: bool) -> Handle {
+    let volume = if metadata.local { Volume::Disk } else { Volume::Remote };
     let traits = FileTraits {
         metadata,
         flags,
@@ -56,7 +62,54 @@ pub(crate) fn open(path: &Path, flags: OpenFlags) -> io::Result<Handle> {
         cache: Default::default(),
         length: Default::default(),
     };
-    Ok(Handle::for_file(Object::File { file, overlaps }, traits))
+    Handle::for_file(Object::File { file, overlaps }, traits)
+}
+
+/// The handle stays as it was opened, which for `std` is not overlapped, so threads serve it.
+pub(crate) fn from_std(file: File) -> io::Result<Handle> {
+    let (access, mode) = (query(&file, FileAccessInformation)?, query(&file, FileModeInformation)?);
+    let flags = OpenFlags {
+        read: access & FILE_READ_DATA != 0,
+        write: access & FILE_WRITE_DATA != 0,
+        append: access & (FILE_WRITE_DATA | FILE_APPEND_DATA) == FILE_APPEND_DATA,
+        direct: mode & FILE_NO_INTERMEDIATE_BUFFERING != 0,
+        dsync: mode & FILE_WRITE_THROUGH != 0,
+        ..OpenFlags::default()
+    };
+    let metadata = metadata::describe(&file, None)?;
+    Ok(handle(file, metadata, flags, false))
+}
+
+/// `std` cannot use a handle that is overlapped, so for one of those the file is opened anew.
+pub(crate) fn into_std(handle: Handle) -> io::Result<File> {
+    let (file, flags) = (handle.descriptor().file(), *handle.open_flags());
+    let waits = FILE_SYNCHRONOUS_IO_ALERT | FILE_SYNCHRONOUS_IO_NONALERT;
+    let given = match query(file, FileModeInformation)? & waits {
+        // Without the right to write anywhere, every write goes to the end.
+        0 => reopen(file, access(flags) & !only_if(flags.append, FILE_WRITE_DATA)),
+        _ => file.try_clone(),
+    }?;
+    handle.close().map(|()| given)
+}
+
+/// Asks for one of the facts about a handle that are a single word.
+fn query(file: &File, class: FILE_INFORMATION_CLASS) -> io::Result<u32> {
+    let mut word = 0u32;
+    let (out, size) = (ptr::from_mut(&mut word).cast(), size_of::<u32>() as u32);
+    // SAFETY: the handle is open, and the call writes at most `size` bytes. The kernel answers
+    // these itself, so none is left pending.
+    unsafe {
+        match NtQueryInformationFile(
+            file.as_raw_handle(),
+            &mut Default::default(),
+            out,
+            size,
+            class,
+        ) {
+            0.. => Ok(word),
+            status => Err(io::Error::from_raw_os_error(RtlNtStatusToDosError(status) as i32)),
+        }
+    }
 }
 
 pub(super) fn is_a_folder() -> io::Error {
@@ -90,6 +143,7 @@ fn plainly(path: &Path, flags: OpenFlags) -> io::Result<File> {
         .create_new(flags.create_new)
         .access_mode(access(flags))
         .custom_flags(options)
+        .attributes(attributes::for_mode(flags.new_mode().into()))
         .open(path)
 }
 
@@ -131,7 +185,7 @@ fn without_links(path: &Path, flags: OpenFlags) -> io::Result<File> {
             &target,
             &mut Default::default(),
             ptr::null(),
-            FILE_ATTRIBUTE_NORMAL,
+            attributes::for_mode(flags.new_mode().into()),
             SHARE,
             disposition,
             options,

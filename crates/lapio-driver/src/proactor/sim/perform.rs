@@ -2,7 +2,7 @@
 
 use super::limits;
 use super::world::{HostId, World};
-use crate::proactor::perform::INLINE_COPY;
+use crate::proactor::perform::{INLINE_COPY, content};
 use crate::proactor::{Outcome, Request};
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::mpsc;
@@ -29,6 +29,7 @@ impl World {
             | Request::WatchSignals { .. }
             | Request::Connect { .. }
             | Request::SendTo { .. }
+            | Request::TryLock { .. }
             | Request::FileMetadata { .. } => true,
             Request::PathMetadata { local_device, .. } => local_device.is_some(),
             Request::Read { len, .. } => *len <= INLINE_COPY && self.random.coin(),
@@ -36,6 +37,7 @@ impl World {
             Request::Accept { .. }
             | Request::RecvFrom { .. }
             | Request::SendFile { .. }
+            | Request::ReadWhole { .. }
             | Request::Close { .. } => self.random.coin(),
             _ => false,
         };
@@ -150,6 +152,25 @@ impl World {
                 let mut entries = self.disk(host)?.read_dir(path)?;
                 self.random.shuffle(&mut entries);
                 Ok(Outcome::Entries(entries))
+            }
+            Request::ScanDir { path, cursor } => self.scan_dir(host, path, cursor.take()),
+            Request::LinkMetadata { path } => {
+                self.disk(host)?.link_metadata(path).map(Outcome::Metadata)
+            }
+            Request::ReadLink { path } => self.disk(host)?.read_link(path).map(Outcome::Path),
+            Request::ReadWhole { path, as_text, .. } => {
+                content(self.read_whole(host, path)?, *as_text)
+            }
+            Request::Copy { from, to } => self.copy(host, from, to).map(Outcome::Length),
+            Request::SetAttribute { file, attribute } => {
+                self.set_file_attribute(self.file_of(file)?, *attribute).map(done)
+            }
+            Request::TryLock { file, lock } => {
+                Ok(Outcome::Known(Some(self.try_lock(self.file_of(file)?, *lock))))
+            }
+            Request::FromStd { .. } | Request::IntoStd { .. } => {
+                let message = "the simulator's files are not `std`'s: open them through lapio";
+                Err(io::Error::new(ErrorKind::Unsupported, message))
             }
 
             Request::Compute { work } => compute(work.take().expect("work runs once")).map(done),

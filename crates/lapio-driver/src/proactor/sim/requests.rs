@@ -5,6 +5,7 @@ use super::limits;
 use super::perform::discard;
 use super::trace::note;
 use super::world::{Event, HostId, World};
+use crate::proactor::PathChange::{Replace, Write};
 use crate::proactor::backend::{ByKey, Finished, cancelled};
 use crate::proactor::{Outcome, Request};
 use crate::slots::Key;
@@ -92,7 +93,13 @@ impl World {
         let requests = std::mem::replace(&mut self.hosts[host].requests, ByKey::new());
         for &id in requests.values() {
             let mut pending = self.pending.remove(id).expect("it is in flight");
-            if matches!(pending.request, Request::Write { .. } | Request::Append { .. }) {
+            let happens = match pending.request {
+                Request::Write { .. } | Request::Append { .. } => true,
+                Request::ChangePath { change: Write(_) | Replace(_), .. }
+                | Request::Copy { .. } => self.random.coin(),
+                _ => false,
+            };
+            if happens {
                 // It joins the unsynced changes, and shares their fate.
                 let _ = self.perform(host, &mut pending.request, pending.started);
             }

@@ -2,7 +2,7 @@
 
 use super::requests::would_block;
 use super::world::{HostId, World};
-use crate::proactor::{Address, Handle, Outcome, Request};
+use crate::proactor::{Address, Handle, Outcome, PathChange, Request};
 use crate::slots::Key;
 use std::fmt::{self, Write};
 use std::io;
@@ -96,10 +96,22 @@ impl World {
             Request::Allocate { file, offset, len } => {
                 format!("allocate {len} bytes of {} at {offset}", name(file))
             }
+            Request::ChangePath { path, change: PathChange::Write(data) } => {
+                format!("write {} to {path:?}", excerpt(data))
+            }
+            Request::ChangePath { path, change: PathChange::Replace(data) } => {
+                format!("replace {path:?} with {}", excerpt(data))
+            }
+            Request::ReadWhole { path, .. } => format!("read {path:?}"),
+            Request::Copy { from, to } => format!("copy {from:?} to {to:?}"),
+            Request::SetAttribute { file, attribute } => format!("{attribute:?} {}", name(file)),
+            Request::TryLock { file, lock } => format!("lock {} {lock:?}", name(file)),
             Request::ChangePath { path, change } => format!("{change:?} {path:?}"),
             Request::Sync { file, .. } => format!("sync {}", name(file)),
-            Request::PathMetadata { path, .. } => format!("look at {path:?}"),
-            Request::ReadDir { path } => format!("list {path:?}"),
+            Request::PathMetadata { path, .. }
+            | Request::LinkMetadata { path }
+            | Request::ReadLink { path } => format!("look at {path:?}"),
+            Request::ReadDir { path } | Request::ScanDir { path, .. } => format!("list {path:?}"),
             Request::Compute { .. } => "blocking call".to_owned(),
             _ => return None,
         })

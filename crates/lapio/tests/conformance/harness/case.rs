@@ -10,6 +10,7 @@ pub struct Case {
     pub(super) body: Box<dyn FnOnce() + Send>,
     pub(super) need: Option<Need>,
     pub(super) backends: Backends,
+    pub(super) is_simulated: bool,
 }
 
 /// What a case needs besides lapio itself.
@@ -61,11 +62,23 @@ impl Case {
 
     fn named<F>(body: impl FnOnce() -> io::Result<()> + Send + 'static) -> Case {
         let (_crate, name) = type_name::<F>().split_once("::").unwrap();
-        Case { name, body: Box::new(|| body().unwrap()), need: None, backends: Backends::Each }
+        Case {
+            name,
+            body: Box::new(|| body().unwrap()),
+            need: None,
+            backends: Backends::Each,
+            is_simulated: super::SIMULATES,
+        }
     }
 
     pub fn needs(self, need: Need) -> Case {
         Case { need: Some(need), ..self }
+    }
+
+    /// For a suite that does not run on the simulator as a whole.
+    #[allow(dead_code)]
+    pub fn simulated_too(self) -> Case {
+        Case { is_simulated: true, ..self }
     }
 
     pub fn real_os(self) -> Case {

@@ -26,8 +26,7 @@ const BACKEND: &str = "LAPIO_BACKEND";
 pub const WATCHDOG: Duration = Duration::from_secs(120);
 
 /// A suite that marks every case that needs the real OS can run on the simulator too.
-const SIMULATES: bool =
-    cfg!(feature = "sim") && matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"conformance");
+const SIMULATES: bool = matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"conformance");
 
 pub fn run(cases: Vec<Case>) -> ExitCode {
     match env::var(CASE) {
@@ -47,7 +46,8 @@ pub fn named_backend() -> Option<Backend> {
 
 fn trials(cases: &[Case]) -> Vec<Trial> {
     let mut trials = Vec::new();
-    let all = Backend::ALL.iter().copied().chain(SIMULATES.then_some(Backend::Sim)).collect();
+    let all =
+        Backend::ALL.iter().copied().chain(cfg!(feature = "sim").then_some(Backend::Sim)).collect();
     for backend in named_backend().map_or(all, |named| vec![named]) {
         // A backend that was asked for by name must work, so its cases fail rather than being ignored.
         let refusal = backend.probe().err().filter(|_| named_backend().is_none());
@@ -55,7 +55,10 @@ fn trials(cases: &[Case]) -> Vec<Trial> {
             eprintln!("warning: {backend} cannot start here, so its cases are ignored: {error}");
         }
         // Whatever a case needs besides lapio is out of the simulator's sight.
-        for case in cases.iter().filter(|case| backend != Backend::Sim || case.need.is_none()) {
+        for case in cases
+            .iter()
+            .filter(|case| backend != Backend::Sim || (case.is_simulated && case.need.is_none()))
+        {
             let chosen = match case.backends {
                 Backends::Each => Some(backend),
                 Backends::Only(only) if only == backend => Some(backend),

@@ -1,9 +1,13 @@
 //! What only Unix has.
 
 mod descriptors;
+mod files;
 mod signals;
 mod sockets;
 
 pub fn cases() -> Vec<crate::harness::Case> {
-    [descriptors::cases(), signals::cases(), sockets::cases()].into_iter().flatten().collect()
+    [descriptors::cases(), files::cases(), signals::cases(), sockets::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -1,14 +1,17 @@
 //! What Linux does its own way, mostly to learn that a call will not wait.
 
+mod cached_paths;
 mod mounts;
 mod page_cache;
 
+pub(crate) use cached_paths::read_whole_cached;
 pub(crate) use mounts::{device_of, prepare, volume_of};
+pub(crate) use page_cache::read_into_cached;
 pub(crate) use page_cache::{CacheKnowledge, can_send_at_once, is_cached, read_cached, send_file};
 
 use super::file;
 use crate::os::{Handle, OpenFlags};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io;
@@ -45,15 +48,12 @@ pub(crate) fn allocate(file: &Handle, offset: u64, len: u64) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file.descriptor(), rustix::fs::FallocateFlags::empty(), offset, len)?)
 }
 
-/// Opens a file for reading if that touches no disk: every file system on the way is local, and
-/// every name is in the kernel's cache.
+/// Opens a file for reading if that touches no disk.
 pub(crate) fn open_cached(path: &Path, flags: OpenFlags) -> Option<io::Result<Handle>> {
-    if flags.writes() || !mounts::is_local(path) {
+    if flags.writes() {
         return None;
     }
-    // A link could lead off the file systems that were checked.
-    let resolve = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS;
-    match rustix::fs::openat2(CWD, path, file::os_flags(flags), Mode::empty(), resolve) {
+    match cached_paths::open(path, file::os_flags(flags))? {
         Ok(descriptor) => Some(file::describe(descriptor, flags)),
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         Err(Errno::LOOP) if flags.no_symlinks => Some(Err(Errno::LOOP.into())),

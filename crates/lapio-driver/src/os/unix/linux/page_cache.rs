@@ -92,6 +92,32 @@ pub(crate) fn read_cached(
     Ok(count)
 }
 
+/// As `read_cached`, for a file with no `Handle` and into anyone's buffer. With no `offset`, it
+/// reads at the file's own position. `Unsupported` means that trying again is of no use.
+#[inline]
+pub(crate) fn read_into_cached(
+    file: &std::fs::File,
+    volume: Volume,
+    offset: Option<u64>,
+    len: usize,
+    buffer: &mut impl bytes::BufMut,
+) -> io::Result<usize> {
+    let flags = match volume {
+        Volume::Memory => 0,
+        Volume::Disk | Volume::Overlay if !*NOWAIT_FEIGNS_THE_END => libc::RWF_NOWAIT,
+        _ => return Err(ErrorKind::Unsupported.into()),
+    };
+    let room = buffer.chunk_mut();
+    let piece = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: len.min(room.len()) };
+    let offset = offset.map_or(-1, |offset| offset as _);
+    // SAFETY: `piece` lies within the buffer's spare room.
+    let count = unsafe { libc::preadv2(file.as_raw_fd(), &piece, 1, offset, flags) };
+    let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+    // SAFETY: the kernel wrote that many bytes.
+    unsafe { buffer.advance_mut(count) };
+    Ok(count)
+}
+
 /// Whether all of a range is in memory, or `None` if the kernel will not say.
 pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
     let traits = file.traits();

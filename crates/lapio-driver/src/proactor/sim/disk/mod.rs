@@ -3,9 +3,11 @@
 //! It promises what POSIX does and no more. At a crash, each change that no sync has covered is
 //! kept or lost whatever became of the others, and a write may be torn at any sector.
 
+mod attributes;
 mod content;
 mod names;
 mod tree;
+mod whole_file;
 
 pub(super) use tree::Disk;
 
@@ -13,19 +15,20 @@ use super::limits;
 use super::token::Object;
 use super::trace::note;
 use super::world::{HostId, World};
-use crate::proactor::{FileTraits, Handle, HandleKind, Metadata, OpenFlags, Volume};
+use crate::proactor::{FileTraits, Handle, HandleKind, Lock, Metadata, OpenFlags, Volume};
 use crate::slots::Key;
 use content::{Change, Content, Damage};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
-use tree::{Body, Inode};
+use tree::{Body, Follow, Inode, UMASK};
 
 pub(super) struct OpenFile {
     host: HostId,
     inode: Inode,
     flags: OpenFlags,
+    lock: Lock,
     pub path: Arc<Path>,
 }
 
@@ -47,12 +50,19 @@ impl World {
     }
 
     pub fn open(&mut self, host: HostId, path: &Arc<Path>, flags: OpenFlags) -> io::Result<Handle> {
-        let entry = self.disk(host)?.entry(path)?;
+        let follow = match flags {
+            OpenFlags { no_symlinks: true, .. } => Follow::None,
+            OpenFlags { create_new: true, .. } => Follow::AllButLast,
+            _ => Follow::All,
+        };
+        let entry = self.disk(host)?.reach(path, follow)?;
         let inode = match entry.node {
             Some(_) if flags.create_new => return Err(ErrorKind::AlreadyExists.into()),
             Some(inode) => inode,
             None if flags.create || flags.create_new => {
-                self.create(host, entry, Body::File(Content::default()))
+                let inode = self.create(host, entry, Body::File(Content::default()));
+                self.hosts[host].disk.nodes[inode].mode = flags.new_mode() & !UMASK;
+                inode
             }
             None => return Err(ErrorKind::NotFound.into()),
         };
@@ -61,17 +71,23 @@ impl World {
             self.apply(host, inode, Change::SetLen(0))?;
         }
         let disk = &mut self.hosts[host].disk;
-        disk.nodes[inode].references += 1;
+        disk.nodes[inode].opens += 1;
         let (metadata, cache) = (disk.metadata(inode), Default::default());
         let traits =
             FileTraits { metadata, flags, volume: Volume::Disk, cache, length: Default::default() };
-        let file = self.files.insert(OpenFile { host, inode, flags, path: path.clone() });
+        let file = self.files.insert(OpenFile {
+            host,
+            inode,
+            flags,
+            lock: Lock::None,
+            path: path.clone(),
+        });
         Ok(Handle::simulated(self.token(Object::File(file)), HandleKind::File, Some(traits)))
     }
 
     pub fn close_file(&mut self, file: Key) {
         if let Some(OpenFile { host, inode, .. }) = self.files.remove(file) {
-            self.hosts[host].disk.nodes[inode].references -= 1;
+            self.hosts[host].disk.nodes[inode].opens -= 1;
         }
     }
 
@@ -136,7 +152,7 @@ impl World {
             }
         }
         disk.content(inode)?.change(change, now);
-        disk.nodes[inode].modified = timestamp;
+        disk.nodes[inode].touch(timestamp);
         Ok(())
     }
 
@@ -155,7 +171,7 @@ impl World {
                 content.abandon_unsynced(&mut self.random, &mut Damage::default());
             }
             (Body::Folder(_), Ok(())) => disk.sync_folder(inode, started),
-            (Body::Folder(_), Err(_)) => {}
+            (Body::Folder(_) | Body::Link(_), _) => {}
         }
         result
     }

@@ -1,7 +1,8 @@
 //! A disk's files and folders. A name is durable only once its folder is synced, whatever has been
-//! done for the file that it names. There are no links and no permissions.
+//! done for the file that it names. Modes and times are durable at once, and a mode refuses nobody.
 
 use super::content::{Content, Damage};
+use crate::os;
 use crate::proactor::sim::{Random, limits};
 use crate::proactor::{DirEntry, FileKind, Metadata};
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,17 +16,42 @@ use std::{env, fs};
 pub(super) type Inode = usize;
 
 const ROOT: Inode = 0;
+/// Symbolic links that one path may follow, as on Linux.
+const MAX_LINKS: usize = 40;
+/// The bits that a new file's or folder's mode never gets.
+pub(super) const UMASK: u16 = 0o022;
 
 pub(super) struct Node {
     pub body: Body,
     pub modified: i64,
-    /// Its names, and its opens. It takes space while it has any.
-    pub references: usize,
+    pub changed: i64,
+    pub accessed: i64,
+    pub mode: u16,
+    /// It takes space while it has any names or opens.
+    pub names: u32,
+    pub opens: usize,
+}
+
+impl Node {
+    fn new(body: Body, now: i64) -> Node {
+        let mode = match body {
+            Body::File(_) => 0o666 & !UMASK,
+            Body::Folder(_) => 0o777 & !UMASK,
+            Body::Link(_) => 0o777,
+        };
+        Node { body, modified: now, changed: now, accessed: now, mode, names: 0, opens: 0 }
+    }
+
+    /// Notes that its content has changed.
+    pub fn touch(&mut self, timestamp: i64) {
+        (self.modified, self.changed) = (timestamp, timestamp);
+    }
 }
 
 pub(super) enum Body {
     File(Content),
     Folder(Folder),
+    Link(PathBuf),
 }
 
 #[derive(Default)]
@@ -42,6 +68,15 @@ pub(super) struct Entry {
     pub folder: Inode,
     pub name: OsString,
     pub node: Option<Inode>,
+}
+
+/// Which of the symbolic links in a path are followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Follow {
+    All,
+    AllButLast,
+    /// Meeting one is an error.
+    None,
 }
 
 pub(in crate::proactor::sim) struct Disk {
@@ -62,8 +97,7 @@ fn set(names: &mut BTreeMap<OsString, Inode>, entry: &Entry) -> Option<Inode> {
 
 impl Disk {
     pub fn new(timestamp: i64) -> Disk {
-        let root =
-            Node { body: Body::Folder(Folder::default()), modified: timestamp, references: 1 };
+        let root = Node { names: 1, ..Node::new(Body::Folder(Folder::default()), timestamp) };
         Disk {
             size: limits::DISK,
             full_until: None,
@@ -81,14 +115,14 @@ impl Disk {
     }
 
     pub(super) fn add(&mut self, body: Body, timestamp: i64) -> Inode {
-        self.nodes.push(Node { body, modified: timestamp, references: 0 });
+        self.nodes.push(Node::new(body, timestamp));
         self.nodes.len() - 1
     }
 
     fn folder(&mut self, inode: Inode) -> io::Result<&mut Folder> {
         match &mut self.nodes[inode].body {
             Body::Folder(folder) => Ok(folder),
-            Body::File(_) => Err(ErrorKind::NotADirectory.into()),
+            _ => Err(ErrorKind::NotADirectory.into()),
         }
     }
 
@@ -96,12 +130,13 @@ impl Disk {
         match &mut self.nodes[inode].body {
             Body::File(content) => Ok(content),
             Body::Folder(_) => Err(ErrorKind::IsADirectory.into()),
+            Body::Link(_) => Err(os::symlink_refusal()),
         }
     }
 
     pub(super) fn used(&self) -> u64 {
         let space = |node: &Node| match &node.body {
-            Body::File(content) if node.references > 0 => content.visible.space(),
+            Body::File(content) if node.names > 0 || node.opens > 0 => content.visible.space(),
             _ => 0,
         };
         self.nodes.iter().map(space).sum()
@@ -114,7 +149,7 @@ impl Disk {
             let real = real.join(name);
             if let Some(body) = self.copy_real(&real)? {
                 let node = self.add(body, self.nodes[ROOT].modified);
-                self.nodes[node].references = 1;
+                self.nodes[node].names = 1;
                 let folder = self.folder(parent)?;
                 folder.visible.insert(name.to_owned(), node);
                 folder.durable.insert(name.to_owned(), node);
@@ -144,12 +179,31 @@ impl Disk {
     }
 
     /// The entries from the root down to `path`, of which only the last may name nothing.
-    pub(super) fn walk(&mut self, path: &Path) -> io::Result<Vec<Entry>> {
+    pub(super) fn walk(&mut self, path: &Path, follow: Follow) -> io::Result<Vec<Entry>> {
         if path.as_os_str().is_empty() {
             return Err(ErrorKind::NotFound.into());
         }
         let mut trail = vec![Entry { folder: ROOT, name: OsString::new(), node: Some(ROOT) }];
-        for part in self.working_folder.join(path).components() {
+        self.descend(&mut trail, &self.working_folder.join(path), follow, &mut 0)?;
+        Ok(trail)
+    }
+
+    /// Extends `trail` by `path`, and counts the `links` that it follows.
+    fn descend(
+        &mut self,
+        trail: &mut Vec<Entry>,
+        path: &Path,
+        follow: Follow,
+        links: &mut usize,
+    ) -> io::Result<()> {
+        // `components` drops these endings, which say that the last name must be a folder.
+        let text = path.as_os_str().as_encoded_bytes();
+        let ends_in_folder = text.ends_with(b"/") || text.ends_with(b"/.");
+        if path.has_root() {
+            trail.truncate(1);
+        }
+        let mut parts = path.components().peekable();
+        while let Some(part) = parts.next() {
             let folder = trail[trail.len() - 1].node.ok_or(ErrorKind::NotFound)?;
             self.folder(folder)?;
             let mut name = part.as_os_str().to_owned();
@@ -160,36 +214,66 @@ impl Disk {
                     if matches!(part, Component::Prefix(_)) {
                         name.push(MAIN_SEPARATOR_STR);
                     }
-                    trail.push(Entry { folder, node: self.child(folder, &name)?, name });
+                    let node = self.child(folder, &name)?;
+                    let is_last = parts.peek().is_none() && !ends_in_folder;
+                    match node.map(|node| &self.nodes[node].body) {
+                        Some(Body::Link(target)) if !(is_last && follow == Follow::AllButLast) => {
+                            *links += 1;
+                            if follow == Follow::None || *links > MAX_LINKS {
+                                return Err(os::symlink_refusal());
+                            }
+                            self.descend(trail, &target.clone(), Follow::All, links)?;
+                        }
+                        _ => trail.push(Entry { folder, node, name }),
+                    }
                 }
             }
         }
-        // `components` drops these endings, which say that the last name must be a folder.
-        let text = path.as_os_str().as_encoded_bytes();
-        if let Some(last) = trail[trail.len() - 1].node
-            && (text.ends_with(b"/") || text.ends_with(b"/."))
-        {
-            self.folder(last)?;
+        match trail[trail.len() - 1].node {
+            Some(last) if ends_in_folder => self.folder(last).map(drop),
+            _ => Ok(()),
         }
-        Ok(trail)
     }
 
+    pub(super) fn reach(&mut self, path: &Path, follow: Follow) -> io::Result<Entry> {
+        Ok(self.walk(path, follow)?.pop().expect("the root is always there"))
+    }
+
+    /// The last name of `path` itself, even if it is a link.
     pub(super) fn entry(&mut self, path: &Path) -> io::Result<Entry> {
-        Ok(self.walk(path)?.pop().expect("the root is always there"))
+        self.reach(path, Follow::AllButLast)
     }
 
+    /// What `path` leads to.
     pub(super) fn find(&mut self, path: &Path) -> io::Result<Inode> {
+        self.reach(path, Follow::All)?.node.ok_or(ErrorKind::NotFound.into())
+    }
+
+    /// As `find`, but a last name that is a link is not followed.
+    pub(super) fn find_link(&mut self, path: &Path) -> io::Result<Inode> {
         self.entry(path)?.node.ok_or(ErrorKind::NotFound.into())
     }
 
     pub(super) fn metadata(&self, inode: Inode) -> Metadata {
-        let Node { body, modified, .. } = &self.nodes[inode];
+        let Node { ref body, modified, changed, accessed, mode, names, .. } = self.nodes[inode];
         let (kind, len) = match body {
             Body::File(content) => (FileKind::File, content.visible.len),
             Body::Folder(_) => (FileKind::Dir, 0),
+            Body::Link(target) => (FileKind::Symlink, target.as_os_str().len() as u64),
         };
-        let (modified, inode) = (*modified, inode as u64 + 1);
-        Metadata { len, modified, changed: modified, device: 1, inode, kind, local: true }
+        let (device, inode, links, local) = (1, inode as u64 + 1, names, true);
+        Metadata { len, modified, changed, accessed, device, inode, links, mode, kind, local }
+    }
+
+    pub fn link_metadata(&mut self, path: &Path) -> io::Result<Metadata> {
+        self.find_link(path).map(|inode| self.metadata(inode))
+    }
+
+    pub fn read_link(&mut self, path: &Path) -> io::Result<PathBuf> {
+        match self.find_link(path).map(|inode| &self.nodes[inode].body)? {
+            Body::Link(target) => Ok(target.clone()),
+            _ => Err(io::Error::new(ErrorKind::InvalidInput, "it is not a symbolic link")),
+        }
     }
 
     pub fn path_metadata(&mut self, path: &Path) -> io::Result<Metadata> {
@@ -198,7 +282,7 @@ impl Disk {
 
     pub fn canonicalize(&mut self, path: &Path) -> io::Result<PathBuf> {
         self.find(path)?;
-        let names = self.walk(path)?.into_iter().skip(1).map(|entry| entry.name);
+        let names = self.walk(path, Follow::All)?.into_iter().skip(1).map(|entry| entry.name);
         Ok(std::iter::once(MAIN_SEPARATOR_STR.into()).chain(names).collect())
     }
 
@@ -213,8 +297,11 @@ impl Disk {
 
     pub fn read_dir(&mut self, path: &Path) -> io::Result<Vec<DirEntry>> {
         let names = self.find(path).and_then(|folder| self.list(folder))?;
-        let describe =
-            |(name, node)| DirEntry { name, metadata: self.metadata(node), is_symlink: false };
+        let describe = |(name, node)| {
+            let own = self.metadata(node);
+            let metadata = self.path_metadata(&path.join(&name)).unwrap_or(own);
+            DirEntry { name, metadata, is_symlink: own.is_symlink() }
+        };
         Ok(names.into_iter().map(describe).collect())
     }
 
@@ -222,9 +309,9 @@ impl Disk {
     pub(super) fn edit(&mut self, entries: Vec<Entry>, now: Instant, timestamp: i64) {
         for entry in &entries {
             let old = set(&mut self.folder(entry.folder).expect("it was walked").visible, entry);
-            self.nodes[entry.folder].modified = timestamp;
-            entry.node.into_iter().for_each(|new| self.nodes[new].references += 1);
-            old.into_iter().for_each(|old| self.nodes[old].references -= 1);
+            self.nodes[entry.folder].touch(timestamp);
+            entry.node.into_iter().for_each(|new| self.nodes[new].names += 1);
+            old.into_iter().for_each(|old| self.nodes[old].names -= 1);
         }
         self.journal.push((now, entries));
     }
@@ -263,16 +350,17 @@ impl Disk {
         }
         let mut named = vec![ROOT];
         for node in &mut self.nodes {
-            node.references = 0;
+            node.names = 0;
             match &mut node.body {
                 Body::File(content) => content.crash(random, &mut damage),
                 Body::Folder(folder) => {
                     folder.visible = folder.durable.clone();
                     named.extend(folder.visible.values());
                 }
+                Body::Link(_) => {}
             }
         }
-        named.into_iter().for_each(|inode| self.nodes[inode].references += 1);
+        named.into_iter().for_each(|inode| self.nodes[inode].names += 1);
         damage
     }
 }
