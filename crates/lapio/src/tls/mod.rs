@@ -22,6 +22,7 @@
 
 mod certificate;
 mod config;
+mod explain;
 mod handshake;
 mod identity;
 mod keys;
@@ -31,17 +32,13 @@ mod stream;
 
 pub use certificate::names_in;
 pub use config::{client_config, provider, server_config};
+pub use explain::{error_of, explain};
 pub use identity::{Identity, load_roots};
 /// The version of rustls whose configurations this module takes.
 pub use rustls;
 pub use stream::TlsStream;
 
 use std::io;
-
-/// The TLS failure that `error` stands for, or `None` if it was the connection under it that failed.
-pub fn error_of(error: &io::Error) -> Option<&rustls::Error> {
-    error.get_ref()?.downcast_ref()
-}
 
 fn failure(error: impl Into<rustls::Error>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error.into())

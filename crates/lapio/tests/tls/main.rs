@@ -14,8 +14,15 @@ mod handshakes;
 mod interop;
 mod peers;
 mod promises;
+mod records;
 
 fn main() -> std::process::ExitCode {
-    let modules = [files::cases(), handshakes::cases(), interop::cases(), promises::cases()];
+    let modules = [
+        files::cases(),
+        handshakes::cases(),
+        interop::cases(),
+        promises::cases(),
+        records::cases(),
+    ];
     harness::run(modules.into_iter().flatten().collect())
 }
