@@ -60,6 +60,7 @@ pub mod sim;
 mod sim_hooks;
 pub mod stdio;
 pub mod task;
+pub mod testing;
 pub mod time;
 #[cfg(feature = "tls")]
 pub mod tls;

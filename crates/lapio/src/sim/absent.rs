@@ -16,6 +16,14 @@ pub(crate) fn host_loop() -> Option<Rc<Runtime>> {
 #[inline(always)]
 pub(crate) fn task_panicked(_: Site, _: &JoinError) {}
 
+#[inline(always)]
+pub(crate) fn buggify(_: &'static str, _: f64) -> bool {
+    false
+}
+
+#[inline(always)]
+pub(crate) fn sometimes(_: &'static str, _: bool) {}
+
 #[derive(Default)]
 pub(crate) struct TaskOrder(());
 

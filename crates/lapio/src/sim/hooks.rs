@@ -5,7 +5,7 @@ use crate::runtime::current::Runtime;
 use crate::sim::running;
 use crate::task::JoinError;
 use crate::task::scheduler::Site;
-use lapio_driver::proactor::sim::Random;
+use lapio_driver::proactor::sim::{Random, process};
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -21,6 +21,14 @@ pub(crate) fn task_panicked(site: Site, panic: &JoinError) {
     running::if_any(|run| run.fail(format!("{panic} (on {}, spawned at {site})", run.host_name())));
 }
 
+pub(crate) fn buggify(name: &'static str, chance: f64) -> bool {
+    running::if_any(|run| run.buggify(name, chance)).unwrap_or(false)
+}
+
+pub(crate) fn sometimes(name: &'static str, condition: bool) {
+    running::if_any(|run| run.sometimes(name, condition));
+}
+
 /// Picks among ready tasks: by the seed on the `sim` backend, and the oldest on any other.
 #[derive(Default)]
 pub(crate) struct TaskOrder(Option<Random>);
@@ -33,7 +41,10 @@ impl TaskOrder {
     #[inline]
     pub fn next(&mut self, ready: &mut VecDeque<Key>) -> Option<Key> {
         match &mut self.0 {
-            Some(random) => ready.swap_remove_front(random.index(ready.len())),
+            Some(random) => {
+                process::begin_poll();
+                ready.swap_remove_front(random.index(ready.len()))
+            }
             None => ready.pop_front(),
         }
     }

@@ -3,9 +3,12 @@
 use super::running::{self, MAIN};
 use crate::task::{self, JoinHandle, Priority};
 use lapio_driver::proactor::sim::{HostId, Simulation};
+use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
 
 /// A machine with a loop, an address and a disk of its own. Others reach it by name.
 ///
@@ -39,7 +42,7 @@ impl Host {
         Simulation::ip(self.0)
     }
 
-    /// Runs `program` as a task on the host, booting it first if it has crashed.
+    /// Runs `program` as a task on the host, booting it first if it has crashed or was killed.
     ///
     /// Hosts are like threads: a socket, a file or an operation stays on the one that made it,
     /// which is why what goes in and what comes out must be `Send`.
@@ -66,11 +69,65 @@ impl Host {
     /// If the host is the caller's own, or `main`.
     #[track_caller]
     pub fn crash(self) {
+        self.stop("crash", Simulation::crash);
+    }
+
+    /// Kills its program, as `SIGKILL` does, until the next [`spawn`](Self::spawn).
+    ///
+    /// The host's tasks are dropped, and their destructors reach nothing. But unlike at a
+    /// [`crash`](Self::crash), peers get a reset, connects are refused, and what was written stays
+    /// readable, though no safer from a later crash than it was.
+    ///
+    /// # Panics
+    ///
+    /// If the host is the caller's own, or `main`.
+    #[track_caller]
+    pub fn kill(self) {
+        self.stop("kill", Simulation::kill);
+    }
+
+    #[track_caller]
+    fn stop(self, verb: &str, stop: fn(&Simulation, HostId)) {
         let run = running::current();
-        assert!(self.0 != MAIN, "the host `main` runs the scenario: add another one to crash");
-        assert!(self.0 != run.host.get(), "a host cannot crash itself: have the scenario do it");
-        run.world.crash(self.0);
+        assert!(self.0 != MAIN, "the host `main` runs the scenario: add another one to {verb}");
+        assert!(self.0 != run.host.get(), "a host cannot {verb} itself: have the scenario do it");
+        stop(&run.world, self.0);
         run.drop_loop(self.0);
+    }
+
+    /// Runs none of its tasks for `duration`, as when it swaps or is sent `SIGSTOP`. Its clocks go
+    /// on, and its kernel takes connections and bytes. The caller's own host stops after this turn.
+    #[track_caller]
+    pub fn pause(self, duration: Duration) {
+        running::current().world.pause(self.0, duration);
+    }
+
+    /// Makes its calendar clock jump to `time`, and go on from there. As in earnest, that moves
+    /// neither its monotonic clock nor its timers.
+    ///
+    /// # Panics
+    ///
+    /// If `time` is before 1970, or after 2262.
+    #[track_caller]
+    pub fn set_system_time(self, time: SystemTime) {
+        let date = time.duration_since(SystemTime::UNIX_EPOCH).ok();
+        let date = date.filter(|date| i64::try_from(date.as_nanos()).is_ok());
+        running::current().world.set_date(self.0, date.expect("Linux has dates from 1970 to 2262"));
+    }
+
+    /// Has both of its clocks, and so its timers, run at `rate` times the true rate from now on:
+    /// 1.01 gains a second in a hundred.
+    ///
+    /// # Panics
+    ///
+    /// Unless `rate` is from 0.001 to 1000.
+    #[track_caller]
+    pub fn set_clock_rate(self, rate: f64) {
+        assert!(
+            (0.001..=1000.0).contains(&rate),
+            "a clock's rate is from 0.001 to 1000: not {rate}"
+        );
+        running::current().world.set_clock_rate(self.0, rate);
     }
 
     /// Loses every packet between this host and `other`, until [`heal`](Self::heal).
@@ -81,13 +138,52 @@ impl Host {
     #[track_caller]
     pub fn partition(self, other: Host) {
         assert!(self != other, "a host cannot be cut off from itself");
-        running::current().world.set_partitioned(self.0, other.0, true);
+        running::current().world.partition(self.0, other.0, false);
     }
 
-    /// Ends a partition. As in earnest, a stream gets going again only at its next retransmission.
+    /// Loses every packet from this host `to` another, until [`heal`](Self::heal).
+    ///
+    /// Datagrams still come the other way. So do a stream's next bytes, but it then stalls, since
+    /// nothing acknowledges them. No connect succeeds in either direction.
+    ///
+    /// # Panics
+    ///
+    /// If they are the same.
+    #[track_caller]
+    pub fn partition_one_way(self, to: Host) {
+        assert!(self != to, "a host cannot be cut off from itself");
+        running::current().world.partition(self.0, to.0, true);
+    }
+
+    /// Slows the way from this host `to` another, but not the way back. Each packet takes at least
+    /// `latency`, and all of them share `bytes_per_second`. `Duration::ZERO` with `u64::MAX` makes it
+    /// fast again.
+    ///
+    /// # Panics
+    ///
+    /// If they are the same, or `bytes_per_second` is zero.
+    #[track_caller]
+    pub fn set_link(self, to: Host, latency: Duration, bytes_per_second: u64) {
+        assert!(self != to, "a host has no link to itself");
+        assert!(bytes_per_second > 0, "for a link that carries nothing, use `partition_one_way`");
+        running::current().world.set_link(self.0, to.0, latency, bytes_per_second);
+    }
+
+    /// Ends a partition, in both directions. As in earnest, a stream gets going again only at its next
+    /// retransmission.
     #[track_caller]
     pub fn heal(self, other: Host) {
-        running::current().world.set_partitioned(self.0, other.0, false);
+        running::current().world.heal(self.0, other.0);
+    }
+
+    /// Flips a bit of the byte at `offset` in a file on its disk. Nothing else about the file changes.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such file, or no such byte.
+    #[track_caller]
+    pub fn corrupt(self, path: impl AsRef<Path>, offset: u64) -> io::Result<()> {
+        running::current().world.corrupt(self.0, path.as_ref(), offset)
     }
 
     /// Sets how much its disk holds (1 GiB). A write that needs more fails with `StorageFull`.
@@ -98,7 +194,7 @@ impl Host {
 }
 
 /// A program on a [`Host`]. It awaits to the program's output, or to `None` if the host crashed
-/// first. Dropping it lets the program run on.
+/// or was killed first. Dropping it lets the program run on.
 #[derive(Debug)]
 pub struct Process<T>(JoinHandle<T>);
 

@@ -23,18 +23,22 @@
 //! });
 //! ```
 //!
-//! Only what goes through lapio is simulated. A run can be repeated only if it takes time from
-//! [`time::now`](crate::time::now) and chance from [`random`], starts no threads, and does not
-//! depend on the order of a `HashMap`. Hosts share the process's statics and thread-locals, which
-//! a crash does not clear.
+//! On Linux the seed also decides `std`'s clocks, a `HashMap`'s order, `rand`, and the choices of
+//! `tokio::select!` and `futures::select!`, so code that uses them replays as it is. Elsewhere, take
+//! time from [`time::now`](crate::time::now) and chance from [`random`]. Threads, and I/O that does
+//! not go through lapio, are not simulated. Hosts share statics and thread-locals, which a crash
+//! does not clear. [`testing`](crate::testing) has the marks that go in a program's own code.
 
+mod failure;
 mod host;
 pub(crate) mod running;
+mod search;
 mod simulator;
 
+pub use failure::Failure;
 pub use host::{Host, Process};
 pub use lapio_driver::proactor::sim::Faults;
-pub use simulator::{Failure, Simulator};
+pub use simulator::Simulator;
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -47,7 +51,8 @@ use std::ops::Range;
 #[track_caller]
 pub fn random(range: Range<u64>) -> u64 {
     assert!(!range.is_empty(), "there is no number in {range:?}");
-    range.start + running::current().world.random(range.end - range.start)
+    let run = running::current();
+    range.start + run.world.random(run.host.get(), range.end - range.start)
 }
 
 /// Changes the faults of the running simulation, such as to set a scenario up in peace.
@@ -58,6 +63,17 @@ pub fn random(range: Range<u64>) -> u64 {
 #[track_caller]
 pub fn set_faults(faults: Faults) {
     running::current().world.set_faults(faults);
+}
+
+/// Turns every [`buggify`](crate::testing::buggify) point off, or on again, such as to let a
+/// scenario end in peace. A run starts with them on, whatever its faults.
+///
+/// # Panics
+///
+/// Outside a simulation.
+#[track_caller]
+pub fn set_buggify(is_on: bool) {
+    running::current().buggifies.set(is_on);
 }
 
 /// Adds a line to the trace, under the caller's host. Outside a simulation it does nothing.

@@ -1,5 +1,6 @@
 //! The simulation that is running on this thread: a loop for each host, turned one at a time.
 
+use super::search::{Record, panics};
 use crate::runtime::current::Runtime;
 use crate::runtime::{Backend, Builder};
 use crate::task::JoinError;
@@ -29,8 +30,9 @@ pub(crate) struct Run {
     machines: RefCell<Vec<Machine>>,
     /// The host whose code is running.
     pub(super) host: Cell<HostId>,
-    /// The first thing that went wrong.
-    failure: RefCell<Option<String>>,
+    pub(super) buggifies: Cell<bool>,
+    /// All of it but the trace. Its failure is the first thing that went wrong.
+    record: RefCell<Record>,
 }
 
 pub(crate) fn current_loop() -> Option<Rc<Runtime>> {
@@ -48,17 +50,17 @@ pub(super) fn current() -> Rc<Run> {
 }
 
 /// Runs `scenario` on the host `main` of `world`, and then stops every host.
-#[track_caller]
+/// The output is `None` if it failed.
 pub(super) fn run<T>(
     world: Simulation,
+    site: &'static Location<'static>,
     max_turns: u64,
     scenario: impl AsyncFnOnce() -> T,
-) -> Result<T, String> {
-    let (machines, host, failure) = Default::default();
-    let run = Rc::new(Run { world, machines, host, failure });
+) -> (Option<T>, Record) {
+    let (machines, host, record) = Default::default();
+    let run = Rc::new(Run { world, machines, host, buggifies: Cell::new(true), record });
     run.add_host("main").expect("it is the first");
     RUN.set(Some(run.clone()));
-    let site = Location::caller();
     let output = panic::catch_unwind(AssertUnwindSafe(|| {
         run.on(MAIN, |main| run.turn_until_done(main, site, max_turns, async { scenario().await }))
     }));
@@ -73,16 +75,32 @@ pub(super) fn run<T>(
         run.world.end();
     }
     RUN.set(None);
-    match run.failure.take() {
-        Some(failure) => Err(failure),
-        None => Ok(output.expect("only a failure stops the scenario")),
-    }
+    let record = Record { story: run.world.take_story(), ..run.record.take() };
+    (output.filter(|_| record.failure.is_none()), record)
 }
 
 impl Run {
     pub fn fail(&self, reason: String) {
-        let at = self.world.elapsed();
-        self.failure.borrow_mut().get_or_insert_with(|| format!("after {at:.3?}: {reason}"));
+        let mut record = self.record.borrow_mut();
+        if record.failure.is_none() {
+            record.failure = Some(format!("after {:.3?}: {reason}", self.world.elapsed()));
+            record.panic_site = panics::latest_site();
+        }
+    }
+
+    pub fn buggify(&self, name: &'static str, chance: f64) -> bool {
+        assert!(
+            (0.0..=1.0).contains(&chance),
+            "the chance of {name:?} is {chance}, not from 0 to 1"
+        );
+        self.buggifies.get() && self.world.buggify(self.host.get(), name, chance)
+    }
+
+    pub fn sometimes(&self, name: &'static str, condition: bool) {
+        let known = self.record.borrow().cases.get(name).copied();
+        if known.is_none_or(|has_happened| condition && !has_happened) {
+            self.record.borrow_mut().cases.insert(name.to_owned(), condition);
+        }
     }
 
     pub fn host_name(&self) -> String {
@@ -105,6 +123,7 @@ impl Run {
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
                 self.0.host.set(self.1);
+                self.0.world.enter(self.1);
                 LOOP.set(self.2.take());
             }
         }
@@ -114,10 +133,11 @@ impl Run {
         };
         let runtime = self.machines.borrow_mut()[host].runtime.get_or_insert_with(boot).clone();
         let _leave = Leave(self, self.host.replace(host), LOOP.replace(Some(runtime.clone())));
+        self.world.enter(host);
         code(&runtime)
     }
 
-    /// Drops the tasks and the loop of a host that has lost power.
+    /// Drops the tasks and the loop of a host that has crashed or was killed.
     pub(super) fn drop_loop(&self, host: HostId) {
         if self.machines.borrow()[host].runtime.is_some() {
             self.on(host, |runtime| runtime.scheduler.drop_all(runtime));
@@ -137,7 +157,8 @@ impl Run {
         let mut main = main_loop.scheduler.enter(&mut poll, site);
         self.world.wake(MAIN);
         let mut turns = 0..max_turns;
-        while !main.is_done() && self.failure.borrow().is_none() {
+        while !main.is_done() && self.record.borrow().failure.is_none() {
+            self.record.borrow_mut().turns += 1;
             match self.world.next_host() {
                 _ if turns.next().is_none() => self.fail(format!(
                     "the scenario is not done after {max_turns} turns of its loops: it waits for \

@@ -1,16 +1,15 @@
 //! Seeds, traces, the clock, and how a failure is reported.
 
-use crate::support::{HOUR, SECOND, outcomes, stream_to_peer};
+use crate::support::{HOUR, SECOND, outcomes, rerun, stream_to_peer};
 use lapio::net::TcpListener;
 use lapio::runtime::{self, Backend, Builder};
 use lapio::sim::{Faults, Host, Simulator};
 use lapio::time::{self, sleep};
 use std::cell::RefCell;
 use std::io::ErrorKind;
-use std::process::{Command, Output};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
-use std::{env, fs, future, thread};
+use std::{fs, future, thread};
 
 fn trace_of(seed: u64) -> String {
     let trace = Rc::new(RefCell::new(String::new()));
@@ -53,11 +52,7 @@ fn tracing_changes_nothing() {
 
 /// Runs the wal test that must fail in a process of its own, with `variable` set.
 fn run_failing_check(variable: &str, value: &str) -> String {
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["wal::log_that_skips_its_sync_is_caught", "--exact", "--nocapture"]);
-    command.env_remove("LAPIO_SEED").env_remove("LAPIO_SEEDS").env(variable, value);
-    let Output { stderr, .. } = command.output().unwrap();
-    String::from_utf8(stderr).unwrap()
+    rerun("wal::log_that_skips_its_sync_is_caught", variable, value)
 }
 
 #[test]
@@ -65,10 +60,11 @@ fn printed_seed_replays_the_failure_with_a_trace() {
     let report = run_failing_check("LAPIO_SEED", "");
     let failure = report.lines().find(|line| line.starts_with("seed ")).unwrap();
     let (_, seed) = report.lines().find_map(|line| line.split_once("LAPIO_SEED=")).unwrap();
-    assert!(!report.contains("CRASH"), "{report}");
+    assert!(report.trim_start().starts_with("thread "), "a search prints no trace: {report}");
 
     let replay = run_failing_check("LAPIO_SEED", &format!(" {seed}\n"));
-    assert!(replay.contains(failure) && replay.contains("CRASH"), "{replay}");
+    let (trace, _) = replay.split_once(failure).expect(&replay);
+    assert!(trace.contains("CRASH"), "{replay}");
 }
 
 #[test]
@@ -193,6 +189,10 @@ fn misuse_of_a_host_is_explained() {
     assert!(report(|| _ = Host::new("Main")).contains("is taken"));
     assert!(report(|| _ = Host::new("db:80")).contains("not a host name"));
     assert!(report(|| Host::current().crash()).contains("add another one"));
+    assert!(report(|| Host::current().kill()).contains("add another one to kill"));
+    assert!(report(|| Host::current().set_clock_rate(f64::NAN)).contains("not NaN"));
+    assert!(report(|| Host::new("a").set_link(Host::current(), SECOND, 0)).contains("nothing"));
+    assert!(report(|| _ = lapio::testing::buggify("point", 25.0)).contains("not from 0 to 1"));
 }
 
 #[test]

@@ -4,7 +4,11 @@
 
 mod control;
 mod disk;
+mod faults;
 mod network;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod replay;
+mod reports;
 mod streams;
 mod support;
 mod wal;

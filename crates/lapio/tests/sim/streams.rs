@@ -92,7 +92,11 @@ pub async fn transfer() -> bool {
     if sim::random(0..8) == 0 {
         lapio::spawn(async move {
             pause(5000).await;
-            peer.crash();
+            if sim::random(0..2) == 0 {
+                peer.crash()
+            } else {
+                peer.kill()
+            }
             peer.spawn(async || ());
         });
     }
@@ -103,7 +107,11 @@ pub async fn transfer() -> bool {
 
 #[test]
 fn stream_gives_the_right_bytes_and_ends_cleanly_only_after_all_of_them() {
+    let harsher = Faults::ALL.one_way_partitions(0.01).slow_links(0.02).pauses(0.002);
     Simulator::new().faults(Faults::ALL).check(0..300, async || {
+        if sim::random(0..2) == 0 {
+            sim::set_faults(harsher.clock_jumps(0.01).clock_drifts(0.01));
+        }
         transfer().await;
         let left = lapio::runtime::metrics();
         assert_eq!((left.requests_in_flight, left.timers), (0, 0));

@@ -4,8 +4,10 @@ use lapio::net::{TcpListener, TcpStream};
 use lapio::sim::{self, Host, Simulator};
 use lapio::time::sleep;
 use std::collections::BTreeSet;
-use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::Command;
 use std::time::Duration;
+use std::{env, io};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
@@ -13,6 +15,20 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 /// The different things that `scenario` returns, over 100 seeds.
 pub fn outcomes<T: Ord + Send>(simulator: Simulator, scenario: impl AsyncFn() -> T) -> BTreeSet<T> {
     (0..100).map(|seed| simulator.run(seed, &scenario).unwrap()).collect()
+}
+
+/// What a `search` that must fail has to say.
+pub fn report_of(search: impl FnOnce()) -> String {
+    let panic = panic::catch_unwind(AssertUnwindSafe(search)).expect_err("the search has passed");
+    *panic.downcast().unwrap()
+}
+
+/// What `test` prints to standard error in a process of its own, with `variable` set.
+pub fn rerun(test: &str, variable: &str, value: &str) -> String {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args([test, "--exact", "--nocapture"]);
+    command.env_remove("LAPIO_SEED").env_remove("LAPIO_SEEDS").env(variable, value);
+    String::from_utf8(command.output().unwrap().stderr).unwrap()
 }
 
 /// Runs `program` on `host`, to a successful end.

@@ -49,7 +49,7 @@ async fn write(ledger: &Mutex<Ledger>, syncs: bool) -> io::Result<Infallible> {
     }
 }
 
-/// Cuts the power three times, at any moment. Says how many records were acknowledged.
+/// Stops the program three times, at any moment. Says how many records were acknowledged.
 pub async fn crash_again_and_again(syncs: bool) -> usize {
     let (host, ledger) = (Host::new("db"), Arc::new(Mutex::new(Ledger::default())));
     for _ in 0..3 {
@@ -62,8 +62,9 @@ pub async fn crash_again_and_again(syncs: bool) -> usize {
             }
         });
         pause(12_000).await;
-        host.crash();
+        if sim::random(0..4) == 0 { host.kill() } else { host.crash() }
     }
+    host.crash();
     sim::set_faults(Faults::NONE);
     on(host, async move || {
         let found = match Log::read(Path::new(PATH)).await {

@@ -3,7 +3,7 @@
 use super::simulation::{BOOTING, number_from_environment};
 use super::trace::note;
 use super::world::{HostId, World};
-use super::{Faults, Random, Tracer};
+use super::{Faults, Plan, Random, Tracer};
 use crate::proactor::backend::{Backend, Completions};
 use crate::proactor::{Handle, Outcome, Request};
 use crate::slots::Key;
@@ -30,7 +30,8 @@ pub(in crate::proactor) fn open() -> io::Result<Box<dyn Backend>> {
     }
     let seed = number_from_environment("LAPIO_SEED")?;
     let tracer = seed.map(|_| Rc::new(|line: &str| eprintln!("{line}")) as Tracer);
-    let mut world = World::new(seed.unwrap_or(0), Faults::NONE, tracer);
+    let plan = Plan { seed: seed.unwrap_or(0), ..Plan::default() };
+    let mut world = World::new(plan, Faults::NONE, tracer);
     let host = world.add_host("main");
     world.hosts[host].disk.mirror_real_files()?;
     Ok(Box::new(Sim { world: Rc::new(RefCell::new(world)), host, is_alone: true }))
@@ -99,7 +100,8 @@ impl Backend for Sim {
             let host = &mut world.hosts[id];
             let has_news = host.woken.0.swap(false, Ordering::AcqRel) || !host.completed.is_empty();
             let rest = if has_news { Some(Duration::ZERO) } else { timeout };
-            host.next_turn = rest.and_then(|rest| world.now.checked_add(rest));
+            host.next_turn =
+                rest.and_then(|rest| world.now.checked_add(host.clock.true_span(rest)));
             let is_stuck = self.is_alone && world.next_host().is_none();
             let completed = &mut world.hosts[id].completed;
             world.random.shuffle(completed.make_contiguous());
@@ -107,7 +109,8 @@ impl Backend for Sim {
             is_stuck
         });
         if is_stuck {
-            let report = self.with(|world, _| format!("seed {}: {}", world.seed, world.deadlock()));
+            let report = self
+                .with(|world, _| format!("seed {}: {}", world.strikes.plan.seed, world.deadlock()));
             panic!("{report}");
         }
         Ok(())
@@ -122,14 +125,14 @@ impl Backend for Sim {
     }
 
     fn now(&self) -> Instant {
-        self.world.borrow().now
+        self.world.borrow().clocks(self.host).0
     }
 
     fn system_time(&self) -> SystemTime {
-        self.world.borrow().system_time()
+        SystemTime::UNIX_EPOCH + self.world.borrow().clocks(self.host).1
     }
 
     fn task_order(&mut self) -> Option<Random> {
-        Some(Random::new(self.world.borrow_mut().random.next()))
+        Some(self.world.borrow_mut().random.split())
     }
 }

@@ -12,6 +12,13 @@ pub struct Faults {
     pub(super) datagram_errors: f64,
     pub(super) io_errors: f64,
     pub(super) full_disk: f64,
+    pub(super) one_way_partitions: f64,
+    pub(super) slow_links: f64,
+    pub(super) pauses: f64,
+    pub(super) clock_jumps: f64,
+    pub(super) clock_drifts: f64,
+    pub(super) corrupted_blocks: f64,
+    pub(super) misdirected_writes: f64,
 }
 
 impl Faults {
@@ -23,9 +30,17 @@ impl Faults {
         datagram_errors: 0.0,
         io_errors: 0.0,
         full_disk: 0.0,
+        one_way_partitions: 0.0,
+        slow_links: 0.0,
+        pauses: 0.0,
+        clock_jumps: 0.0,
+        clock_drifts: 0.0,
+        corrupted_blocks: 0.0,
+        misdirected_writes: 0.0,
     };
 
-    /// Every kind, seldom enough that a program with retries gets its work done.
+    /// The six kinds from [`stalls`](Self::stalls) to [`full_disk`](Self::full_disk), seldom enough
+    /// that a program with retries gets its work done. Add those of the others that it should survive.
     pub const ALL: Faults = Faults {
         stalls: 0.02,
         resets: 0.01,
@@ -33,6 +48,7 @@ impl Faults {
         datagram_errors: 0.1,
         io_errors: 0.01,
         full_disk: 0.005,
+        ..Faults::NONE
     };
 
     /// That a packet, a file operation or a blocking call takes up to half a second longer.
@@ -64,6 +80,45 @@ impl Faults {
     /// That a write which needs room finds the disk full, as it then stays for up to five seconds.
     pub const fn full_disk(self, chance: f64) -> Faults {
         Faults { full_disk: checked(chance), ..self }
+    }
+
+    /// That a packet finds its direction cut off for up to five seconds, while the way back works.
+    pub const fn one_way_partitions(self, chance: f64) -> Faults {
+        Faults { one_way_partitions: checked(chance), ..self }
+    }
+
+    /// That a packet's direction is slow for up to five seconds: up to 200 ms of latency, and from
+    /// 8 KiB to 1 MiB a second.
+    pub const fn slow_links(self, chance: f64) -> Faults {
+        Faults { slow_links: checked(chance), ..self }
+    }
+
+    /// That a host other than `main` stands still after a turn of its loop, for up to five seconds.
+    pub const fn pauses(self, chance: f64) -> Faults {
+        Faults { pauses: checked(chance), ..self }
+    }
+
+    /// That the calendar of a host other than `main` jumps at a turn of its loop, by up to a minute
+    /// either way.
+    pub const fn clock_jumps(self, chance: f64) -> Faults {
+        Faults { clock_jumps: checked(chance), ..self }
+    }
+
+    /// That the clocks of a host other than `main` take a new rate at a turn of its loop, up to 10 %
+    /// fast or slow.
+    pub const fn clock_drifts(self, chance: f64) -> Faults {
+        Faults { clock_drifts: checked(chance), ..self }
+    }
+
+    /// That a write succeeds with one bit flipped.
+    pub const fn corrupted_blocks(self, chance: f64) -> Faults {
+        Faults { corrupted_blocks: checked(chance), ..self }
+    }
+
+    /// That a write succeeds with one of its 512-byte sectors put over another sector of the file.
+    /// The place that it was meant for keeps its old bytes.
+    pub const fn misdirected_writes(self, chance: f64) -> Faults {
+        Faults { misdirected_writes: checked(chance), ..self }
     }
 }
 

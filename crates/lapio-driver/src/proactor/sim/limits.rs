@@ -19,8 +19,23 @@ pub const WORK: Span = micros(20, 1_000);
 pub const LATE_CANCEL: Span = micros(1, 500);
 /// What a stall adds to a packet or to a piece of work.
 pub const STALL: Span = micros(1_000, 500_000);
-/// A partition or a full disk that came about by chance.
+/// A partition, a slow link, a pause or a full disk that came about by chance.
 pub const OUTAGE: Span = micros(1_000, 5_000_000);
+/// What a link that is slow by chance adds to each packet.
+pub const SLOW_LATENCY: Span = micros(1_000, 200_000);
+/// Its bytes a second are the slowest rate, doubled fewer than this many times: up to 1 MiB.
+pub const SLOWEST_RATE: u64 = 8 << 10;
+pub const SLOW_RATES: u64 = 8;
+/// A slow link drops a datagram that would wait for longer than this.
+pub const LINK_QUEUE: Duration = Duration::from_secs(10);
+/// What a segment can always carry, however slow its link.
+pub const SEGMENT: usize = 1460;
+/// How far a calendar clock jumps by chance.
+pub const CLOCK_JUMP: Span = micros(1_000, 60_000_000);
+/// How far a clock's rate drifts by chance, in parts per million.
+pub const DRIFT: u64 = 100_000;
+/// A longer pause or latency is cut to this, which an `Instant` can hold.
+pub const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 /// The first and the longest pause before TCP tries again.
 pub const RETRANSMIT: Span = micros(200_000, 120_000_000);
 
@@ -44,5 +59,12 @@ pub const DISK: u64 = 1 << 30;
 pub const SECTOR: u64 = 512;
 /// The real time that a blocking call gets before it counts as hung.
 pub const BLOCKING_CALL: Duration = Duration::from_secs(30);
+/// Readings of `std`'s clocks that take no time, in one turn, and what each further one takes.
+pub const FREE_READINGS: u32 = 100_000;
+pub const READING: Duration = Duration::from_micros(1);
+/// The stack of a run's thread: what a main thread commonly has.
+pub const STACK: usize = 8 << 20;
+/// The monotonic clock at the start. It is far from zero, so that an `Instant` can be moved back.
+pub const UPTIME: Duration = Duration::from_secs(1_000_000);
 /// The calendar clock at the start, from the Unix epoch: 1 January 2024.
 pub const CALENDAR: Duration = Duration::from_secs(1_704_067_200);

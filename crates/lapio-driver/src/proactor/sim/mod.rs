@@ -5,14 +5,18 @@
 //! depends on an address in memory, so one seed always gives one history.
 
 mod backend;
+mod clock;
 mod disk;
 mod faults;
+mod host;
 mod limits;
 mod net;
 mod perform;
+pub mod process;
 mod random;
 mod requests;
 mod simulation;
+mod strikes;
 mod token;
 mod trace;
 mod world;
@@ -21,5 +25,6 @@ pub(super) use backend::open;
 pub use faults::Faults;
 pub use random::Random;
 pub use simulation::{Simulation, number_from_environment};
+pub use strikes::{FaultId, Plan, Story};
 pub use trace::Tracer;
 pub use world::HostId;

@@ -1,12 +1,9 @@
 //! Each request, as a change to the world.
 
-use super::limits;
 use super::world::{HostId, World};
 use crate::proactor::perform::{INLINE_COPY, content};
 use crate::proactor::{Outcome, Request};
 use std::io::{self, ErrorKind, IoSlice};
-use std::sync::mpsc;
-use std::thread;
 use std::time::Instant;
 
 impl World {
@@ -173,31 +170,7 @@ impl World {
                 Err(io::Error::new(ErrorKind::Unsupported, message))
             }
 
-            Request::Compute { work } => compute(work.take().expect("work runs once")).map(done),
+            Request::Compute { .. } => unreachable!("`finish` runs it"),
         }
     }
-}
-
-/// Drops a request that was not done. A blocking call's destructors are a user's code too.
-pub(super) fn discard(request: Request) {
-    if let Request::Compute { work: Some(work) } = request {
-        let _ = compute(Box::new(|| drop(work)));
-    }
-}
-
-/// Runs `work` while the whole world stands still. It gets a thread of its own, as it would have in
-/// earnest, so that it cannot reach a loop that is in the middle of its turn.
-fn compute(work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-    let (done, finished) = mpsc::channel();
-    thread::Builder::new().name("lapio-blocking".into()).spawn(move || {
-        work();
-        done.send(())
-    })?;
-    finished.recv_timeout(limits::BLOCKING_CALL).map_err(|_| {
-        io::Error::other(format!(
-            "deadlock: it has not returned after {:?} of real time. The simulation stands still \
-             during a blocking call, so that must not wait for a task or for another such call",
-            limits::BLOCKING_CALL,
-        ))
-    })
 }

@@ -5,12 +5,23 @@ use super::limits::Span;
 use std::time::Duration;
 
 /// SplitMix64.
+#[derive(Clone, Copy)]
 pub struct Random(u64);
 
 impl Random {
     /// The sequence that belongs to `seed`.
     pub fn new(seed: u64) -> Random {
         Random(seed)
+    }
+
+    /// A sequence of `seed` for one purpose, which no draw for another purpose moves.
+    pub(super) fn of(seed: u64, purpose: &str, number: u64) -> Random {
+        let parts = purpose.bytes().map(u64::from).chain([number]);
+        parts.fold(Random(seed).split(), |mut random, part| Random(random.next() ^ part))
+    }
+
+    pub(super) fn split(&mut self) -> Random {
+        Random(self.next())
     }
 
     pub(super) fn next(&mut self) -> u64 {

@@ -1,16 +1,15 @@
 //! Requests in flight. One on a socket waits until the socket can serve it. Any other takes a
 //! while, and has its effect at the end.
 
-use super::limits;
-use super::perform::discard;
 use super::trace::note;
 use super::world::{Event, HostId, World};
+use super::{limits, process};
 use crate::proactor::PathChange::{Replace, Write};
 use crate::proactor::backend::{ByKey, Finished, cancelled};
 use crate::proactor::{Outcome, Request};
 use crate::slots::Key;
 use std::io::{self, ErrorKind};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) struct Pending {
     pub host: HostId,
@@ -31,7 +30,10 @@ impl World {
             self.sockets[socket].waiting.push(id);
             self.stirred.push_back(socket);
         } else {
-            let at = self.after(limits::WORK);
+            let what = |world: &World| {
+                world.describe(&world.pending[id].request).unwrap_or_else(|| "a file".to_owned())
+            };
+            let at = self.after(host, limits::WORK, what);
             self.schedule(at, Event::Finish(id));
         }
     }
@@ -52,9 +54,28 @@ impl World {
         let Some(pending) = self.pending.get_mut(id) else { return };
         let (host, started, may_wait) = (pending.host, pending.started, pending.socket.is_some());
         let mut request = std::mem::replace(&mut pending.request, Request::Close { file: None });
+        if let Request::Compute { work } = &mut request {
+            return self.compute(id, work.take().expect("work runs once"));
+        }
         match self.perform_traced(host, &mut request, started) {
             result if may_wait && would_block(&result) => self.pending[id].request = request,
             result => self.complete(id, result),
+        }
+    }
+
+    /// A blocking call runs all at once, and is reported when the time that it spent has passed.
+    /// What is left in its place until then does nothing.
+    fn compute(&mut self, id: Key, work: Box<dyn FnOnce() + Send>) {
+        let host = self.pending[id].host;
+        self.enter(host);
+        let result = process::run_blocking(work);
+        note!(self, host, "blocking call: {}", if result.is_ok() { "ok" } else { "hung" });
+        match result {
+            Ok(Duration::ZERO) | Err(_) => self.complete(id, result.map(|_| Outcome::Done)),
+            Ok(spent) => {
+                let at = self.now + self.hosts[host].clock.true_span(spent);
+                self.schedule(at, Event::Finish(id));
+            }
         }
     }
 
@@ -88,24 +109,32 @@ impl World {
         discard(request);
     }
 
-    /// Ends a crashed host's requests, unreported. A write in flight may have reached the disk.
+    /// Ends a stopped program's requests, unreported. A write in flight may have been done.
     pub fn cut_requests_short(&mut self, host: HostId) {
         let requests = std::mem::replace(&mut self.hosts[host].requests, ByKey::new());
         for &id in requests.values() {
             let mut pending = self.pending.remove(id).expect("it is in flight");
-            let happens = match pending.request {
-                Request::Write { .. } | Request::Append { .. } => true,
-                Request::ChangePath { change: Write(_) | Replace(_), .. }
-                | Request::Copy { .. } => self.random.coin(),
-                _ => false,
-            };
-            if happens {
+            let is_write = matches!(
+                pending.request,
+                Request::Write { .. }
+                    | Request::Append { .. }
+                    | Request::ChangePath { change: Write(_) | Replace(_), .. }
+                    | Request::Copy { .. }
+            );
+            if is_write && self.random.coin() {
                 // It joins the unsynced changes, and shares their fate.
                 let _ = self.perform(host, &mut pending.request, pending.started);
             }
             discard(pending.request);
         }
         self.hosts[host].completed.clear();
+    }
+}
+
+/// Drops a request that was not done. A blocking call's destructors are a user's code too.
+fn discard(request: Request) {
+    if let Request::Compute { work: Some(work) } = request {
+        let _ = process::run_blocking(Box::new(|| drop(work)));
     }
 }
 

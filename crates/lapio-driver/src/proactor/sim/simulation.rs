@@ -1,11 +1,16 @@
 //! The controls of a world with several hosts, for whoever turns their loops.
 
 use super::backend::Sim;
+use super::clock::TRUE_RATE;
+use super::host::{describe_jump, describe_rate};
+use super::net::Speed;
+use super::strikes::tell;
 use super::trace::note;
 use super::world::{HostId, World};
-use super::{Faults, Tracer, limits, net};
+use super::{Faults, Plan, Random, Story, Tracer, limits, net};
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::IpAddr;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 use std::{env, io};
@@ -31,8 +36,8 @@ pub struct Simulation(Rc<RefCell<World>>);
 
 impl Simulation {
     /// A world with no hosts.
-    pub fn new(seed: u64, faults: Faults, tracer: Option<Tracer>) -> Simulation {
-        Simulation(Rc::new(RefCell::new(World::new(seed, faults, tracer))))
+    pub fn new(plan: Plan, faults: Faults, tracer: Option<Tracer>) -> Simulation {
+        Simulation(Rc::new(RefCell::new(World::new(plan, faults, tracer))))
     }
 
     fn world(&self) -> RefMut<'_, World> {
@@ -64,6 +69,7 @@ impl Simulation {
     /// Powers `host` on. The `sim` backend that `start_loop` opens is that host's.
     pub fn boot<R>(&self, host: HostId, start_loop: impl FnOnce() -> R) -> R {
         let mut world = self.world();
+        world.hosts[host].has_power = true;
         if !std::mem::replace(&mut world.hosts[host].is_up, true) {
             note!(world, host, "boot");
         }
@@ -77,9 +83,17 @@ impl Simulation {
         self.world().crash(host);
     }
 
+    /// Ends `host`'s program. Its loop must be dropped before it starts another.
+    pub fn kill(&self, host: HostId) {
+        self.world().kill(host);
+    }
+
     /// Stops every host, with no further word in the trace.
     pub fn end(&self) {
-        self.world().hosts.iter_mut().for_each(|host| host.is_up = false);
+        self.world()
+            .hosts
+            .iter_mut()
+            .for_each(|host| (host.has_power, host.is_up) = (false, false));
         let mut world = self.0.borrow_mut();
         world.tracer = None;
         world.dropped.close();
@@ -98,13 +112,81 @@ impl Simulation {
         world.next_host().ok_or_else(|| world.deadlock())
     }
 
-    /// Cuts two hosts off from each other, or joins them again.
-    pub fn set_partitioned(&self, one: HostId, other: HostId, is_cut: bool) {
+    /// Loses the packets from one host to another, and unless `is_one_way` those that come back.
+    pub fn partition(&self, from: HostId, to: HostId, is_one_way: bool) {
         let mut world = self.world();
-        let verb = if is_cut { "PARTITION from" } else { "healed with" };
-        note!(world, one, "{verb} {}", world.hosts[other].name);
-        let until = (!is_cut).then_some(world.now);
-        world.partitions.insert(net::pair(one, other), until);
+        let kind = if is_one_way { "ONE-WAY PARTITION to" } else { "PARTITION from" };
+        let name = world.hosts[to].name.clone();
+        if world.script(from, format_args!("{kind} {name}")) {
+            world.link(from, to).cut_until = Duration::MAX;
+            if !is_one_way {
+                world.link(to, from).cut_until = Duration::MAX;
+            }
+        }
+    }
+
+    /// Ends any partition between two hosts.
+    pub fn heal(&self, one: HostId, other: HostId) {
+        let mut world = self.world();
+        if world.is_cut(one, other) || world.is_cut(other, one) {
+            tell!(world, one, None, "healed with {}", world.hosts[other].name);
+        }
+        world.link(one, other).cut_until = Duration::ZERO;
+        world.link(other, one).cut_until = Duration::ZERO;
+    }
+
+    /// Sets the speed from one host to another. No latency and `u64::MAX` is the usual speed.
+    pub fn set_link(&self, from: HostId, to: HostId, latency: Duration, bytes_per_second: u64) {
+        let mut world = self.world();
+        let speed = Speed { latency: latency.min(limits::FOREVER), bytes_per_second };
+        let name = world.hosts[to].name.clone();
+        if (latency, bytes_per_second) == (Duration::ZERO, u64::MAX) {
+            if std::mem::take(&mut world.link(from, to).slow_until) > world.elapsed() {
+                tell!(world, from, None, "the link to {name} is fast again");
+            }
+        } else if world.script(from, format_args!("SLOW link to {name}: {speed}")) {
+            let link = world.link(from, to);
+            (link.speed, link.slow_until) = (speed, Duration::MAX);
+        }
+    }
+
+    /// Gives `host`'s loop no turn for `span`.
+    pub fn pause(&self, host: HostId, span: Duration) {
+        let mut world = self.world();
+        if world.script(host, format_args!("PAUSE for {span:.3?}")) {
+            world.pause(host, span);
+        }
+    }
+
+    /// Sets `host`'s calendar, as a time from the Unix epoch.
+    pub fn set_date(&self, host: HostId, date: Duration) {
+        let mut world = self.world();
+        let text = describe_jump(world.clocks(host).1, date);
+        if world.script(host, format_args!("{text}")) {
+            world.set_clock(host, Some(date), None);
+        }
+    }
+
+    /// Has `host`'s clocks run at `rate` times the true rate.
+    pub fn set_clock_rate(&self, host: HostId, rate: f64) {
+        let (mut world, rate) = (self.world(), (rate * TRUE_RATE as f64).round() as u64);
+        if world.script(host, format_args!("{}", describe_rate(rate))) {
+            world.set_clock(host, None, Some(rate));
+        }
+    }
+
+    /// Flips a bit of a file on `host`'s disk.
+    pub fn corrupt(&self, host: HostId, path: &Path, offset: u64) -> io::Result<()> {
+        self.world().corrupt(host, path, offset)
+    }
+
+    /// Whether the point `name` in `host`'s code misbehaves this time. On half of all seeds it never
+    /// does, so that some runs get past it.
+    pub fn buggify(&self, host: HostId, name: &'static str, chance: f64) -> bool {
+        let mut world = self.world();
+        let is_armed = Random::of(world.strikes.plan.seed, name, u64::MAX).coin();
+        let strike = world.strikes.roll(host, name, if is_armed { chance } else { 0.0 });
+        strike.map(|strike| tell!(world, host, strike.id, "BUGGIFY {name}")).is_some()
     }
 
     /// Changes how often things go wrong.
@@ -117,9 +199,19 @@ impl Simulation {
         self.world().hosts[host].disk.size = bytes;
     }
 
-    /// A number below `limit`.
-    pub fn random(&self, limit: u64) -> u64 {
-        self.world().random.below(limit)
+    /// A number below `limit`. Each host has a sequence of its own, which no fault moves.
+    pub fn random(&self, host: HostId, limit: u64) -> u64 {
+        self.world().hosts[host].random.below(limit)
+    }
+
+    /// Has `std` show `host`'s clocks.
+    pub fn enter(&self, host: HostId) {
+        self.0.borrow_mut().enter(host);
+    }
+
+    /// The faults that have struck, if there is a trace.
+    pub fn take_story(&self) -> Story {
+        std::mem::take(&mut self.0.borrow_mut().strikes.story)
     }
 
     /// Adds a line to the trace. `text` is called only if there is one.

@@ -16,6 +16,8 @@ pub type Tracer = Rc<dyn Fn(&str)>;
 const LISTED: usize = 20;
 /// Bytes of a message that the trace shows.
 const SHOWN: usize = 24;
+/// Bytes that most lines fit in.
+const USUAL_LINE: usize = 128;
 
 /// Adds a line to the trace. Its arguments are evaluated only if there is one.
 macro_rules! note {
@@ -30,9 +32,15 @@ pub(super) use note;
 impl World {
     pub fn write_line(&self, host: HostId, text: fmt::Arguments<'_>) {
         if let Some(tracer) = &self.tracer {
-            let (time, name) = (self.elapsed(), &self.hosts[host].name);
-            tracer(&format!("{:>4}.{:06} {name:<8} {text}", time.as_secs(), time.subsec_micros()));
+            tracer(&self.line(host, text));
         }
+    }
+
+    pub fn line(&self, host: HostId, text: fmt::Arguments<'_>) -> String {
+        let (time, name) = (self.elapsed(), &self.hosts[host].name);
+        let mut line = String::with_capacity(USUAL_LINE);
+        let _ = write!(line, "{:>4}.{:06} {name:<8} {text}", time.as_secs(), time.subsec_micros());
+        line
     }
 
     pub fn perform_traced(
@@ -41,9 +49,9 @@ impl World {
         request: &mut Request,
         started: Instant,
     ) -> io::Result<Outcome> {
-        let what = self.tracer.as_ref().and_then(|_| self.describe(request));
+        self.doing = self.tracer.as_ref().and_then(|_| self.describe(request));
         let result = self.perform(host, request, started);
-        if let Some(what) = what.filter(|_| !would_block(&result)) {
+        if let Some(what) = self.doing.take().filter(|_| !would_block(&result)) {
             note!(self, host, "{what}: {}", self.summarize(&result));
         }
         result

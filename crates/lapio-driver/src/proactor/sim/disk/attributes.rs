@@ -9,7 +9,7 @@ use std::io;
 
 impl World {
     pub(super) fn set_attribute(&mut self, host: HostId, inode: Inode, attribute: Attribute) {
-        let timestamp = self.timestamp();
+        let timestamp = self.timestamp(host);
         let node = &mut self.hosts[host].disk.nodes[inode];
         let stamp = |time| since_epoch(time).clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         match attribute {

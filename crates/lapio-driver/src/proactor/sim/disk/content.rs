@@ -2,9 +2,13 @@
 
 use crate::proactor::sim::Random;
 use crate::proactor::sim::limits::SECTOR;
+use crate::proactor::sim::strikes::{FaultId, Strike, Strikes};
+use crate::proactor::sim::world::HostId;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 const PAGE: u64 = 4096;
@@ -18,7 +22,7 @@ pub(super) struct Pages {
 
 /// Cuts `len` bytes at `offset` along multiples of `unit`: each part's offset, and its place
 /// among those bytes.
-fn cut(offset: u64, len: usize, unit: u64) -> impl Iterator<Item = (u64, Range<usize>)> {
+pub(super) fn cut(offset: u64, len: usize, unit: u64) -> impl Iterator<Item = (u64, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
         let (at, start) = (offset + done as u64, done);
@@ -47,6 +51,17 @@ impl Pages {
             let page = self.pages.entry(at / PAGE).or_insert_with(|| Rc::new([0; _]));
             self.len = self.len.max(at + part.len() as u64);
             Rc::make_mut(page)[(at % PAGE) as usize..][..part.len()].copy_from_slice(&data[part]);
+        }
+    }
+
+    /// Writes some of the sectors.
+    fn write_torn(&mut self, offset: u64, data: &[u8], random: &mut Random) {
+        if random.coin() {
+            // The new size got there, with zeros where the data did not.
+            self.len = self.len.max(offset + data.len() as u64);
+        }
+        for (at, part) in cut(offset, data.len(), SECTOR).filter(|_| random.coin()) {
+            self.write(at, &data[part]);
         }
     }
 
@@ -93,25 +108,37 @@ pub(super) enum Change {
 
 #[derive(Default)]
 pub(super) struct Content {
+    /// What it was last opened as for writing, for the trace.
+    pub path: Option<Arc<Path>>,
     pub visible: Pages,
     durable: Pages,
     /// With the time of each, oldest first.
     unsynced: Vec<(Instant, Change)>,
 }
 
-/// What became of unsynced changes.
-#[derive(Default)]
-pub(super) struct Damage {
-    pub kept: usize,
-    pub torn: usize,
-    pub lost: usize,
+/// Decides which unsynced changes do not reach a disk. Each of those is a fault.
+pub(super) struct Damage<'a> {
+    strikes: &'a mut Strikes,
+    host: HostId,
+    /// With the words for each.
+    pub losses: Vec<(FaultId, String)>,
+}
+
+impl Damage<'_> {
+    pub fn new(strikes: &mut Strikes, host: HostId) -> Damage<'_> {
+        Damage { strikes, host, losses: Vec::new() }
+    }
+
+    pub fn roll(&mut self, kind: &'static str, chance: f64) -> Option<Strike> {
+        self.strikes.roll(self.host, kind, chance)
+    }
 }
 
 impl Content {
     pub fn already_durable(data: &[u8]) -> Content {
         let mut pages = Pages::default();
         pages.write(0, data);
-        Content { visible: pages.clone(), durable: pages, unsynced: Vec::new() }
+        Content { visible: pages.clone(), durable: pages, ..Content::default() }
     }
 
     pub fn change(&mut self, change: Change, now: Instant) {
@@ -126,31 +153,46 @@ impl Content {
     }
 
     /// Gives up on the unsynced changes. Each has reached the disk, or not, or for some sectors.
-    pub fn abandon_unsynced(&mut self, random: &mut Random, damage: &mut Damage) {
+    pub fn abandon_unsynced(&mut self, damage: &mut Damage<'_>) {
         for (_, change) in self.unsynced.drain(..) {
-            match (random.index(3), &change) {
-                (0, _) => {
-                    damage.kept += 1;
-                    self.durable.apply(&change);
-                }
-                (1, Change::Write(offset, data)) => {
-                    damage.torn += 1;
-                    if random.coin() {
-                        // The new size got there, with zeros where the data did not.
-                        self.durable.len = self.durable.len.max(offset + data.len() as u64);
+            let Some(Strike { id, mut random }) = damage.roll("unsynced data", 2.0 / 3.0) else {
+                self.durable.apply(&change);
+                continue;
+            };
+            let path = self.path.as_deref().unwrap_or(Path::new(""));
+            let text = match change {
+                Change::Write(offset, data) => {
+                    let is_torn = random.coin();
+                    if is_torn {
+                        self.durable.write_torn(offset, &data, &mut random);
                     }
-                    for (at, part) in cut(*offset, data.len(), SECTOR).filter(|_| random.coin()) {
-                        self.durable.write(at, &data[part]);
-                    }
+                    let (fate, len) = (if is_torn { "TORN" } else { "LOST" }, data.len());
+                    format!("{fate} unsynced write of {len} bytes to {path:?} at {offset}")
                 }
-                _ => damage.lost += 1,
-            }
+                _ => format!("LOST unsynced change to the size of {path:?}"),
+            };
+            damage.losses.push((id, text));
         }
     }
 
-    pub fn crash(&mut self, random: &mut Random, damage: &mut Damage) {
-        self.abandon_unsynced(random, damage);
+    pub fn crash(&mut self, damage: &mut Damage<'_>) {
+        self.abandon_unsynced(damage);
         self.visible = self.durable.clone();
+    }
+
+    /// Flips a bit of the byte at `at`, in every version of it.
+    pub fn flip(&mut self, at: u64) {
+        for pages in [&mut self.visible, &mut self.durable] {
+            let flipped = Vec::from_iter(pages.read(at, 1).iter().map(|byte| byte ^ 1));
+            pages.write(at, &flipped);
+        }
+        for (_, change) in &mut self.unsynced {
+            if let Change::Write(offset, data) = change
+                && let Some(byte) = at.checked_sub(*offset).and_then(|at| data.get_mut(at as usize))
+            {
+                *byte ^= 1;
+            }
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod content;
+mod corruption;
 mod names;
 mod tree;
 mod whole_file;
@@ -12,8 +13,8 @@ mod whole_file;
 pub(super) use tree::Disk;
 
 use super::limits;
+use super::strikes::{Strike, tell};
 use super::token::Object;
-use super::trace::note;
 use super::world::{HostId, World};
 use crate::proactor::{FileTraits, Handle, HandleKind, Lock, Metadata, OpenFlags, Volume};
 use crate::slots::Key;
@@ -43,10 +44,16 @@ fn not_open_for(what: &str) -> io::Error {
 impl World {
     /// The host's disk, unless it fails this time.
     pub fn disk(&mut self, host: HostId) -> io::Result<&mut Disk> {
-        match self.random.chance(self.faults.io_errors) {
-            true => Err(io_error()),
-            false => Ok(&mut self.hosts[host].disk),
+        match self.io_fault(host) {
+            Some(_) => Err(io_error()),
+            None => Ok(&mut self.hosts[host].disk),
         }
+    }
+
+    fn io_fault(&mut self, host: HostId) -> Option<Strike> {
+        let strike = self.strikes.roll(host, "I/O error", self.faults.io_errors)?;
+        tell!(self, host, strike.id, "I/O ERROR: {}", self.doing.as_deref().unwrap_or("a file"));
+        Some(strike)
     }
 
     pub fn open(&mut self, host: HostId, path: &Arc<Path>, flags: OpenFlags) -> io::Result<Handle> {
@@ -66,9 +73,12 @@ impl World {
             }
             None => return Err(ErrorKind::NotFound.into()),
         };
-        if flags.writes() && self.hosts[host].disk.content(inode)?.visible.len > 0 && flags.truncate
-        {
-            self.apply(host, inode, Change::SetLen(0))?;
+        if flags.writes() {
+            let content = self.hosts[host].disk.content(inode)?;
+            content.path = Some(path.clone());
+            if flags.truncate && content.visible.len > 0 {
+                self.apply(host, inode, Change::SetLen(0))?;
+            }
         }
         let disk = &mut self.hosts[host].disk;
         disk.nodes[inode].opens += 1;
@@ -108,10 +118,18 @@ impl World {
     pub fn write(&mut self, file: Key, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
         let offset = offset.filter(|_| !self.files[file].flags.append);
         let offset = offset.unwrap_or_else(|| self.file_metadata(file).len);
-        let fails = self.random.chance(self.faults.io_errors);
-        let len = if fails { self.random.index(data.len()) } else { data.len() };
-        self.change_file(file, Change::Write(offset, data[..len].to_vec()))?;
         let OpenFile { host, inode, flags, .. } = self.files[file];
+        if !flags.writes() {
+            return Err(not_open_for("writing"));
+        }
+        let written = self.io_fault(host).map(|mut strike| strike.random.index(data.len()));
+        let (fails, mut data) = (written.is_some(), data[..written.unwrap_or(data.len())].to_vec());
+        if !data.is_empty() {
+            let stray = self.spoil_write(file, offset, &mut data)?;
+            for change in [Change::Write(offset, data)].into_iter().chain(stray) {
+                self.change_file(file, change)?;
+            }
+        }
         // Only a write that is reported as done has been made durable.
         if flags.dsync && !fails && self.hosts[host].is_up {
             self.hosts[host].disk.content(inode)?.sync(self.now);
@@ -139,18 +157,21 @@ impl World {
     }
 
     fn apply(&mut self, host: HostId, inode: Inode, change: Change) -> io::Result<()> {
-        let (now, timestamp) = (self.now, self.timestamp());
-        let disk = &mut self.hosts[host].disk;
-        if let growth @ 1.. = disk.content(inode)?.visible.growth(&change) {
-            if self.random.chance(self.faults.full_disk) {
-                disk.full_until = Some(now + self.random.within(limits::OUTAGE));
+        let (now, timestamp) = (self.now, self.timestamp(host));
+        if let growth @ 1.. = self.hosts[host].disk.content(inode)?.visible.growth(&change) {
+            if let Some(mut strike) = self.strikes.roll(host, "full disk", self.faults.full_disk) {
+                let outage = strike.random.within(limits::OUTAGE);
+                tell!(self, host, strike.id, "FULL disk for {outage:.3?}");
+                self.hosts[host].disk.full_until = Some(now + outage);
             }
+            let disk = &self.hosts[host].disk;
             let is_full = disk.full_until.is_some_and(|until| now < until);
             if is_full || growth > disk.size.saturating_sub(disk.used()) {
                 let message = "no space left on device (simulated)";
                 return Err(io::Error::new(ErrorKind::StorageFull, message));
             }
         }
+        let disk = &mut self.hosts[host].disk;
         disk.content(inode)?.change(change, now);
         disk.nodes[inode].touch(timestamp);
         Ok(())
@@ -161,27 +182,27 @@ impl World {
     pub fn sync(&mut self, file: Key, started: Instant) -> io::Result<()> {
         let OpenFile { host, inode, flags, .. } = self.files[file];
         let result = self.disk(host).map(drop);
-        let disk = &mut self.hosts[host].disk;
+        let (disk, mut damage) = (&mut self.hosts[host].disk, Damage::new(&mut self.strikes, host));
         match (&mut disk.nodes[inode].body, &result) {
             (Body::File(content), Ok(())) => content.sync(started),
-            (Body::File(content), Err(_)) if flags.direct => {
-                content.crash(&mut self.random, &mut Damage::default());
-            }
-            (Body::File(content), Err(_)) => {
-                content.abandon_unsynced(&mut self.random, &mut Damage::default());
-            }
+            (Body::File(content), Err(_)) if flags.direct => content.crash(&mut damage),
+            (Body::File(content), Err(_)) => content.abandon_unsynced(&mut damage),
             (Body::Folder(_), Ok(())) => disk.sync_folder(inode, started),
             (Body::Folder(_) | Body::Link(_), _) => {}
         }
+        damage.losses.into_iter().for_each(|(id, text)| self.tell(host, Some(id), &text));
         result
     }
 
-    pub fn crash_disk(&mut self, host: HostId) {
+    /// Closes a stopped program's files, which frees their locks.
+    pub fn close_files(&mut self, host: HostId) {
         let open = self.files.iter().filter(|(_, file)| file.host == host);
         open.map(|(key, _)| key).collect::<Vec<_>>().into_iter().for_each(|f| self.close_file(f));
-        let Damage { kept, torn, lost } = self.hosts[host].disk.crash(&mut self.random);
-        if kept + torn + lost > 0 {
-            note!(self, host, "unsynced changes: {kept} kept, {torn} torn, {lost} lost");
-        }
+    }
+
+    pub fn crash_disk(&mut self, host: HostId) {
+        let mut damage = Damage::new(&mut self.strikes, host);
+        self.hosts[host].disk.crash(&mut damage);
+        damage.losses.into_iter().for_each(|(id, text)| self.tell(host, Some(id), &text));
     }
 }

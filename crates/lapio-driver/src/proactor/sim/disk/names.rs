@@ -9,13 +9,13 @@ use std::time::Instant;
 
 impl World {
     fn edit(&mut self, host: HostId, entries: Vec<Entry>) {
-        let timestamp = self.timestamp();
+        let timestamp = self.timestamp(host);
         self.hosts[host].disk.edit(entries, self.now, timestamp);
     }
 
     /// Gives the vacant `entry` a new file or folder.
     pub(super) fn create(&mut self, host: HostId, entry: Entry, body: Body) -> Inode {
-        let timestamp = self.timestamp();
+        let timestamp = self.timestamp(host);
         let node = self.hosts[host].disk.add(body, timestamp);
         self.edit(host, vec![Entry { node: Some(node), ..entry }]);
         node

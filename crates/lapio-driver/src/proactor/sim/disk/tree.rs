@@ -3,7 +3,7 @@
 
 use super::content::{Content, Damage};
 use crate::os;
-use crate::proactor::sim::{Random, limits};
+use crate::proactor::sim::limits;
 use crate::proactor::{DirEntry, FileKind, Metadata};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -338,21 +338,20 @@ impl Disk {
         }
     }
 
-    pub(super) fn crash(&mut self, random: &mut Random) -> Damage {
-        let mut damage = Damage::default();
+    pub(super) fn crash(&mut self, damage: &mut Damage<'_>) {
         for (_, entries) in std::mem::take(&mut self.journal) {
-            if random.coin() {
-                damage.kept += 1;
+            let Some(strike) = damage.roll("unsynced name", 0.5) else {
                 self.make_durable(&entries);
-            } else {
-                damage.lost += 1;
-            }
+                continue;
+            };
+            let names = Vec::from_iter(entries.iter().map(|entry| &entry.name));
+            damage.losses.push((strike.id, format!("LOST unsynced change to the names {names:?}")));
         }
         let mut named = vec![ROOT];
         for node in &mut self.nodes {
             node.names = 0;
             match &mut node.body {
-                Body::File(content) => content.crash(random, &mut damage),
+                Body::File(content) => content.crash(damage),
                 Body::Folder(folder) => {
                     folder.visible = folder.durable.clone();
                     named.extend(folder.visible.values());
@@ -361,6 +360,5 @@ impl Disk {
             }
         }
         named.into_iter().for_each(|inode| self.nodes[inode].names += 1);
-        damage
     }
 }

@@ -48,7 +48,8 @@ impl World {
         if self.sockets[from].is_unix() {
             return self.on_packet(packet);
         }
-        let at = self.after(limits::PACKET);
+        let stream = &self.sockets[from].stream;
+        let at = self.arrival(from, stream.peer_host, stream.segment_size.unwrap_or(0));
         self.schedule(at, Event::Packet(packet));
     }
 
@@ -72,7 +73,7 @@ impl World {
         let is_full = listener.map(|listener| &self.sockets[listener]).is_some_and(|listener| {
             listener.backlog.len() > limits::BACKLOG.min(listener.flags.backlog as usize)
         });
-        if is_full || !self.gets_through(from, to) {
+        if is_full || !self.gets_through(from, to) || self.is_cut(to, from) {
             return self.retransmit(key, Packet::Syn(key), limits::CONNECT_TRIES);
         }
         let Some(listener) = listener else {
@@ -156,6 +157,7 @@ impl World {
         let after_fin = error == ErrorKind::ConnectionReset && stream.fin_received;
         stream.error = Some(if after_fin { ErrorKind::BrokenPipe } else { error });
         stream.unsent.clear();
+        stream.awaiting_ack = 0;
         self.stirred.push_back(key);
         if stream.is_orphan { self.remove_stream(key) } else { self.prompt_peer(key) }
     }

@@ -2,7 +2,7 @@
 
 use super::{Packet, limits};
 use crate::buf::Buf;
-use crate::proactor::sim::trace::note;
+use crate::proactor::sim::strikes::tell;
 use crate::proactor::sim::world::{Event, HostId, World};
 use crate::proactor::{Address, Outcome, SocketKind};
 use crate::slots::Key;
@@ -54,16 +54,20 @@ impl World {
     }
 
     fn launch(&mut self, key: Key, datagram: Datagram) {
+        let (from, to) = (datagram.from.0, datagram.to.0);
+        if self.is_congested(from, to) {
+            return;
+        }
         let earliest = self.sockets[key].last_arrival.unwrap_or(self.now);
-        let on_time = self.after(limits::PACKET).max(earliest);
+        let on_time = self.arrival(key, to, datagram.data.len()).max(earliest);
         self.sockets[key].last_arrival = Some(on_time);
         let mut arrivals = [Some(on_time), None];
-        if self.random.chance(self.faults.datagram_errors) {
-            let late = Some(on_time + self.random.within(limits::STALL));
+        if let Some(mut strike) = self.strikes.roll(from, "datagram", self.faults.datagram_errors) {
+            let late = Some(on_time + strike.random.within(limits::STALL));
             let fates =
                 [("LOST", [None; 2]), ("DOUBLED", [Some(on_time), late]), ("LATE", [late, None])];
-            let fate = fates[self.random.index(fates.len())];
-            note!(self, datagram.from.0, "{} datagram from {}", fate.0, self.name_socket(key));
+            let fate = fates[strike.random.index(fates.len())];
+            tell!(self, from, strike.id, "{} datagram from {}", fate.0, self.name_socket(key));
             arrivals = fate.1;
         }
         for at in arrivals.into_iter().flatten() {

@@ -5,8 +5,11 @@
 
 mod connection;
 mod datagram;
+mod link;
 mod local;
 mod stream;
+
+pub(super) use link::{Link, Speed};
 
 use super::limits;
 use super::token::Object;
@@ -119,10 +122,6 @@ pub(super) fn ip_of(host: HostId) -> IpAddr {
     Ipv4Addr::from_bits(FIRST_IP + host as u32).into()
 }
 
-pub(super) fn pair(one: HostId, other: HostId) -> (HostId, HostId) {
-    (one.min(other), one.max(other))
-}
-
 impl World {
     pub fn host_at(&self, ip: IpAddr) -> Option<HostId> {
         let IpAddr::V4(ip) = ip else { return None };
@@ -162,21 +161,6 @@ impl World {
             ip if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
             _ => ip_of(host),
         }
-    }
-
-    /// Whether a packet gets from one host to the other. This is where partitions begin by chance.
-    fn gets_through(&mut self, from: HostId, to: HostId) -> bool {
-        let cut = self.partitions.get(&pair(from, to));
-        if !self.hosts[to].is_up || cut.is_some_and(|end| end.is_none_or(|end| self.now < end)) {
-            return false;
-        }
-        if from == to || !self.random.chance(self.faults.partitions) {
-            return true;
-        }
-        let outage = self.random.within(limits::OUTAGE);
-        note!(self, from, "PARTITION from {} for {outage:.3?}", self.hosts[to].name);
-        self.partitions.insert(pair(from, to), Some(self.now + outage));
-        false
     }
 
     /// The socket that gets what is sent to `address`: any of them, if several share it.
@@ -272,6 +256,15 @@ impl World {
         self.hosts[host].bound.retain(|&bound| bound != key);
         let socket = self.sockets.remove(key).expect("it was there");
         socket.backlog.into_iter().for_each(|unaccepted| self.abort(unaccepted));
+    }
+
+    /// A killed program's connections are reset. Those that it had closed still deliver their bytes.
+    pub fn reset_sockets(&mut self, host: HostId) {
+        self.hosts[host].bound.clear();
+        let open = self.sockets.iter().filter(|(_, it)| it.host == host && !it.stream.is_orphan);
+        for key in open.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.abort(key);
+        }
     }
 
     /// A crashed host's sockets vanish. A peer finds out only if it has something to send.

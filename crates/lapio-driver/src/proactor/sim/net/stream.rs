@@ -1,12 +1,13 @@
 //! The bytes of a stream, with the buffers, the flow control and the errors that Linux has.
 //!
 //! Bytes stay in the sender's buffer until a segment moves them to the receiver's, which also
-//! acknowledges them. Each direction has one segment under way at most, so none overtakes another.
+//! acknowledges them, unless the way back is cut. Each direction has one segment under way at most,
+//! so none overtakes another.
 
 use super::{Packet, limits, local};
 use crate::buf::{Buf, RECV_BLOCK};
 use crate::proactor::SocketOption;
-use crate::proactor::sim::trace::note;
+use crate::proactor::sim::strikes::tell;
 use crate::proactor::sim::world::{HostId, World};
 use crate::slots::Key;
 use bytes::{Buf as _, BytesMut};
@@ -20,6 +21,10 @@ pub(in crate::proactor::sim) struct Stream {
     pub(super) unsent: BytesMut,
     pub(super) received: BytesMut,
     segment_under_way: bool,
+    /// What that segment left with, on a slow link. Elsewhere it takes along what is sent meanwhile.
+    pub(super) segment_size: Option<usize>,
+    /// Bytes that the peer has got, but cannot say so.
+    pub(super) awaiting_ack: usize,
     pub(super) failed_tries: u32,
     pub(super) fin_queued: bool,
     pub(super) fin_delivered: bool,
@@ -34,7 +39,7 @@ pub(in crate::proactor::sim) struct Stream {
 
 impl Stream {
     pub fn unacknowledged(&self) -> usize {
-        self.unsent.len() + usize::from(self.fin_queued && !self.fin_delivered)
+        self.unsent.len() + self.awaiting_ack + usize::from(self.fin_queued && !self.fin_delivered)
     }
 
     pub(super) fn is_readable(&self) -> bool {
@@ -77,7 +82,8 @@ impl World {
         match socket.is_unix() {
             true => self.window(key),
             false => {
-                socket.option(SocketOption::SendBuffer).saturating_sub(socket.stream.unsent.len())
+                let held = socket.stream.unsent.len() + socket.stream.awaiting_ack;
+                socket.option(SocketOption::SendBuffer).saturating_sub(held)
             }
         }
     }
@@ -127,37 +133,50 @@ impl World {
 
     /// Puts a segment under way, if there is something to send and room for it.
     pub(super) fn transmit(&mut self, key: Key) {
-        let window = self.window(key);
+        let (window, socket) = (self.window(key), &self.sockets[key]);
+        let speed = self.speed(socket.host, socket.stream.peer_host);
         let stream = &mut self.sockets[key].stream;
         let has_work = stream.peer.is_some()
             && stream.unacknowledged() > 0
             && (stream.unsent.is_empty() || window > 0);
         if has_work && !stream.is_dead && !std::mem::replace(&mut stream.segment_under_way, true) {
+            let size = stream.unacknowledged().min(window.max(1));
+            stream.segment_size = speed.map(|speed| speed.segment_size().min(size));
             self.send_packet(key, Packet::Segment(key));
         }
     }
 
     pub(super) fn on_segment(&mut self, key: Key) {
         let Some(socket) = self.sockets.get(key).filter(|s| !s.stream.is_dead) else { return };
-        let (host, is_unix) = (socket.host, socket.is_unix());
+        let (host, peer_host, is_unix) = (socket.host, socket.stream.peer_host, socket.is_unix());
         let peer = socket.stream.peer.expect("only a connected stream sends");
-        if !self.gets_through(host, socket.stream.peer_host) {
+        if !self.gets_through(host, peer_host) {
             return self.retransmit(key, Packet::Segment(key), limits::SEND_TRIES);
         }
-        let window = self.window(key);
-        let stream = &mut self.sockets[key].stream;
-        (stream.segment_under_way, stream.failed_tries) = (false, 0);
-        let (most, fin_received) = (stream.unsent.len().min(window), stream.fin_received);
+        let stream = &self.sockets[key].stream;
+        let size = stream.segment_size;
+        let most = stream.unsent.len().min(self.window(key)).min(size.unwrap_or(usize::MAX));
         let is_welcome = match self.sockets.get(peer) {
             Some(peer) if !peer.stream.is_dead => most == 0 || !peer.stream.is_orphan,
             // A peer that closed in good order still acknowledges a FIN.
-            _ => most == 0 && fin_received,
+            _ => most == 0 && stream.fin_received,
         };
-        let is_struck = !is_unix && self.random.chance(self.faults.resets);
-        if is_struck {
-            note!(self, host, "RESET {}", self.name_socket(key));
+        if self.is_cut(peer_host, host) {
+            // It arrives, but no answer does. So the sender repeats it, and sends nothing new.
+            if is_welcome && stream.awaiting_ack == 0 {
+                self.deliver(key, peer, most);
+                self.sockets[key].stream.awaiting_ack = most;
+            }
+            return self.retransmit(key, Packet::Segment(key), limits::SEND_TRIES);
         }
-        if is_struck || !is_welcome {
+        let stream = &mut self.sockets[key].stream;
+        (stream.segment_under_way, stream.failed_tries, stream.awaiting_ack) = (false, 0, 0);
+        let strike =
+            self.strikes.roll(host, "reset", if is_unix { 0.0 } else { self.faults.resets });
+        if let Some(strike) = &strike {
+            tell!(self, host, strike.id, "RESET {}", self.name_socket(key));
+        }
+        if strike.is_some() || !is_welcome {
             for end in [key, peer] {
                 if self.sockets.get(end).is_some() {
                     self.fail_stream(end, ErrorKind::ConnectionReset);
@@ -165,21 +184,24 @@ impl World {
             }
             return;
         }
-        let count = if is_unix { most } else { self.random.part(most) };
-        self.deliver(key, peer, count);
+        let count = if is_unix || size.is_some() { most } else { self.random.part(most) };
+        let is_last = self.deliver(key, peer, count);
+        let stream = &mut self.sockets[key].stream;
+        stream.fin_delivered = is_last;
+        if is_last && stream.is_orphan { self.remove_stream(key) } else { self.transmit(key) }
     }
 
-    /// Moves `count` bytes, and the FIN if they are the last.
-    fn deliver(&mut self, key: Key, peer: Key, count: usize) {
+    /// Moves `count` bytes, and the FIN if they are the last. Says whether they were.
+    fn deliver(&mut self, key: Key, peer: Key, count: usize) -> bool {
         let stream = &mut self.sockets[key].stream;
         let data = stream.unsent.split_to(count);
-        stream.fin_delivered = stream.fin_queued && stream.unsent.is_empty();
-        let (is_last, is_orphan) = (stream.fin_delivered, stream.is_orphan);
+        let has_room = stream.segment_size.is_none_or(|size| count < size);
+        let is_last = stream.fin_queued && stream.unsent.is_empty() && has_room;
         if let Some(peer) = self.sockets.get_mut(peer) {
             peer.stream.received.extend_from_slice(&data);
-            peer.stream.fin_received = is_last;
+            peer.stream.fin_received |= is_last;
         }
         self.stirred.extend([key, peer]);
-        if is_last && is_orphan { self.remove_stream(key) } else { self.transmit(key) }
+        is_last
     }
 }
