@@ -11,3 +11,5 @@ pub mod slots;
 pub mod sync;
 mod threads;
 pub mod timers;
+
+pub use threads::lend_thread;

@@ -3,7 +3,7 @@
 //! Work is sorted into lanes by what it waits for. Each lane has its own share of threads, so a
 //! slow disk holds up neither a fast one, nor name lookups, nor CPU work.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -23,6 +23,8 @@ pub(crate) enum Lane {
     Compute,
     /// Blocking streams, such as a terminal.
     Stream,
+    /// The destructors of work that was cancelled.
+    Discard,
 }
 
 impl Lane {
@@ -34,7 +36,7 @@ impl Lane {
     fn max_threads(self) -> usize {
         match self {
             Lane::Data(_) => 32,
-            Lane::Names(_) | Lane::Lookup => 16,
+            Lane::Names(_) | Lane::Lookup | Lane::Discard => 16,
             Lane::Compute | Lane::Stream => 64,
         }
     }
@@ -44,8 +46,20 @@ impl Lane {
 pub(crate) trait Job: Send {
     fn run(self: Box<Self>);
 
-    /// Called in place of `run` when no thread can be started.
+    /// Called in place of `run` when the job is withdrawn, or no thread can be started.
     fn fail(self: Box<Self>, _error: io::Error) {}
+
+    /// Whether it ends without anything having to arrive, so that any thread can afford to run it.
+    fn is_finite(&self) -> bool {
+        false
+    }
+}
+
+/// Names a job for as long as it waits for a thread.
+#[derive(Clone, Copy)]
+pub(crate) struct JobId {
+    lane: Lane,
+    serial: u64,
 }
 
 impl<F: FnOnce() + Send> Job for F {
@@ -58,20 +72,27 @@ struct LaneState {
     lane: Lane,
     /// Jobs that are running or in `Pool::admitted`.
     active: usize,
-    waiting: VecDeque<Box<dyn Job>>,
+    /// By serial, which is the order that they came in.
+    waiting: BTreeMap<u64, Box<dyn Job>>,
 }
 
 struct Pool {
     /// Only the lanes with work, so a scan beats hashing.
     lanes: Vec<LaneState>,
     /// Jobs that their lane has room for.
-    admitted: VecDeque<(Lane, Box<dyn Job>)>,
+    admitted: VecDeque<(JobId, Box<dyn Job>)>,
+    serials: u64,
     threads: usize,
     idle: usize,
 }
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { lanes: Vec::new(), admitted: VecDeque::new(), threads: 0, idle: 0 });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    lanes: Vec::new(),
+    admitted: VecDeque::new(),
+    serials: 0,
+    threads: 0,
+    idle: 0,
+});
 static WORK_ADMITTED: Condvar = Condvar::new();
 
 fn lock() -> MutexGuard<'static, Pool> {
@@ -84,14 +105,19 @@ pub(crate) fn run_detached(lane: Lane, work: impl FnOnce() + Send + 'static) {
 }
 
 /// Runs `job` as soon as its lane has room.
-pub(crate) fn run(lane: Lane, job: Box<dyn Job>) {
+pub(crate) fn run(lane: Lane, job: Box<dyn Job>) -> JobId {
     let mut pool = lock();
+    pool.serials += 1;
+    let id = JobId { lane, serial: pool.serials };
     match pool.lanes.iter_mut().find(|state| state.lane == lane) {
-        Some(state) if state.active >= lane.max_threads() => return state.waiting.push_back(job),
+        Some(state) if state.active >= lane.max_threads() => {
+            state.waiting.insert(id.serial, job);
+            return id;
+        }
         Some(state) => state.active += 1,
-        None => pool.lanes.push(LaneState { lane, active: 1, waiting: VecDeque::new() }),
+        None => pool.lanes.push(LaneState { lane, active: 1, waiting: BTreeMap::new() }),
     }
-    pool.admitted.push_back((lane, job));
+    pool.admitted.push_back((id, job));
     if pool.admitted.len() <= pool.idle {
         drop(pool);
         WORK_ADMITTED.notify_one();
@@ -108,16 +134,43 @@ pub(crate) fn run(lane: Lane, job: Box<dyn Job>) {
             }
         }
     }
+    id
+}
+
+/// Takes back a job that has not begun.
+pub(crate) fn withdraw(id: JobId) -> Option<Box<dyn Job>> {
+    let mut pool = lock();
+    let state = pool.lanes.iter_mut().find(|state| state.lane == id.lane)?;
+    state.waiting.remove(&id.serial).or_else(|| {
+        let at = pool.admitted.iter().position(|(admitted, _)| admitted.serial == id.serial)?;
+        let (_, job) = pool.admitted.remove(at)?;
+        // The thread that was called for it takes the lane's next.
+        pool.finish(id.lane);
+        Some(job)
+    })
+}
+
+/// Runs, on this thread, the finite jobs that are waiting for one. On Windows a thread that is
+/// exiting must do this, since no other can start until it has gone.
+pub fn lend_thread() {
+    let mut pool = lock();
+    while let Some(at) = pool.admitted.iter().position(|(_, job)| job.is_finite()) {
+        let (id, job) = pool.admitted.remove(at).expect("it was just found");
+        drop(pool);
+        job.run();
+        pool = lock();
+        pool.finish(id.lane);
+    }
 }
 
 fn work() {
     let mut pool = lock();
     loop {
-        while let Some((lane, job)) = pool.admitted.pop_front() {
+        while let Some((id, job)) = pool.admitted.pop_front() {
             drop(pool);
             job.run();
             pool = lock();
-            pool.finish(lane);
+            pool.finish(id.lane);
         }
         pool.idle += 1;
         let (guard, wait) =
@@ -136,8 +189,8 @@ impl Pool {
     fn finish(&mut self, lane: Lane) {
         let at = self.lanes.iter().position(|state| state.lane == lane).expect("it was active");
         let state = &mut self.lanes[at];
-        match state.waiting.pop_front() {
-            Some(job) => self.admitted.push_back((lane, job)),
+        match state.waiting.pop_first() {
+            Some((serial, job)) => self.admitted.push_back((JobId { lane, serial }, job)),
             None if state.active == 1 => drop(self.lanes.swap_remove(at)),
             None => state.active -= 1,
         }

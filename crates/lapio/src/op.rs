@@ -110,6 +110,7 @@ impl<T> Op<T> {
                 let Poll::Ready(result) = runtime.engine(|engine| engine.poll(ticket, waker))
                 else {
                     self.state = State::Pending(ticket, convert);
+                    runtime.expect_turn(waker);
                     return Poll::Pending;
                 };
                 result.map(convert)

@@ -43,7 +43,9 @@ pub struct Proactor {
 impl Proactor {
     /// Starts this thread's loop, unless it has started.
     pub fn new() -> io::Result<Proactor> {
-        current::try_engine(|_| Ok(Proactor { stopping: Rc::default() }))
+        current::try_engine(|_| Ok(()))?;
+        current::with(|runtime| runtime.attendance.is_turned_by_hand.set(true));
+        Ok(Proactor { stopping: Rc::default() })
     }
 
     /// One turn: waits at most `timeout` for completions, and calls their handlers. It may return
@@ -56,7 +58,7 @@ impl Proactor {
     pub fn handle_events(&self, timeout: Option<Duration>) {
         current::assert_outside_loop("Proactor::handle_events", "return, and the loop goes on");
         let _unbatched = current::Batching::set(false);
-        current::with(|runtime| runtime.turn(timeout, None));
+        current::with(|runtime| runtime.in_thread_context(|| runtime.turn(timeout, None)));
     }
 
     /// Handles events until no handler is waiting or [`stop`](Self::stop) is called, and then

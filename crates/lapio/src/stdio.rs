@@ -6,7 +6,8 @@
 //! A thread has one of each, and every call gives a handle to that one. So a thread's sends go out
 //! in call order, and input that no receive has returned is kept for that thread's next. They do
 //! not go through `std`'s buffers: the order between them and `println!`, or another thread, is not
-//! kept. [`run`](crate::run) and [`drain`](crate::drain) wait for the output, however long it takes.
+//! kept. [`run`](crate::run), [`drain`](crate::drain) and the thread's end wait for the output,
+//! however long it takes.
 //!
 //! ```no_run
 //! let (input, output) = (lapio::stdio::stdin()?, lapio::stdio::stdout()?);
@@ -22,28 +23,25 @@ use crate::net::methods;
 use crate::op::outcome;
 use crate::runtime::current;
 use lapio_driver::proactor::{Outcome, Request, StandardStream};
-use std::cell::OnceCell;
 use std::io;
 use std::time::Duration;
 
-thread_local! {
-    static STREAMS: [OnceCell<Endpoint>; 3] = const { [const { OnceCell::new() }; 3] };
-}
-
 fn open(stream: StandardStream) -> io::Result<Endpoint> {
-    let opened = STREAMS.try_with(|streams| {
-        let cell = &streams[stream as usize];
-        if let Some(endpoint) = cell.get() {
-            return Ok(endpoint.clone());
-        }
-        let made = current::try_engine(|engine| engine.proactor.call(Request::Standard { stream }));
-        let endpoint =
-            Endpoint::new(made.map(outcome!(Outcome::Opened(h) => h))?, EndpointKind::Pipe);
+    // The loop keeps them rather than the thread, which has several loops in the simulator.
+    let known = current::if_running(|runtime| runtime.standard_streams[stream as usize].get());
+    if let Some(key) = known.flatten() {
+        return Ok(Endpoint::share(key));
+    }
+    let key = current::try_engine(|engine| {
+        let made = engine.proactor.call(Request::Standard { stream });
+        let handle = made.map(outcome!(Outcome::Opened(handle) => handle))?;
+        let key = engine.add_endpoint(handle, EndpointKind::Pipe);
         // A person reading through a pager is not a peer to give up on.
-        endpoint.with(|engine, key| engine.set_linger(key, Duration::MAX));
-        Ok(cell.get_or_init(|| endpoint).clone())
-    });
-    opened.unwrap_or_else(|_| Err(current::gone()))
+        engine.set_linger(key, Duration::MAX);
+        Ok(key)
+    })?;
+    current::with(|runtime| runtime.standard_streams[stream as usize].set(Some(key)));
+    Ok(Endpoint::share(key))
 }
 
 /// This thread's standard input.

@@ -104,14 +104,18 @@ impl Countdown {
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         current::with(|runtime| {
             let alarm = Alarm::Wake(runtime.scheduler.sleeper(cx.waker()));
-            runtime.engine(|engine| {
+            let poll = runtime.engine(|engine| {
                 match self.timer.map(|timer| engine.timers.get_mut(timer)) {
                     Some(Some(earlier)) => *earlier = alarm,
                     Some(None) => return Poll::Ready(()),
                     None => self.timer = Some(engine.timers.insert(self.deadline, alarm)),
                 }
                 Poll::Pending
-            })
+            });
+            if poll.is_pending() {
+                runtime.expect_turn(cx.waker());
+            }
+            poll
         })
     }
 

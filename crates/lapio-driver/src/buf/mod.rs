@@ -13,6 +13,12 @@ pub use unique::BufMut;
 /// The most that one receive takes from a stream.
 pub(crate) const RECV_BLOCK: usize = 32 << 10;
 
+/// Sets up this thread's buffer state, which then outlives the thread-locals that are set up later.
+pub fn prepare_thread() {
+    blocks_in_use();
+    drop(next_postponed());
+}
+
 /// Takes what the kernel wrote out of a receive block.
 ///
 /// A short message is copied and the block stays for the next receive, so that a `Buf` never pins

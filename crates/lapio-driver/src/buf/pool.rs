@@ -31,7 +31,7 @@ thread_local! {
 
 /// Blocks taken on this thread, less those given back on it.
 pub fn blocks_in_use() -> isize {
-    let cached = CACHE.with(|cache| cache.borrow().iter().map(Vec::len).sum::<usize>());
+    let cached = CACHE.try_with(|cache| cache.borrow().iter().map(Vec::len).sum()).unwrap_or(0);
     ALLOCATED.get() - cached as isize
 }
 

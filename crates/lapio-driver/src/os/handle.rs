@@ -76,8 +76,11 @@ pub(crate) struct FileTraits {
 
 impl FileTraits {
     /// Closing a written file may start its write-back, and closing a remote one is a round trip.
-    pub fn closes_at_once(&self) -> bool {
-        self.volume == Volume::Memory || (self.volume != Volume::Remote && !self.flags.writes())
+    /// The last close of a deleted one frees all its blocks.
+    pub fn closes_at_once(&self, descriptor: &Descriptor) -> bool {
+        let has_no_work = self.volume == Volume::Memory
+            || (self.volume != Volume::Remote && !self.flags.writes());
+        has_no_work && !os::is_deleted(descriptor)
     }
 }
 
@@ -159,8 +162,7 @@ impl Handle {
 impl Drop for Open {
     fn drop(&mut self) {
         if let Some(file) = &self.file
-            && !file.closes_at_once()
-            && let Some(descriptor) = self.descriptor.take()
+            && let Some(descriptor) = self.descriptor.take_if(|open| !file.closes_at_once(open))
         {
             threads::run_detached(Lane::Names(file.metadata.device), || drop(descriptor));
         }

@@ -2,6 +2,7 @@
 //! the same functions.
 
 mod dir_scan;
+mod exit;
 mod file_info;
 mod handle;
 #[cfg(not(target_os = "linux"))]
@@ -16,10 +17,12 @@ pub(crate) mod whole_file;
 mod windows;
 
 pub use dir_scan::*;
+pub use exit::{at_exit, is_process_ending};
 pub use file_info::*;
 pub use handle::*;
 pub use platform::*;
 pub use signal_info::*;
+pub use socket::bind_socket;
 pub use socket_info::*;
 #[cfg(unix)]
 use unix as platform;

@@ -2,7 +2,7 @@
 
 use super::{file, socket};
 use crate::buf::BufMut;
-use crate::os::{Handle, OpenFlags, Volume};
+use crate::os::{Handle, Metadata, OpenFlags, Volume};
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
@@ -25,6 +25,10 @@ pub(crate) fn read_whole_cached(
     None
 }
 
+pub(crate) fn metadata_cached(_: &Path, _device: u64) -> Option<io::Result<Metadata>> {
+    None
+}
+
 pub(crate) fn read_cached(
     file: &Handle,
     offset: u64,
@@ -42,8 +46,13 @@ pub(crate) fn is_cached(file: &Handle, _offset: u64, _len: u64) -> Option<bool> 
     Some(file.traits().volume == Volume::Memory)
 }
 
-pub(crate) fn can_send_at_once(file: &Handle, _offset: u64, _len: u64) -> bool {
-    file.traits().volume == Volume::Memory
+pub(crate) fn send_cached(
+    stream: &Handle,
+    file: &Handle,
+    at: u64,
+    len: u64,
+) -> Option<io::Result<usize>> {
+    (file.traits().volume == Volume::Memory).then(|| send_file(stream, file, at, len))
 }
 
 /// Reads a slice of the range, and sends what the stream takes of it.

@@ -6,9 +6,34 @@ use crate::os::{Address, BindFlags, Group, Handle, HandleKind, SocketKind, Socke
 use socket2::{Socket, Type};
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// How long a bind waits for a port that is in use, on Linux. The kernel takes a dead process's
+/// io_uring apart in the background, and until then its sockets keep their ports.
+const PORT_PATIENCE: Duration = Duration::from_millis(500);
+/// How often it tries meanwhile.
+const PORT_RETRY: Duration = Duration::from_millis(5);
 
 pub(crate) fn bind(address: &Address, kind: SocketKind, flags: BindFlags) -> io::Result<Handle> {
+    Ok(Handle::new(bind_socket(address, kind, flags)?, HandleKind::Socket))
+}
+
+/// Makes a non-blocking socket at `address` that belongs to no Proactor.
+pub fn bind_socket(address: &Address, kind: SocketKind, flags: BindFlags) -> io::Result<Socket> {
+    let may_come_free = cfg!(target_os = "linux") && matches!(address, Address::Inet(_));
+    let deadline = Instant::now() + PORT_PATIENCE;
+    loop {
+        let is_last = !may_come_free || Instant::now() >= deadline;
+        match bind_once(address, kind, flags) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && !is_last => {
+                std::thread::sleep(PORT_RETRY);
+            }
+            result => return result,
+        }
+    }
+}
+
+fn bind_once(address: &Address, kind: SocketKind, flags: BindFlags) -> io::Result<Socket> {
     let listens = kind == SocketKind::Listener;
     let os_address = address.to_os()?;
     let socket =
@@ -22,13 +47,30 @@ pub(crate) fn bind(address: &Address, kind: SocketKind, flags: BindFlags) -> io:
     if let Some(only_v6) = flags.only_v6.filter(|_| os_address.is_ipv6()) {
         socket.set_only_v6(only_v6)?;
     }
+    if !listens && matches!(address, Address::Unix(_)) {
+        widen_for_datagrams(&socket)?;
+    }
+    if let Some(size) = flags.recv_buffer {
+        at_most(size, |size| socket.set_recv_buffer_size(size))?;
+    }
     if *address != Address::Unix(None) {
         socket.bind(&os_address)?;
     }
     if listens {
         listen(&socket, flags.backlog)?;
     }
-    Ok(Handle::new(socket, HandleKind::Socket))
+    Ok(socket)
+}
+
+/// Linux grants as much of a buffer's size as it allows. Other systems refuse it all.
+pub(crate) fn at_most(mut size: usize, set: impl Fn(usize) -> io::Result<()>) -> io::Result<()> {
+    size = size.min(i32::MAX as usize);
+    loop {
+        match set(size) {
+            Err(error) if super::is_exhaustion(&error) && size > 1 => size -= size.div_ceil(8),
+            result => return result,
+        }
+    }
 }
 
 pub(crate) fn set_peer(socket: &Handle, address: &Address) -> io::Result<()> {
@@ -53,6 +95,7 @@ pub(crate) fn send_to(socket: &Handle, data: &[u8], to: Option<&Address>) -> io:
     result.map(drop).map_err(|error| match (error.kind(), to) {
         // An unconnected Unix socket is writable however full its receiver is.
         (ErrorKind::WouldBlock, Some(Address::Unix(_))) => ErrorKind::ResourceBusy.into(),
+        _ if lacks_room(&error, data.len()) => ErrorKind::ResourceBusy.into(),
         _ => error,
     })
 }
@@ -78,8 +121,8 @@ pub(crate) fn set_option(socket: &Handle, option: SocketOption, value: usize) ->
     let (count, seconds) = (size as u32, Duration::from_secs(size as u64));
     match option {
         SocketOption::NoDelay => socket.set_tcp_nodelay(on),
-        SocketOption::SendBuffer => socket.set_send_buffer_size(size),
-        SocketOption::RecvBuffer => socket.set_recv_buffer_size(size),
+        SocketOption::SendBuffer => at_most(size, |size| socket.set_send_buffer_size(size)),
+        SocketOption::RecvBuffer => at_most(size, |size| socket.set_recv_buffer_size(size)),
         SocketOption::ResetOnClose => socket.set_linger(on.then_some(Duration::ZERO)),
         SocketOption::KeepAlive => socket.set_keepalive(on),
         SocketOption::KeepAliveIdle => Ok(set_tcp_keepidle(&*socket, seconds)?),
@@ -121,4 +164,25 @@ pub(crate) fn get_option(socket: &Handle, option: SocketOption) -> io::Result<us
 
 fn is_v6(socket: &Socket) -> io::Result<bool> {
     Ok(socket.local_addr()?.is_ipv6())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    #[test]
+    fn buffer_size_that_is_refused_is_lowered_to_near_the_limit() {
+        const LIMIT: usize = 1_864_135;
+        let granted = Cell::new(0);
+        let set = |size| match size <= LIMIT {
+            true => {
+                granted.set(size);
+                Ok(())
+            }
+            false => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
+        };
+        at_most(4 << 20, set).unwrap();
+        assert!(granted.get() > LIMIT / 8 * 7, "{granted:?}");
+    }
 }

@@ -49,11 +49,13 @@ pub struct BindFlags {
     pub only_v6: Option<bool>,
     /// Connections that may wait to be accepted. The kernel lowers this to its own limit.
     pub backlog: u32,
+    /// The size to ask for of the kernel's receive buffer.
+    pub recv_buffer: Option<usize>,
 }
 
 impl Default for BindFlags {
     fn default() -> BindFlags {
-        BindFlags { reuse_port: false, only_v6: None, backlog: u16::MAX.into() }
+        BindFlags { reuse_port: false, only_v6: None, backlog: u16::MAX.into(), recv_buffer: None }
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 pub(crate) fn replace(path: &Path, data: &[u8]) -> io::Result<()> {
     let (path, old) = match fs::metadata(path) {
         // If the path is a link, it stays one.
-        Ok(old) if old.is_file() => (path.canonicalize()?, Some(old)),
+        Ok(old) if old.is_file() => (super::file::canonicalize(path)?, Some(old)),
         Ok(_) => return Err(not_replaceable()),
         Err(error) if error.kind() == ErrorKind::NotFound => (path.to_owned(), None),
         Err(error) => return Err(error),
@@ -70,7 +70,7 @@ pub(crate) fn replace(path: &Path, data: &[u8]) -> io::Result<()> {
     let (temporary, mut new) = create_temporary(folder, if old.is_some() { 0o600 } else { 0o666 })?;
     let renamed = (new.write_all(data))
         .and_then(|()| old.map_or(Ok(()), |old| attributes::inherit(&new, &old)))
-        .and_then(|()| new.sync_all())
+        .and_then(|()| super::file::sync_std(&new, false))
         .and_then(|()| fs::rename(&temporary, &path));
     renamed.inspect_err(|_| drop(fs::remove_file(&temporary)))?;
     file::sync_dir(folder)

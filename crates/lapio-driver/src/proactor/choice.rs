@@ -100,20 +100,22 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(super) fn open(&self) -> io::Result<(BackendKind, Box<dyn Backend>)> {
+    /// Adds the reason for each backend that is passed over to `failures`.
+    pub(super) fn open(
+        &self,
+        failures: &mut Vec<io::Error>,
+    ) -> io::Result<(BackendKind, Box<dyn Backend>)> {
         let named = if self.backend.is_some() { self.backend } else { named_by_environment()? };
-        let mut failure = None;
         for &kind in named.as_ref().map_or(BackendKind::ALL, std::slice::from_ref) {
             match kind.open(self) {
                 Ok(backend) => return Ok((kind, backend)),
                 Err(error) => {
                     let message = format!("cannot start the {kind} backend: {error}");
-                    tracing::debug!("{message}");
-                    failure = Some(io::Error::new(error.kind(), message));
+                    failures.push(io::Error::new(error.kind(), message));
                 }
             }
         }
-        Err(failure.expect("every platform has a backend"))
+        Err(failures.pop().expect("every platform has a backend"))
     }
 }
 

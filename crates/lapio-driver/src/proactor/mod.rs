@@ -66,13 +66,22 @@ pub struct Proactor<T> {
     backend: Box<dyn Backend>,
     purposes: Slots<T>,
     completions: Completions,
+    passed_over: Vec<io::Error>,
 }
 
 impl<T: Copy> Proactor<T> {
     /// Starts the backend that `config` names, or else the best one that works here.
     pub fn new(config: &Config) -> io::Result<Self> {
-        let (kind, backend) = config.open()?;
-        Ok(Proactor { kind, backend, purposes: Slots::default(), completions: Completions::new() })
+        let mut passed_over = Vec::new();
+        let (kind, backend) = config.open(&mut passed_over)?;
+        let (purposes, completions) = Default::default();
+        Ok(Proactor { kind, backend, purposes, completions, passed_over })
+    }
+
+    /// Why each better backend could not start. The Proactor logs nothing itself, since the log may
+    /// be written through it.
+    pub fn take_passed_over(&mut self) -> Vec<io::Error> {
+        std::mem::take(&mut self.passed_over)
     }
 
     /// Which backend this is.

@@ -1,108 +1,92 @@
 //! A backend's line to the thread pool: requests go out, completions come back.
 
-use super::backend::{ByKey, Completions, Finished, cancelled};
+use super::backend::{ByKey, Completions, Finished};
 use super::perform::perform;
 use super::{Outcome, Request};
 use crate::mailbox::Mailbox;
+use crate::os;
 use crate::slots::Key;
-use crate::threads;
-use std::collections::HashSet;
-use std::io;
+use crate::threads::{self, JobId, Lane};
+use std::io::{self, ErrorKind};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::Waker;
 
 /// The request travels back too, so that its buffer returns to the pool that it came from.
 type Reply = (Finished, Request);
 
-struct Line {
-    replies: Mailbox<Reply>,
-    /// Requests to skip if they have not begun.
-    cancelled: Mutex<HashSet<Key>>,
-    any_cancelled: AtomicBool,
-}
-
-impl Line {
-    fn cancelled(&self) -> MutexGuard<'_, HashSet<Key>> {
-        self.cancelled.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn is_cancelled(&self, key: Key) -> bool {
-        self.any_cancelled.load(Ordering::Relaxed) && self.cancelled().contains(&key)
-    }
-}
-
 /// A request for a pool thread, and where its result goes.
 struct Job {
     key: Key,
     request: Request,
-    line: Arc<Line>,
+    lane: Lane,
+    mailbox: Arc<Mailbox<Reply>>,
 }
 
 impl Job {
     fn reply(self, result: io::Result<Outcome>) {
         // If the loop is gone, dropping the reply closes what the request made.
-        drop(self.line.replies.post((Finished::last(self.key, result), self.request)));
+        drop(self.mailbox.post((Finished::last(self.key, result), self.request)));
     }
 }
 
 impl threads::Job for Job {
     fn run(mut self: Box<Self>) {
-        let skip = self.line.is_cancelled(self.key);
-        let result = if skip { cancelled() } else { perform(&mut self.request) };
-        if let Request::Compute { work } = &mut self.request {
-            // Skipped work is a user's closure, whose destructors must not run inside the loop.
-            drop(panic::catch_unwind(AssertUnwindSafe(|| drop(work.take()))));
+        if let Lane::Names(_) = self.lane {
+            // What follows an open on a file system that was just mounted then has the right lane.
+            os::prepare();
         }
+        let result = perform(&mut self.request);
         self.reply(result);
     }
 
-    fn fail(self: Box<Self>, error: io::Error) {
+    fn fail(mut self: Box<Self>, error: io::Error) {
+        if let Request::Compute { work } = &mut self.request {
+            // It is a user's closure, whose destructors must not run inside the loop.
+            let work = AssertUnwindSafe(work.take());
+            threads::run_detached(Lane::Discard, || drop(panic::catch_unwind(|| drop(work))));
+        }
         self.reply(Err(error));
+    }
+
+    fn is_finite(&self) -> bool {
+        matches!(self.lane, Lane::Data(_) | Lane::Names(_))
+            || matches!(self.request, Request::Send { .. })
     }
 }
 
 pub(super) struct Offload {
-    line: Arc<Line>,
-    /// The keys that the pool has, by index.
-    away: ByKey<()>,
+    mailbox: Arc<Mailbox<Reply>>,
+    /// The requests that the pool has.
+    away: ByKey<JobId>,
+    /// Kept for its capacity.
     replies: Vec<Reply>,
 }
 
 impl Offload {
     pub fn new(waker: Waker) -> Offload {
-        let line = Line {
-            replies: Mailbox::new(waker),
-            cancelled: Mutex::default(),
-            any_cancelled: AtomicBool::new(false),
-        };
-        Offload { line: Arc::new(line), away: ByKey::new(), replies: Vec::new() }
+        Offload { mailbox: Arc::new(Mailbox::new(waker)), away: ByKey::new(), replies: Vec::new() }
     }
 
     pub fn start(&mut self, key: Key, request: Request) {
-        self.away.insert(key, ());
-        threads::run(request.lane(), Box::new(Job { key, request, line: self.line.clone() }));
+        let (lane, mailbox) = (request.lane(), self.mailbox.clone());
+        self.away.insert(key, threads::run(lane, Box::new(Job { key, request, lane, mailbox })));
     }
 
+    /// A request that has not begun leaves its queue at once, so that its buffer is not held for as
+    /// long as the disk is stuck.
     pub fn cancel(&mut self, key: Key) {
-        if self.away.get_mut(key).is_some() {
-            self.line.cancelled().insert(key);
-            self.line.any_cancelled.store(true, Ordering::Relaxed);
+        if let Some(job) = self.away.get_mut(key).and_then(|id| threads::withdraw(*id)) {
+            job.fail(ErrorKind::Interrupted.into());
         }
     }
 
     /// Reports what the pool has finished. Call it after every wait.
     #[inline]
     pub fn collect(&mut self, done: &mut Completions) {
-        self.line.replies.collect(&mut self.replies);
+        self.mailbox.collect(&mut self.replies);
         for (finished, _request) in self.replies.drain(..) {
             self.away.remove(finished.key);
-            if self.line.any_cancelled.load(Ordering::Relaxed) {
-                let mut cancelled = self.line.cancelled();
-                cancelled.remove(&finished.key);
-                self.line.any_cancelled.store(!cancelled.is_empty(), Ordering::Relaxed);
-            }
             done.push_back(finished);
         }
     }
@@ -110,6 +94,6 @@ impl Offload {
 
 impl Drop for Offload {
     fn drop(&mut self) {
-        self.line.replies.close();
+        self.mailbox.close();
     }
 }

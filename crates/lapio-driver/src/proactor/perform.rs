@@ -94,7 +94,7 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::PathMetadata { path, local_device } => {
             file::path_metadata(path, *local_device).map(Outcome::Metadata)
         }
-        Request::Canonicalize { path } => path.canonicalize().map(Outcome::Path),
+        Request::Canonicalize { path } => file::canonicalize(path).map(Outcome::Path),
         Request::ReadDir { path } => file::read_dir(path).map(Outcome::Entries),
         Request::ScanDir { path, cursor } => {
             Ok(Outcome::Scanned(os::scan_dir(path, cursor)?, cursor.take()))
@@ -204,8 +204,10 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         Request::Open { path, flags } => {
             return os::open_cached(path, *flags).map(|file| file.map(Outcome::Opened));
         }
-        Request::SendFile { file, offset, len, .. } => os::can_send_at_once(file, *offset, *len),
-        Request::Close { file: Some(file) } => file.traits().closes_at_once(),
+        Request::SendFile { stream, file, offset, len } => {
+            return os::send_cached(stream, file, *offset, *len).map(|n| n.map(Outcome::Count));
+        }
+        Request::Close { file: Some(file) } => file.traits().closes_at_once(file.descriptor()),
         Request::ReadWhole { path, opened, as_text } => {
             return os::read_whole_cached(path, INLINE_COPY, opened)
                 .map(|bytes| content(bytes?, *as_text));
@@ -213,7 +215,9 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         Request::FileMetadata { file } | Request::TryLock { file, .. } => {
             file.traits().metadata.local
         }
-        Request::PathMetadata { local_device, .. } => local_device.is_some(),
+        Request::PathMetadata { path, local_device: Some(device) } => {
+            return os::metadata_cached(path, *device).map(|found| found.map(Outcome::Metadata));
+        }
         _ => false,
     };
     at_once.then(|| perform(request))

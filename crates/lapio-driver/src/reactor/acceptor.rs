@@ -7,8 +7,8 @@ use std::{fmt, io};
 
 /// Keeps a flood of connections from starving the other handlers.
 const ACCEPTS_PER_TURN: usize = 64;
-/// How long connections wait in the backlog before a paused acceptor tries again.
-const PAUSE: Duration = Duration::from_millis(50);
+/// How long connections wait in the backlog after a failed accept, in a Reactor or in a loop.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 type OnAccept = dyn FnMut(&mut Reactor, TcpStream, SocketAddr) -> io::Result<()>;
 
@@ -44,7 +44,7 @@ impl Acceptor {
 
     /// The listener is still readable, so it must not be watched meanwhile.
     fn pause(&self, cx: &mut Context<'_>) -> io::Result<()> {
-        cx.set_timeout(Some(PAUSE));
+        cx.set_timeout(Some(ACCEPT_PAUSE));
         cx.set_interest(Interest::NONE)
     }
 

@@ -8,7 +8,7 @@ mod handler;
 mod os;
 mod remote;
 
-pub use acceptor::Acceptor;
+pub use acceptor::{ACCEPT_PAUSE, Acceptor};
 pub use demux::{Demultiplexer, Mechanism};
 pub use dispatcher::{HandlerId, Reactor, TimerId};
 pub use event::{Event, Interest};

@@ -153,13 +153,26 @@ impl Engine {
     /// Resets the streams that are still sending, and stops all others from lingering.
     pub(super) fn give_up(&mut self) {
         for key in self.endpoints.iter().map(|(key, _)| key).collect::<Vec<_>>() {
-            let endpoint = &mut self.endpoints[key];
-            endpoint.linger = Duration::ZERO.into();
-            if endpoint.outbox.is_some() {
-                self.abort(key, io::Error::new(io::ErrorKind::TimedOut, "the server has stopped"));
-            } else if matches!(endpoint.phase, Phase::Lingering(_)) {
-                self.release(key);
-            }
+            self.give_up_on(key, "the server has stopped");
+        }
+    }
+
+    /// Resets the stream if it is still sending, and otherwise stops it from lingering.
+    pub fn give_up_on(&mut self, key: Key, why: &'static str) {
+        let Some(endpoint) = self.endpoints.get_mut(key) else { return };
+        endpoint.linger = Duration::ZERO.into();
+        if endpoint.outbox.is_some() {
+            self.abort(key, io::Error::new(io::ErrorKind::TimedOut, why));
+        } else if matches!(endpoint.phase, Phase::Lingering(_)) {
+            self.release(key);
+        }
+    }
+
+    /// Closes what is still open, as the thread's end would do less gently.
+    pub fn close_all(&mut self) {
+        let open = self.endpoints.iter().filter(|(_, endpoint)| endpoint.is_open());
+        for key in open.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.begin_closing(key, None);
         }
     }
 
@@ -170,13 +183,14 @@ impl Engine {
     }
 
     /// Closes the socket now.
-    fn release(&mut self, key: Key) {
+    pub(super) fn release(&mut self, key: Key) {
         self.wake_detacher(key);
         let endpoint = &mut self.endpoints[key];
         if let Phase::Lingering(linger) = std::mem::replace(&mut endpoint.phase, Phase::Closed) {
             self.timers.remove(linger.check);
             self.owed -= 1;
         }
+        endpoint.place = None;
         let mut requests = SmallVec::<[Key; 2]>::new();
         requests.extend(endpoint.outbox.as_ref().and_then(|outbox| outbox.request));
         if let Feed::InFlight(request) = std::mem::replace(&mut endpoint.inbox.feed, Feed::Ended) {
@@ -194,7 +208,7 @@ impl Engine {
 }
 
 impl Drop for Engine {
-    /// The thread is exiting undrained. A peer must not take half a message for the whole.
+    /// The thread could not finish its sends. A peer must not take half a message for the whole.
     fn drop(&mut self) {
         let sending = self.endpoints.iter().filter(|(_, endpoint)| endpoint.outbox.is_some());
         for key in sending.map(|(key, _)| key).collect::<Vec<_>>() {

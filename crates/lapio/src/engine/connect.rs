@@ -1,11 +1,12 @@
 //! Connecting: a name lookup if need be, then each address in turn.
 
 use super::waiter::Waiter;
-use super::{Begun, Engine, Purpose, Ticket, limits};
+use super::{Alarm, Begun, Engine, Purpose, Ticket, limits};
 use lapio_driver::proactor::{Address, Outcome, Request};
 use lapio_driver::slots::Key;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 /// What to connect or bind to. It is `pub` only to appear in a sealed trait.
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub enum Target {
 pub(super) struct Connect {
     pub waiter: Key,
     untried: std::vec::IntoIter<SocketAddr>,
+    /// A Unix listener's address, and how long to wait if its backlog is full.
+    retry: Option<(Address, Duration)>,
 }
 
 impl Engine {
@@ -26,7 +29,13 @@ impl Engine {
             return Begun::failed(limits::too_many_operations());
         }
         let waiter = self.waiters.insert(Waiter::CANCELLING);
-        let key = self.connects.insert(Connect { waiter, untried: Default::default() });
+        let retry = match &target {
+            Target::Address(unix @ Address::Unix(_)) => {
+                Some((unix.clone(), limits::CONNECT_RETRIES.0))
+            }
+            _ => None,
+        };
+        let key = self.connects.insert(Connect { waiter, untried: Default::default(), retry });
         match target {
             Target::Address(address) => self.try_address(key, address),
             Target::AnyOf(all) => self.on_connect_step(key, Ok(Outcome::Addresses(all))),
@@ -42,9 +51,22 @@ impl Engine {
         self.queued.push_back((Request::Connect { address, socket: None }, Purpose::Connect(key)));
     }
 
+    pub(super) fn retry_connect(&mut self, key: Key) {
+        let (address, _) = self.connects[key].retry.clone().expect("it has the alarm");
+        self.try_address(key, address);
+        self.start_queued();
+    }
+
     pub(super) fn on_connect_step(&mut self, key: Key, result: io::Result<Outcome>) {
         let connect = &mut self.connects[key];
         let waiter = connect.waiter;
+        if let (Err(error), Some((_, pause))) = (&result, &mut connect.retry)
+            && error.kind() == io::ErrorKind::ResourceBusy
+        {
+            let pause = std::mem::replace(pause, (*pause * 2).min(limits::CONNECT_RETRIES.1));
+            self.set_alarm(pause, Alarm::RetryConnect(key));
+            return;
+        }
         let result = match result {
             Ok(Outcome::Addresses(addresses)) => {
                 connect.untried = addresses.into_iter();

@@ -88,6 +88,8 @@ pub(super) struct Endpoint {
     pub max_queued_bytes: usize,
     pub send_timeout: Millis,
     pub linger: Millis,
+    /// Its share of a server's limit, once the task that had it has ended.
+    pub place: Option<super::Place>,
 }
 
 impl Endpoint {
@@ -125,6 +127,7 @@ impl Engine {
             max_queued_bytes: limits::QUEUED_BYTES,
             send_timeout: Millis::FOREVER,
             linger: limits::LINGER.into(),
+            place: None,
         })
     }
 

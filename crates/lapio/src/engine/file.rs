@@ -171,7 +171,9 @@ impl Engine {
             (_, Some(earlier)) if change.is_barrier => Err(duplicate(earlier)),
             (Err(error), _) if change.sticks => {
                 if self.waiters.get(change.waiter).is_none() {
-                    tracing::warn!("a change to a file failed, with nobody waiting: {error}");
+                    let warning =
+                        format!("a change to a file failed, with nobody waiting: {error}");
+                    self.warnings.push(warning);
                 }
                 Err(duplicate_into(&mut file.error, error))
             }

@@ -4,9 +4,10 @@
 
 use super::detach::detached;
 use super::endpoint::{EndpointKind, Phase};
-use super::{Alarm, Engine, Purpose, duplicate, limits};
+use super::{Alarm, Engine, Purpose, duplicate};
 use lapio_driver::buf::{Buf, BufMut, join};
 use lapio_driver::proactor::{Outcome, Request, Started};
+use lapio_driver::reactor::ACCEPT_PAUSE;
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -92,6 +93,9 @@ impl Inbox {
             (None, Some(error), _) => Err(duplicate(error)),
             _ if self.feed != Feed::Ended && !self.is_complete => return None,
             (None, None, Want::Any | Want::Into(_)) => Ok(Outcome::Data(Buf::new())),
+            (None, None, _) if have == 0 => {
+                Err(io::Error::new(ErrorKind::UnexpectedEof, "the stream has ended"))
+            }
             (None, None, _) => {
                 let message = format!("the stream ended early, with {have} bytes left to receive");
                 Err(io::Error::new(ErrorKind::UnexpectedEof, message))
@@ -209,14 +213,8 @@ impl Engine {
                 inbox.feed = Feed::Ended;
                 inbox.fail(error);
             }
-            // Reporting this would make the usual accept loop spin.
-            Err(error)
-                if endpoint.kind == EndpointKind::Listener
-                    && lapio_driver::os::is_exhaustion(&error) =>
-            {
-                tracing::warn!("cannot accept a connection, and will try again: {error}");
-                inbox.feed = Feed::Paused;
-                self.set_alarm(limits::ACCEPT_PAUSE, Alarm::ResumeAccepting(key));
+            Err(error) if endpoint.kind == EndpointKind::Listener && !is_hang_up(&error) => {
+                self.pause_accepting(key, error);
             }
             item => inbox.items.get_or_insert_default().push_back(item),
         }
@@ -239,10 +237,28 @@ impl Engine {
         }
     }
 
+    /// Rests a listener, so that a lasting failure does not make an accept loop spin.
+    fn pause_accepting(&mut self, key: Key, error: io::Error) {
+        let inbox = &mut self.endpoints[key].inbox;
+        inbox.feed = Feed::Paused;
+        // A shortage passes, and the usual accept loop would end at its first error.
+        if lapio_driver::os::is_exhaustion(&error) {
+            self.warnings.push(format!("cannot accept a connection, and will try again: {error}"));
+        } else {
+            inbox.items.get_or_insert_default().push_back(Err(error));
+        }
+        self.set_alarm(ACCEPT_PAUSE, Alarm::ResumeAccepting(key));
+    }
+
     pub(super) fn resume_accepting(&mut self, key: Key) {
         if let Some(listener) = self.endpoints.get_mut(key).filter(|listener| listener.is_open()) {
             listener.inbox.feed = Feed::Idle;
             self.serve(key);
         }
     }
+}
+
+/// Whether an accept failed because its client had given up, which says nothing of the next.
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset)
 }

@@ -32,8 +32,9 @@ pub const FIRST_DELIVERY_CHECK: Duration = Duration::from_millis(50);
 /// The shortest and the longest pause between looks at whether a lingering stream is delivered.
 pub const DELIVERY_CHECKS: (Duration, Duration) =
     (Duration::from_millis(2), Duration::from_millis(500));
-/// How long a listener rests when the process is out of descriptors.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// The first and the longest pause before a Unix listener with a full backlog is tried again.
+pub const CONNECT_RETRIES: (Duration, Duration) =
+    (Duration::from_millis(1), Duration::from_millis(50));
 /// Emptied send queues kept for reuse, and the most entries that such a queue may have room for.
 pub const SPARE_OUTBOXES: usize = 64;
 pub const SPARE_OUTBOX_ROOM: usize = 256;

@@ -1,7 +1,7 @@
 //! The promises, kept once for all backends: queues, order, and what dropping means.
 //!
-//! The engine is a state machine with no futures. It never calls a user's code: wakers are set
-//! aside, and woken once it is no longer borrowed.
+//! The engine is a state machine with no futures. It never calls a user's code, which includes a
+//! `tracing` subscriber: wakers and warnings are set aside until it is no longer borrowed.
 
 mod append;
 mod cipher;
@@ -13,6 +13,7 @@ mod endpoint;
 mod file;
 mod inbox;
 mod limits;
+mod load;
 mod outbox;
 mod progress;
 mod receive;
@@ -26,6 +27,7 @@ pub(crate) use datagram::Datagram;
 pub(crate) use detach::{Finish, Parts};
 pub(crate) use endpoint::EndpointKind;
 pub(crate) use inbox::Want;
+pub(crate) use load::{Closing, Load, Place};
 pub(crate) use outbox::Content;
 
 use lapio_driver::proactor::{Config, Outcome, Proactor, Request, Started};
@@ -89,6 +91,7 @@ pub(crate) enum Alarm {
     CheckProgress(Key),
     CheckDelivery(Key),
     RetryDatagram(Key),
+    RetryConnect(Key),
     GiveUp,
 }
 
@@ -99,6 +102,8 @@ pub(crate) struct Engine {
     pub woken: Vec<Sleeper>,
     /// To be woken after the next look at I/O.
     pub yielded: Vec<Waker>,
+    /// To be logged in this turn or the next.
+    pub warnings: Vec<String>,
     pub turns: u64,
     pub operations: u64,
     /// The start of the busy time that has yet to be counted.
@@ -138,6 +143,7 @@ impl Engine {
             timers: Timers::default(),
             woken: Vec::new(),
             yielded: Vec::new(),
+            warnings: Vec::new(),
             turns: 0,
             operations: 0,
             waiters: Slots::default(),
@@ -161,7 +167,7 @@ impl Engine {
     pub fn turn(&mut self, limit: Option<Duration>) {
         self.turns += 1;
         self.serve_stale_inboxes();
-        let timeout = if limit == Some(Duration::ZERO) || self.has_wakers() {
+        let timeout = if limit == Some(Duration::ZERO) || self.has_news() {
             Some(Duration::ZERO)
         } else {
             let due = self.timers.next_deadline();
@@ -181,8 +187,8 @@ impl Engine {
         self.woken.extend(self.yielded.drain(..).map(Sleeper::Other));
     }
 
-    fn has_wakers(&self) -> bool {
-        !self.woken.is_empty() || !self.yielded.is_empty()
+    fn has_news(&self) -> bool {
+        !self.woken.is_empty() || !self.yielded.is_empty() || !self.warnings.is_empty()
     }
 
     fn complete(&mut self, purpose: Purpose, result: io::Result<Outcome>, last: bool) {
@@ -215,6 +221,7 @@ impl Engine {
                 Alarm::CheckProgress(stream) => self.check_progress(stream),
                 Alarm::CheckDelivery(stream) => self.check_delivery(stream),
                 Alarm::RetryDatagram(socket) => self.retry_datagram(socket),
+                Alarm::RetryConnect(connect) => self.retry_connect(connect),
                 Alarm::GiveUp => self.give_up(),
             }
         }

@@ -196,7 +196,8 @@ impl File {
     }
 
     /// Closes the file for every clone, once the writes called before it are done. It fails if any
-    /// of them did. It does not sync.
+    /// of them did. It does not sync. A read or a `send_file` that is under way keeps the descriptor
+    /// open until it ends.
     pub fn close(self) -> Op<()> {
         Op::start(|engine| Ok(engine.close_file(self.key)), drop)
     }
@@ -216,6 +217,9 @@ impl File {
 
     /// Whether a range is all in the page cache, or `None` if the system will not say. It is
     /// `Some(false)` on network and FUSE file systems, where any read may wait.
+    ///
+    /// It is advice: pages that are still being read count as cached. Under a seccomp filter the
+    /// system is not asked, since the call is new enough for some filters to kill for it.
     pub fn is_cached(&self, offset: u64, len: u64) -> Option<bool> {
         let answer = current::try_engine(|engine| {
             let file = self.range(engine, offset, len)?;

@@ -43,8 +43,8 @@ pub fn metadata(path: impl AsRef<Path>) -> Op<Metadata> {
     path_metadata(path.as_ref().into(), None)
 }
 
-/// As [`metadata`], for a path that gave `earlier` before. If that was on a local file system, this
-/// is one system call within the call, with no allocation: cheap enough to check a cache with.
+/// As [`metadata`], for a path that gave `earlier` before. If that was on a local file system and
+/// Linux has the path in memory, it is done within the call: cheap enough to check a cache with.
 #[inline]
 pub fn revalidate(path: &Arc<Path>, earlier: &Metadata) -> Op<Metadata> {
     path_metadata(path.clone(), earlier.is_local().then_some(earlier.id().0))

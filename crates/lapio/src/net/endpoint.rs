@@ -24,6 +24,16 @@ impl Endpoint {
         Endpoint { key, not_send: PhantomData }
     }
 
+    /// One more reference to an endpoint of the current loop.
+    pub fn share(key: Key) -> Endpoint {
+        current::tidy_up(|engine| engine.add_endpoint_user(key));
+        Endpoint { key, not_send: PhantomData }
+    }
+
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
     pub fn attach(parts: Parts) -> Endpoint {
         Endpoint { key: current::engine(|engine| engine.attach(parts)), not_send: PhantomData }
     }
@@ -140,35 +150,41 @@ impl Endpoint {
 
 /// Makes a socket at the first of the target's addresses that works.
 pub(crate) fn bind(target: Target, kind: SocketKind) -> io::Result<Handle> {
-    bind_with(target, kind, BindFlags::default())
+    bind_first(target, |address| bind_at(address, kind, BindFlags::default()))
 }
 
-pub(super) fn bind_with(target: Target, kind: SocketKind, flags: BindFlags) -> io::Result<Handle> {
-    current::try_engine(|engine| {
-        let candidates: Vec<Address> = match target {
-            Target::Address(address) => vec![address],
-            Target::AnyOf(addresses) => addresses.into_iter().map(Address::Inet).collect(),
-            Target::Name { host, port } => {
-                let found = engine.proactor.look_up(&host, port)?;
-                found.into_iter().map(Address::Inet).collect()
-            }
-        };
-        let mut result = Err(io::Error::new(ErrorKind::InvalidInput, "no address to bind to"));
-        for address in candidates {
-            result = engine.proactor.call(Request::Bind { address, kind, flags });
-            // Moving on from a port in use would leave two servers behind one name.
-            if result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::AddrInUse) {
-                break;
-            }
+pub(super) fn bind_at(address: Address, kind: SocketKind, flags: BindFlags) -> io::Result<Handle> {
+    current::try_engine(|engine| engine.proactor.call(Request::Bind { address, kind, flags }))
+        .map(outcome!(Outcome::Opened(handle) => handle))
+}
+
+/// Calls `bind` with each of the target's addresses, until one works.
+pub(crate) fn bind_first<T>(
+    target: Target,
+    mut bind: impl FnMut(Address) -> io::Result<T>,
+) -> io::Result<T> {
+    let candidates: Vec<Address> = match target {
+        Target::Address(address) => vec![address],
+        Target::AnyOf(addresses) => addresses.into_iter().map(Address::Inet).collect(),
+        Target::Name { host, port } => {
+            let found = current::try_engine(|engine| engine.proactor.look_up(&host, port))?;
+            found.into_iter().map(Address::Inet).collect()
         }
-        result.map(outcome!(Outcome::Opened(handle) => handle))
-    })
+    };
+    let mut result = Err(io::Error::new(ErrorKind::InvalidInput, "no address to bind to"));
+    for address in candidates {
+        result = bind(address);
+        // Moving on from a port in use would leave two servers behind one name.
+        if result.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::AddrInUse) {
+            break;
+        }
+    }
+    result
 }
 
 impl Clone for Endpoint {
     fn clone(&self) -> Endpoint {
-        current::tidy_up(|engine| engine.add_endpoint_user(self.key));
-        Endpoint { key: self.key, not_send: PhantomData }
+        Endpoint::share(self.key)
     }
 }
 

@@ -5,8 +5,7 @@ use super::endpoint::{self, Endpoint};
 use super::{Detached, TcpStream, ToAddress, detached};
 use crate::engine::{EndpointKind, Engine, Parts};
 use crate::op::{Op, outcome};
-use crate::runtime::current;
-use lapio_driver::proactor::{Handle, HandleKind, Outcome, Request, SocketKind};
+use lapio_driver::proactor::{Handle, HandleKind, Outcome, SocketKind};
 use std::io;
 use std::net::SocketAddr;
 
@@ -20,7 +19,9 @@ pub struct TcpListener(Endpoint);
 impl TcpListener {
     /// Listens at `address`. Port 0 picks a free one.
     ///
-    /// A host name is looked up within this call, so give a running loop a numeric address.
+    /// A host name is looked up within this call, so give a running loop a numeric address. On
+    /// Linux the call waits up to half a second for a port that is in use, since a process that was
+    /// killed keeps its ports for a moment.
     pub fn bind(address: impl ToAddress) -> io::Result<TcpListener> {
         endpoint::bind(address.target()?, SocketKind::Listener).map(TcpListener::new)
     }
@@ -76,12 +77,4 @@ impl TcpListener {
     pub fn close(self) {
         drop(self.0.start(Engine::close, drop));
     }
-}
-
-/// A listening socket that is tied to no loop yet, and its address.
-pub(crate) fn listen(address: impl ToAddress) -> io::Result<(Handle, SocketAddr)> {
-    let listener = endpoint::bind(address.target()?, SocketKind::Listener)?;
-    let request = Request::LocalAddress { socket: listener.clone() };
-    let address = current::try_engine(|engine| engine.proactor.call(request));
-    Ok((listener, address.map(outcome!(Outcome::Address(address) => inet(address)))?))
 }

@@ -23,7 +23,8 @@ macro_rules! receive_methods {
         /// The bytes up to and including the next `delimiter`, at most `max` in all.
         ///
         /// It fails with `InvalidData` if `max` bytes hold no delimiter, and with `UnexpectedEof` if the
-        /// stream ends first. Either way the bytes can still be received.
+        /// stream ends first. Either way the bytes can still be received, so the end was a clean one
+        /// if [`recv`](Self::recv) then has none.
         pub fn recv_until(
             &self,
             delimiter: impl Into<$crate::Buf>,
@@ -104,8 +105,10 @@ macro_rules! connection_methods {
         /// Sends `len` bytes of `file` from `offset`, without copying them where the system can.
         ///
         /// It takes its place among the sends, and never makes the loop wait for the disk. If the file
-        /// turns out shorter or cannot be read, the stream is reset. For a file that
-        /// [is not cached](crate::fs::File::is_cached), several reads in flight are faster.
+        /// turns out shorter or cannot be read, the stream is reset.
+        ///
+        /// On Linux a local file that is not in memory is read ahead, so this is the fastest way to
+        /// send any. Elsewhere, and from a network file system, several reads in flight are faster.
         pub fn send_file(&self, file: &$crate::fs::File, offset: u64, len: u64) -> $crate::Op<()> {
             self.0.send_file(file, offset, len)
         }

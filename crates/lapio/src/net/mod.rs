@@ -11,11 +11,12 @@ mod udp;
 #[cfg(unix)]
 mod unix;
 
+pub(crate) use address::inet;
 pub use address::{ToAddress, lookup_host};
 pub use bind_options::BindOptions;
+pub(crate) use bind_options::takes_in;
 pub use detached::Detached;
 pub use listener::TcpListener;
-pub(crate) use listener::listen;
 pub use stream::{Keepalive, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]

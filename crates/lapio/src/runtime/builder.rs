@@ -30,6 +30,9 @@ pub struct Builder {
 
 /// Thread-local state of another library's, which is to be in place whenever the loop runs tasks.
 pub(crate) trait ThreadContext: Debug + Send + Sync + RefUnwindSafe {
+    /// Fails if tasks could not work within it.
+    fn check(&self) -> io::Result<()>;
+
     fn within(&self, turns: &mut dyn FnMut());
 }
 

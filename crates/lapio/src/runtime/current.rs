@@ -1,10 +1,12 @@
 //! The thread's one loop, and its turn.
 
+use super::unattended::Attendance;
 use super::{Builder, Metrics, ThreadContext};
 use crate::engine::{Engine, Sleeper};
 use crate::sim_hooks::{self, TaskOrder};
 use crate::task::scheduler::{Main, Scheduler, Site};
 use lapio_driver::buf;
+use lapio_driver::slots::Key;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::panic::Location;
@@ -29,10 +31,16 @@ pub(crate) struct Runtime {
     budget: Cell<Option<u32>>,
     pub(super) busy: Cell<Duration>,
     thread_context: Option<Arc<dyn ThreadContext>>,
+    pub attendance: Attendance,
+    /// The endpoints of standard input, output and error, once they have been asked for.
+    pub standard_streams: [Cell<Option<Key>>; 3],
+    /// The process that started the loop.
+    pub(super) process: u32,
 }
 
 impl Runtime {
     pub fn new(settings: &Builder) -> io::Result<Runtime> {
+        settings.thread_context.as_ref().map_or(Ok(()), |context| context.check())?;
         let mut engine = Engine::new(&settings.config)?;
         let order = TaskOrder::of(&mut engine);
         let interrupt = engine.proactor.waker();
@@ -42,6 +50,9 @@ impl Runtime {
             budget: Cell::new(None),
             busy: Cell::default(),
             thread_context: settings.thread_context.clone(),
+            attendance: Attendance::default(),
+            standard_streams: Default::default(),
+            process: std::process::id(),
         })
     }
 
@@ -49,10 +60,15 @@ impl Runtime {
     /// task is ready.
     pub fn turn(&self, limit: Option<Duration>, main: Option<&mut Main<'_>>) {
         let limit = if self.scheduler.ready_count() > 0 { Some(Duration::ZERO) } else { limit };
-        self.engine(|engine| {
+        self.attendance.note_turn();
+        let warnings = self.engine(|engine| {
             self.publish_metrics(engine);
             engine.turn(limit);
+            std::mem::take(&mut engine.warnings)
         });
+        for warning in warnings {
+            self.as_task(|| tracing::warn!("{warning}"));
+        }
         self.scheduler.read_mail();
         self.scheduler.run_ready(self, main);
     }
@@ -86,7 +102,7 @@ impl Runtime {
         output.expect("it is done")
     }
 
-    pub(super) fn in_thread_context(&self, mut turns: impl FnMut()) {
+    pub fn in_thread_context(&self, mut turns: impl FnMut()) {
         match &self.thread_context {
             Some(thread_context) => thread_context.within(&mut turns),
             None => turns(),
@@ -151,8 +167,22 @@ impl Runtime {
         self.budget.set(self.budget.get().map(|left| left.saturating_sub(1)));
     }
 
+    /// Whether this is called from within a task or the engine.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.budget.get().is_some() || self.engine.try_borrow_mut().is_err()
+    }
+
+    /// Called by a future that cannot wake `waker` until the loop has turned.
+    #[inline]
+    pub fn expect_turn(&self, waker: &Waker) {
+        if self.budget.get().is_none() {
+            self.attendance.note_wait(waker);
+        }
+    }
+
     /// Wakes `waker` once the loop has looked at I/O and timers.
     pub fn wake_next_turn(&self, waker: &Waker) {
+        self.expect_turn(waker);
         let waker = waker.clone();
         self.engine(|engine| engine.yielded.push(waker));
     }
@@ -185,7 +215,12 @@ pub(crate) fn init(settings: &Builder) -> io::Result<()> {
         )),
         None => Runtime::new(settings).map(|runtime| drop(cell.set(runtime))),
     });
-    started.unwrap_or_else(|_| Err(gone()))
+    started.unwrap_or_else(|_| Err(gone()))?;
+    super::exit::arm();
+    for reason in engine(|engine| engine.proactor.take_passed_over()) {
+        tracing::debug!("{reason}");
+    }
+    Ok(())
 }
 
 pub(crate) fn gone() -> io::Error {

@@ -32,8 +32,10 @@ pub fn run<F: Future>(future: F) -> F::Output {
     })
 }
 
-/// Finishes what this thread has sent and written. Call it before a thread that does not use
-/// [`run`] exits.
+/// Finishes what this thread has sent and written.
+///
+/// A thread's end does that too, `main`'s included, but runs no callbacks. Nothing does it for a
+/// thread that is still running when the process ends, or for a `process::exit` within a task.
 ///
 /// It drops the thread's tasks, waits for writes, queued sends and lingering streams, and cancels
 /// what those tasks had in flight. A stream whose peer takes nothing is reset after its
@@ -49,6 +51,10 @@ pub fn drain() {
 }
 
 fn finish(runtime: &Runtime) {
+    runtime.in_thread_context(|| finish_in_context(runtime));
+}
+
+fn finish_in_context(runtime: &Runtime) {
     let _unbatched = Batching::set(false);
     let set_draining = |draining| {
         runtime.scheduler.set_draining(draining);
@@ -57,11 +63,9 @@ fn finish(runtime: &Runtime) {
     set_draining(true);
     // Other threads may be waiting to hear what became of their mail.
     runtime.scheduler.read_mail();
-    runtime.in_thread_context(|| {
-        while runtime.scheduler.task_count() > 0 || runtime.engine(|engine| engine.owes_work()) {
-            runtime.turn(None, None);
-        }
-    });
+    while runtime.scheduler.task_count() > 0 || runtime.engine(|engine| engine.owes_work()) {
+        runtime.turn(None, None);
+    }
     // The streams that closed last have left completions behind.
     runtime.turn(Some(Duration::ZERO), None);
     let deadline = crate::time::now() + CANCEL_WAIT;

@@ -6,8 +6,10 @@
 mod builder;
 pub(crate) mod current;
 pub(crate) mod entry;
+mod exit;
 mod handle;
 mod metrics;
+mod unattended;
 
 pub use builder::Builder;
 pub(crate) use builder::ThreadContext;

@@ -1,7 +1,8 @@
 //! Accepting connections, and choosing a loop for each.
 
-use super::connections::{Connections, Load, Place};
+use super::connections::Connections;
 use super::{Service, Shutdown};
+use crate::engine::{Load, Place};
 use crate::net::{TcpListener, TcpStream};
 use crate::time;
 use async_channel::{Receiver, Sender};
@@ -15,8 +16,9 @@ use std::time::{Duration, Instant};
 
 /// Connections on their way to one loop. Past this, new ones wait in the listener's backlog.
 const IN_TRANSIT: usize = 1024;
-/// The rest after a failed accept, so that a lasting failure does not spin.
-const ERROR_PAUSE: Duration = Duration::from_millis(50);
+/// Connections that were ended to make room may linger, and so keep the server over its limit. Once
+/// it is this far over, a loop with as many of them makes no more room.
+const OVERSHOOT: usize = 32;
 
 /// A connection that has joined no loop yet.
 struct Arrival {
@@ -27,7 +29,10 @@ struct Arrival {
 }
 
 struct Worker {
+    /// The connections that it serves, or that are on their way to it.
     load: Load,
+    /// Those that it has served, and that still hold a descriptor.
+    closing: Load,
     sender: Sender<Arrival>,
     receiver: Receiver<Arrival>,
 }
@@ -43,17 +48,21 @@ impl Balancer {
     pub fn new(loops: usize, max_connections: usize, shutdown: Shutdown) -> Balancer {
         let worker = |_| {
             let (sender, receiver) = async_channel::bounded(IN_TRANSIT);
-            Worker { load: Load::default(), sender, receiver }
+            Worker { load: Load::default(), closing: Load::default(), sender, receiver }
         };
         Balancer { workers: (0..loops).map(worker).collect(), max_connections, shutdown }
+    }
+
+    fn total(&self) -> usize {
+        self.workers.iter().map(|worker| worker.load.get() + worker.closing.get()).sum()
     }
 
     /// The loop with the fewest connections, unless the server is full. The accepting loop comes
     /// first among equals, which saves a wake-up.
     fn least_loaded(&self) -> Option<usize> {
         let loads = self.workers.iter().map(|worker| worker.load.get());
-        let least = loads.clone().zip(0..).min().map(|(_, index)| index);
-        least.filter(|_| loads.sum::<usize>() < self.max_connections)
+        let least = loads.zip(0..).min().map(|(_, index)| index);
+        least.filter(|_| self.total() < self.max_connections)
     }
 }
 
@@ -67,7 +76,12 @@ pub(super) struct Loop<'a, S> {
 
 impl<'a, S: Service> Loop<'a, S> {
     pub fn new(balancer: &'a Balancer, index: usize, service: S) -> Self {
-        Loop { balancer, index, service, connections: Connections::default() }
+        Loop {
+            balancer,
+            index,
+            service,
+            connections: Connections::new(balancer.workers[index].closing.clone()),
+        }
     }
 
     /// Serves until the shutdown has run its course, and gives its deadline.
@@ -116,9 +130,9 @@ impl<'a, S: Service> Loop<'a, S> {
                 Ok(accepted) => accepted,
                 // It is not a listening socket, and never will be.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
+                // The listener rests before the next try.
                 Err(error) => {
                     tracing::warn!("cannot accept a connection, and will try again: {error}");
-                    time::sleep(ERROR_PAUSE).await;
                     continue;
                 }
             };
@@ -136,22 +150,38 @@ impl<'a, S: Service> Loop<'a, S> {
         }
     }
 
+    /// Whether there is room for one more after all, if need be at the cost of another connection.
+    fn make_room(&self) -> bool {
+        let Some(excess) = self.balancer.total().checked_sub(self.balancer.max_connections) else {
+            return true;
+        };
+        let closing = self.balancer.workers[self.index].closing.get();
+        self.connections.close_a_delivered_one()
+            || (excess.min(closing) < OVERSHOOT && self.service.make_room())
+    }
+
     fn admit(&self, mut arrival: Arrival) {
         let workers = &self.balancer.workers;
         let work = || {
             let place = arrival.place.take();
-            let make_room =
-                || self.service.make_room().then(|| workers[self.index].load.take_place());
+            let make_room = || self.make_room().then(|| workers[self.index].load.take_place());
             if let Some(place) = place.or_else(make_room) {
-                let serving = self.service.serve(TcpStream::new(arrival.socket), arrival.peer);
-                return self.connections.spawn(serving, place);
+                let stream = TcpStream::new(arrival.socket);
+                let key = stream.0.key();
+                return self.connections.spawn(
+                    self.service.serve(stream, arrival.peer),
+                    key,
+                    place,
+                );
             }
             let unwanted = match workers.get(self.index + 1) {
                 Some(next) => next.sender.try_send(arrival).err().map(|full| full.into_inner()),
                 None => Some(arrival),
             };
             if let Some(arrival) = unwanted {
-                self.service.refuse(TcpStream::new(arrival.socket));
+                let stream = TcpStream::new(arrival.socket);
+                self.connections.note_refused(stream.0.key());
+                self.service.refuse(stream);
             }
         };
         // The panic hook has reported it, and it costs only this connection.

@@ -1,11 +1,11 @@
 //! `Server`: its settings, and its threads.
 
 use super::balance::{Balancer, Loop};
+use super::listeners::Listeners;
 use super::{Service, Shutdown};
-use crate::net::{self, ToAddress};
+use crate::net::ToAddress;
 use crate::runtime::{self, current};
-use lapio_driver::proactor::{Handle, HandleKind};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -17,9 +17,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
 #[derive(Debug)]
 #[must_use = "a server accepts nothing until `run` or `serve`"]
 pub struct Server {
-    /// An adopted listener's failure waits for `run`.
-    listeners: Vec<io::Result<Handle>>,
-    addresses: Vec<SocketAddr>,
+    listeners: Listeners,
     loops: Option<NonZeroUsize>,
     runtime: runtime::Builder,
     max_connections: usize,
@@ -30,8 +28,7 @@ impl Server {
     /// A server with no listeners yet.
     pub fn new() -> Server {
         Server {
-            listeners: Vec::new(),
-            addresses: Vec::new(),
+            listeners: Listeners::default(),
             loops: None,
             runtime: runtime::Builder::new(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
@@ -40,17 +37,17 @@ impl Server {
     }
 
     /// Listens at one more address, from now on. Connections wait until the server runs.
+    ///
+    /// `[::]:80` takes IPv4 too where that is the system's default, unless the server also listens
+    /// at an IPv4 address with that port.
     pub fn listen(mut self, address: impl ToAddress) -> io::Result<Server> {
-        let (listener, address) = net::listen(address)?;
-        self.listeners.push(Ok(listener));
-        self.addresses.push(address);
+        self.listeners.bind(address)?;
         Ok(self)
     }
 
     /// Takes over one more listener.
     pub fn listener(mut self, listener: std::net::TcpListener) -> Server {
-        self.addresses.extend(listener.local_addr());
-        self.listeners.push(lapio_driver::os::adopt(listener, HandleKind::Socket));
+        self.listeners.adopt(listener);
         self
     }
 
@@ -66,8 +63,9 @@ impl Server {
         self
     }
 
-    /// Limits the connections on all loops together (10,000). At the limit each loop is asked to
-    /// [make room](Service::make_room), and if none can, the newcomer is [refused](Service::refuse).
+    /// Limits the connections on all loops together (10,000), those that are closed and still
+    /// linger included. At the limit each loop is asked to [make room](Service::make_room), and if
+    /// none can, the newcomer is [refused](Service::refuse).
     pub fn max_connections(mut self, most: usize) -> Server {
         self.max_connections = most;
         self
@@ -81,13 +79,13 @@ impl Server {
 
     /// The addresses that it listens at, in the order they were given.
     pub fn local_addrs(&self) -> &[SocketAddr] {
-        &self.addresses
+        &self.listeners.addresses
     }
 
     /// Serves on the current loop alone, until the shutdown has run its course. At the deadline,
     /// or if this future is dropped, the connections' tasks are dropped.
     pub async fn serve(self, service: impl Service) -> io::Result<()> {
-        let listeners = usable(self.listeners)?;
+        let listeners = self.listeners.into_handles()?;
         let balancer = Balancer::new(1, self.max_connections, self.shutdown);
         Loop::new(&balancer, 0, service).serve(listeners).await.map(drop)
     }
@@ -104,7 +102,7 @@ impl Server {
     pub fn run<S: Service>(self, factory: impl Fn(usize) -> S + Sync) -> io::Result<()> {
         current::assert_outside_loop("Server::run", "use `Server::serve(..).await` instead");
         let loops = self.loops.map_or_else(thread::available_parallelism, Ok)?.get();
-        let mut listeners = usable(self.listeners)?;
+        let mut listeners = self.listeners.into_handles()?;
         let balancer = Balancer::new(loops, self.max_connections, self.shutdown.clone());
         let run_loop = |index, listeners| {
             let _stop_the_others = StopOnDrop(&self.shutdown);
@@ -136,14 +134,6 @@ impl Default for Server {
     fn default() -> Server {
         Server::new()
     }
-}
-
-fn usable(listeners: Vec<io::Result<Handle>>) -> io::Result<Vec<Handle>> {
-    if listeners.is_empty() {
-        let message = "the server has no listener: call `listen` first";
-        return Err(io::Error::new(ErrorKind::InvalidInput, message));
-    }
-    listeners.into_iter().collect()
 }
 
 struct StopOnDrop<'a>(&'a Shutdown);

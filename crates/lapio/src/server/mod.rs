@@ -36,6 +36,7 @@
 mod balance;
 mod builder;
 mod connections;
+mod listeners;
 mod shutdown;
 mod workers;
 
@@ -49,8 +50,8 @@ use std::net::SocketAddr;
 /// What one loop does with its connections. A closure that takes a stream and its peer, and returns
 /// a future, is one.
 pub trait Service {
-    /// Serves a connection, which counts against the limit until the future ends. If it panics,
-    /// only that connection is lost.
+    /// Serves a connection, which counts against the limit until the future ends and, if the stream
+    /// is closed by then, until it has stopped lingering. If it panics, only that connection is lost.
     fn serve(&self, stream: TcpStream, peer: SocketAddr) -> impl Future<Output = ()> + 'static;
 
     /// Asked at the connection limit: ends one connection that can be spared, such as an idle one,
@@ -60,6 +61,8 @@ pub trait Service {
     }
 
     /// Turns away a connection for which no loop had room. By default it is reset.
+    ///
+    /// It does not count against the limit. Instead, only a loop's latest 32 may linger.
     fn refuse(&self, stream: TcpStream) {
         stream.abort();
     }

@@ -95,6 +95,7 @@ impl<T> Future for JoinHandle<T> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if !self.is_finished() {
             self.shared.joiner.set(Some(cx.waker().clone()));
+            current::if_running(|runtime| runtime.expect_turn(cx.waker()));
             return Poll::Pending;
         }
         Poll::Ready(self.shared.result.take().expect("a JoinHandle returns its result once"))

@@ -253,8 +253,7 @@ impl Scheduler {
         }
     }
 
-    /// Drops every task and callback, with none polled again, as when a simulated host crashes.
-    #[cfg(feature = "sim")]
+    /// Drops every task and callback, with none polled again.
     pub fn drop_all(&self, runtime: &Runtime) {
         let mut state = self.state.borrow_mut();
         state.draining = true;

@@ -5,7 +5,7 @@
 //! ```text
 //! cargo test -p lapio --test conformance                        every backend that starts here
 //! LAPIO_BACKEND=epoll cargo test -p lapio --test conformance    one backend
-//! cargo test -p lapio --test conformance -- --include-ignored   also the cases that need FUSE, strace or 4 GiB
+//! cargo test -p lapio --test conformance -- --include-ignored   also the cases that need root, FUSE, strace or 4 GiB
 //! ```
 //!
 //! Cases assert on order and state, never on speed. A sleep only gives something the chance to go wrong.
@@ -30,6 +30,9 @@ mod queues;
 mod scheduling;
 
 fn main() -> std::process::ExitCode {
+    if dropping::exiting::act_as_plain_main() {
+        return std::process::ExitCode::SUCCESS;
+    }
     let modules = [
         starts_at_the_call::cases(),
         wait_anywhere::cases(),

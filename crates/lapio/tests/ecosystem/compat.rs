@@ -305,13 +305,3 @@ fn executor_runs_tasks_at_home_whoever_asks() {
         assert_eq!(ran_on.await.unwrap(), thread::current().id());
     });
 }
-
-#[test]
-fn tasks_see_the_tokio_runtime_that_their_loop_entered() {
-    let tokio = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let is_entered = || tokio::runtime::Handle::try_current().is_ok();
-    each_thread(Builder::new().enter_tokio(tokio.handle().clone()), || {
-        assert!(run(lapio::spawn(async move { is_entered() })).unwrap());
-        assert!(!is_entered());
-    });
-}

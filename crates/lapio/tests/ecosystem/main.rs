@@ -6,6 +6,7 @@ mod compat;
 #[cfg(target_os = "linux")]
 mod kv;
 mod observing;
+mod other_executors;
 mod priorities;
 mod remote;
 mod support;

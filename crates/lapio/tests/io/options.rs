@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::task(multicast_group_is_joined_and_left),
         #[cfg(unix)]
         Case::task(port_is_shared_only_by_those_who_ask),
+        Case::plain(both_address_families_share_a_port_in_either_order),
         Case::task(lookup_gives_addresses_for_names_and_numbers),
     ]
 }
@@ -89,4 +90,32 @@ async fn lookup_gives_addresses_for_names_and_numbers() -> io::Result<()> {
     assert!(lookup_host(("localhost", address.port())).await?.contains(&address));
     assert_eq!(error_kind(lookup_host("localhost").await), ErrorKind::InvalidInput);
     TcpStream::connect(address).await.map(drop)
+}
+
+fn both_address_families_share_a_port_in_either_order() -> io::Result<()> {
+    use lapio::server::Server;
+    use std::net::{Ipv6Addr, SocketAddr};
+    let answers = |address: SocketAddr| std::net::TcpStream::connect(address).is_ok();
+    // The system picks a port that is free in both families, and keeps it from other processes.
+    let reserved = socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::STREAM, None)?;
+    let takes_v4_by_default = !reserved.only_v6()?;
+    reserved.set_only_v6(false)?;
+    reserved.set_reuse_address(cfg!(target_os = "linux"))?;
+    reserved.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)).into())?;
+    let wide = reserved.local_addr()?.as_socket().unwrap();
+    let _reserved = cfg!(target_os = "linux").then_some(reserved);
+    let v4 = SocketAddr::from((Ipv4Addr::LOCALHOST, wide.port()));
+
+    for both in [[v4, wide], [wide, v4]] {
+        let server = Server::new().listen(both[0])?.listen(both[1])?;
+        assert!(server.local_addrs() == both && answers(v4));
+        drop(server);
+        let mut options = BindOptions::new();
+        options.beside(&both);
+        let _listeners = [options.listen_std(both[0])?, options.listen_std(both[1])?];
+        assert!(answers(v4));
+    }
+    let _alone = Server::new().listen(wide)?;
+    assert_eq!(answers(v4), takes_v4_by_default);
+    Ok(())
 }

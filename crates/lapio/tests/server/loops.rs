@@ -186,3 +186,57 @@ fn a_factory_that_panics_stops_the_other_loops() {
     };
     assert!(thread::spawn(move || server.run(factory)).join().is_err());
 }
+
+#[test]
+fn connection_keeps_its_place_until_the_peer_has_what_was_sent() {
+    on_every_backend(|runtime| {
+        let server = Running::start(runtime, 1, 2);
+        let (mut other, mut slow) = (server.connect().0, server.connect().0);
+        assert_eq!(ask(&mut slow, b'*').unwrap(), b'*');
+        // The loop has answered this after the other connection's task ended.
+        assert_eq!(ask(&mut other, b'a').unwrap(), b'a');
+        assert_eq!(server.connect().1, b'F');
+        assert_eq!(io::copy(&mut slow, &mut io::sink()).unwrap(), (48 << 20) - 1);
+        while server.connect().1 == b'F' {}
+        server.stop(Duration::ZERO);
+    });
+}
+
+#[test]
+fn only_the_latest_refusals_may_linger() {
+    struct Verbose;
+    impl Service for Verbose {
+        fn serve(&self, _: TcpStream, _: SocketAddr) -> impl Future<Output = ()> + 'static {
+            std::future::pending()
+        }
+
+        fn refuse(&self, stream: TcpStream) {
+            stream.set_linger(10 * PATIENCE);
+            drop(stream.send(lapio::Buf::from(&VERBOSE[..])));
+        }
+    }
+    static VERBOSE: [u8; 16 << 20] = [0; 16 << 20];
+    on_every_backend(|_| {
+        let server = Server::new().listen("127.0.0.1:0").unwrap().max_connections(0);
+        let address = server.local_addrs()[0];
+        lapio::run(async {
+            lapio::spawn(server.serve(Verbose));
+            let mut clients = Vec::new();
+            for _ in 0..33 {
+                let client = TcpStream::connect(address).await.unwrap();
+                client.recv().await.unwrap();
+                clients.push(client);
+            }
+            let rest = async |client: &TcpStream| {
+                let mut len = 0;
+                while let more @ 1.. = client.recv().await.map_or(0, |bytes| bytes.len()) {
+                    len += more;
+                }
+                len
+            };
+            assert!(rest(&clients[0]).await < VERBOSE.len() / 2);
+            assert!(rest(&clients[1]).await > VERBOSE.len() / 2);
+            clients.iter().for_each(TcpStream::abort);
+        });
+    });
+}

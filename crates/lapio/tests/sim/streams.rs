@@ -123,3 +123,18 @@ fn transfers_under_faults_both_succeed_and_fail() {
     let ends = crate::support::outcomes(Simulator::new().faults(Faults::ALL), transfer);
     assert_eq!(ends, [false, true].into());
 }
+
+#[test]
+fn each_host_has_its_own_standard_output() {
+    let received = Simulator::new().run(1, async || {
+        lapio::stdio::stdout().unwrap().send("").await.unwrap();
+        let (_, stream) = crate::support::stream_to_peer(async |stream| {
+            drop(lapio::stdio::stdout().unwrap().send("\n"));
+            lapio::stdio::stderr().unwrap().send("").await.unwrap();
+            stream.send("for the peer").await.unwrap();
+        })
+        .await;
+        stream.recv_until("peer", 100).await.unwrap().to_vec()
+    });
+    assert_eq!(received.unwrap(), b"for the peer");
+}

@@ -1,8 +1,10 @@
 //! What macOS and FreeBSD do their own way. Neither says what is in the page cache, so every call
 //! that could meet a disk goes to the pool.
 
-pub(crate) use crate::os::opaque_cache::{CacheKnowledge, read_whole_cached, send_file};
-pub(crate) use crate::os::opaque_cache::{can_send_at_once, is_cached, open_cached, read_cached};
+pub(crate) use crate::os::opaque_cache::{
+    CacheKnowledge, read_whole_cached, send_cached, send_file,
+};
+pub(crate) use crate::os::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
 
 use crate::os::{Handle, Volume};
 use rustix::fs::{OFlags, StatFs};
@@ -63,14 +65,20 @@ pub(crate) fn unacknowledged(socket: &Handle) -> io::Result<usize> {
 }
 
 pub(crate) fn allocate(file: &Handle, offset: u64, len: u64) -> io::Result<()> {
-    system::allocate(file.descriptor(), offset, len)
+    system::allocate(file.descriptor(), offset, len).map_err(|error| match error.raw_os_error() {
+        // The range has been checked, so this is how ZFS says that it cannot.
+        Some(libc::EINVAL | libc::ENOTSUP) => {
+            io::Error::new(io::ErrorKind::Unsupported, "this file system cannot reserve space")
+        }
+        _ => error,
+    })
 }
 
 #[cfg(target_vendor = "apple")]
 mod system {
     use libc::c_int;
-    use rustix::fs::{FallocateFlags, OFlags};
-    use std::os::fd::OwnedFd;
+    use rustix::fs::OFlags;
+    use std::os::fd::{AsRawFd, OwnedFd};
     use std::{fs, io};
 
     pub const DIRECT: OFlags = OFlags::empty();
@@ -79,12 +87,25 @@ mod system {
         Ok(rustix::fs::fcntl_nocache(file, true)?)
     }
 
-    /// The call sets the file's length, and so must not be made for a range within the file.
+    /// The call adds to what the file has on the disk, so it is asked only for what is missing. It
+    /// cannot fill a hole.
     pub fn allocate(file: &OwnedFd, offset: u64, len: u64) -> io::Result<()> {
-        if offset + len > rustix::fs::fstat(file)?.st_size as u64 {
-            rustix::fs::fallocate(file, FallocateFlags::empty(), offset, len)?;
+        let (status, end) = (rustix::fs::fstat(file)?, (offset + len) as libc::off_t);
+        if end <= status.st_size {
+            return Ok(());
         }
-        Ok(())
+        let mut store = libc::fstore_t {
+            fst_flags: libc::F_ALLOCATEALL,
+            fst_posmode: libc::F_PEOFPOSMODE,
+            fst_offset: 0,
+            fst_length: end - status.st_size,
+            fst_bytesalloc: 0,
+        };
+        // SAFETY: this request reads and writes one `fstore_t`.
+        if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_PREALLOCATE, &raw mut store) } == -1 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(rustix::fs::ftruncate(file, offset + len)?)
     }
 
     pub fn send_queue(socket: c_int, queued: &mut c_int) -> c_int {

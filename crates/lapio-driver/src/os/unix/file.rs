@@ -1,5 +1,7 @@
 //! Blocking calls on files and folders.
 
+pub(crate) use std::fs::canonicalize;
+
 use crate::buf::BufMut;
 use crate::os::{DirEntry, FileTraits, Handle, Metadata, OpenFlags, Volume};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
@@ -100,7 +102,7 @@ pub(super) fn describe(descriptor: OwnedFd, flags: OpenFlags) -> io::Result<Hand
     ))
 }
 
-fn convert(status: &fs::Metadata, local: bool) -> Metadata {
+pub(super) fn convert(status: &fs::Metadata, local: bool) -> Metadata {
     let nanoseconds =
         |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
     Metadata {
@@ -196,11 +198,23 @@ pub(crate) fn set_len(file: &Handle, len: u64) -> io::Result<()> {
 
 pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    fs::File::from(rustix::fs::open(path, flags, Mode::empty())?).sync_all()
+    sync_std(&rustix::fs::open(path, flags, Mode::empty())?.into(), false)
 }
 
 pub(crate) fn sync(file: &Handle, data_only: bool) -> io::Result<()> {
-    if data_only { as_std(file).sync_data() } else { as_std(file).sync_all() }
+    sync_std(&as_std(file), data_only)
+}
+
+pub(crate) fn sync_std(file: &fs::File, data_only: bool) -> io::Result<()> {
+    let result = if data_only { file.sync_data() } else { file.sync_all() };
+    match result.as_ref().map_err(io::Error::raw_os_error) {
+        // On macOS `std` also has the drive empty its cache, which SMB and others cannot ask for.
+        // No other failure is tried again, since a second sync may hide what the first one lost.
+        Err(Some(libc::ENOTSUP | libc::ENOTTY | libc::EINVAL)) if cfg!(target_vendor = "apple") => {
+            Ok(rustix::fs::fsync(file)?)
+        }
+        _ => result,
+    }
 }
 
 pub(crate) fn metadata(file: &Handle) -> io::Result<Metadata> {

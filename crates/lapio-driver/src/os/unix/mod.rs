@@ -68,6 +68,11 @@ pub(crate) fn socket_path(address: &socket2::SockAddr) -> Option<&Path> {
     address.as_pathname()
 }
 
+/// Whether an open file has lost its last name.
+pub(crate) fn is_deleted(file: &Descriptor) -> bool {
+    rustix::fs::fstat(file).is_ok_and(|status| status.st_nlink == 0)
+}
+
 /// Unlike dropping, this reports what a network file system only finds out at the close.
 pub(crate) fn close(descriptor: Descriptor) -> io::Result<()> {
     // SAFETY: the descriptor is ours, and is not used again whatever the result.

@@ -6,6 +6,7 @@ pub(crate) use rustix::net::sockopt::{tcp_keepcnt, tcp_keepidle, tcp_keepintvl};
 use super::pipe::waiting_if_blocking;
 use super::sigpipe;
 use crate::buf::{self, Buf, BufMut};
+use crate::os::socket::at_most;
 use crate::os::{Address, Handle, HandleKind};
 use rustix::event::PollFlags;
 use socket2::{Domain, MaybeUninitSlice, SockRef, Socket, Type};
@@ -13,6 +14,8 @@ use std::io::{self, ErrorKind, IoSlice};
 
 /// Room for any UDP datagram, and any Unix one that a default send buffer lets out.
 const MAX_DATAGRAM: usize = 256 << 10;
+/// The largest datagram that every system's Unix sockets take by default.
+const ALWAYS_FITS: usize = 2 << 10;
 /// A closed peer is an error, not a signal.
 pub(crate) const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL;
 /// A restarted server must not have to wait out its old connections.
@@ -42,7 +45,27 @@ pub(crate) fn listen(socket: &Socket, backlog: u32) -> io::Result<()> {
 
 pub(crate) fn pair(kind: Type) -> io::Result<(Handle, Handle)> {
     let (one, other) = Socket::pair(Domain::UNIX, kind, None)?;
+    if kind == Type::DGRAM {
+        widen_for_datagrams(&one).and_then(|()| widen_for_datagrams(&other))?;
+    }
     Ok((super::adopt(one, HandleKind::Socket)?, super::adopt(other, HandleKind::Socket)?))
+}
+
+/// By default macOS lets a Unix socket send datagrams of 2 KiB and hold 4 KiB of them, and FreeBSD
+/// little more.
+pub(crate) fn widen_for_datagrams(socket: &Socket) -> io::Result<()> {
+    if cfg!(not(target_os = "linux")) {
+        // The receiver also stores each datagram's address.
+        at_most(2 * MAX_DATAGRAM, |size| socket.set_recv_buffer_size(size))?;
+        at_most(MAX_DATAGRAM, |size| socket.set_send_buffer_size(size))?;
+    }
+    Ok(())
+}
+
+/// Whether sending a datagram of `len` bytes failed only because a queue is full for now. macOS and
+/// FreeBSD say the same of one that will never fit, so it counts only at a size that fits any.
+pub(crate) fn lacks_room(error: &io::Error, len: usize) -> bool {
+    error.raw_os_error() == Some(libc::ENOBUFS) && len <= ALWAYS_FITS
 }
 
 pub(crate) fn accept(listener: &Handle) -> io::Result<(Handle, Address)> {
@@ -78,9 +101,10 @@ pub(crate) fn connect(address: &Address, pending: &mut Option<Handle>) -> io::Re
             *pending = Some(handle);
             Err(ErrorKind::WouldBlock.into())
         }
-        // A Unix socket gives no way to wait for room.
+        // The backlog is full, and a Unix socket gives no way to wait for room.
+        Err(Some(libc::EAGAIN)) if address.is_unix() => Err(ErrorKind::ResourceBusy.into()),
         Err(Some(libc::EAGAIN)) => {
-            Err(io::Error::new(ErrorKind::ConnectionRefused, "the listener's backlog is full"))
+            Err(io::Error::new(ErrorKind::AddrNotAvailable, "there is no local port left"))
         }
         _ => result.map(|()| handle),
     }

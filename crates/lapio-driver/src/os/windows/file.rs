@@ -2,6 +2,7 @@
 
 pub(crate) use super::metadata::{link_metadata, metadata, path_metadata, read_dir};
 pub(crate) use super::open::{from_std, into_std, open};
+pub(crate) use super::real_path::canonicalize;
 
 use super::open::{SHARE, for_asking, is_a_folder};
 use super::{check, is, owned};
@@ -134,7 +135,11 @@ pub(crate) fn len(file: &Handle) -> io::Result<u64> {
 }
 
 pub(crate) fn set_len(file: &Handle, len: u64) -> io::Result<()> {
-    file.descriptor().file().set_len(len)
+    match file.open_flags().write {
+        true => file.descriptor().file().set_len(len),
+        // A handle that `std` opened to append has no right to do this.
+        false => reopen(file.descriptor().file(), GENERIC_WRITE)?.set_len(len),
+    }
 }
 
 /// Unless a file is sparse, its length is all on the disk.
@@ -147,6 +152,10 @@ pub(crate) fn sync(file: &Handle, _data_only: bool) -> io::Result<()> {
         true => file.descriptor().file().sync_all(),
         false => sync_by_reopening(file.descriptor().file()),
     }
+}
+
+pub(crate) fn sync_std(file: &File, _data_only: bool) -> io::Result<()> {
+    file.sync_all()
 }
 
 pub(crate) fn sync_dir(path: &Path) -> io::Result<()> {

@@ -7,11 +7,12 @@ pub(crate) mod file;
 mod metadata;
 mod open;
 pub(crate) mod pipe;
+mod real_path;
 pub(crate) mod signal;
 pub(crate) mod stream;
 
-pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_file};
-pub(crate) use super::opaque_cache::{can_send_at_once, is_cached, open_cached, read_cached};
+pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
+pub(crate) use super::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
 pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
 pub(crate) use file::allocate;
@@ -27,6 +28,9 @@ use windows_sys::Win32::Foundation::{
     ERROR_TOO_MANY_OPEN_FILES, HANDLE,
 };
 use windows_sys::Win32::Networking::WinSock::{WSAEMFILE, WSAENOBUFS};
+use windows_sys::Win32::Storage::FileSystem::{
+    FILE_STANDARD_INFO, FileStandardInfo, GetFileInformationByHandleEx,
+};
 use windows_sys::core::BOOL;
 
 /// Takes over a socket, and makes it non-blocking.
@@ -63,6 +67,15 @@ pub fn is_exhaustion(error: &io::Error) -> bool {
 }
 
 pub(crate) fn prepare() {}
+
+/// Whether an open file goes when its last handle does.
+pub(crate) fn is_deleted(file: &Descriptor) -> bool {
+    let mut info = FILE_STANDARD_INFO::default();
+    let (to, size) = (std::ptr::from_mut(&mut info).cast(), size_of_val(&info) as u32);
+    // SAFETY: the handle is open, and the call writes at most `size` bytes to `info`.
+    let asked = unsafe { GetFileInformationByHandleEx(file.raw(), FileStandardInfo, to, size) };
+    check(asked).is_ok() && (info.DeletePending || info.NumberOfLinks == 0)
+}
 
 /// Stands for the drive or the share that `path` names: good enough to choose a queue by.
 pub(crate) fn device_of(path: &Path) -> u64 {

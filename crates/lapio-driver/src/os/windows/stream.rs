@@ -126,3 +126,13 @@ pub(crate) fn send(stream: &Handle, pieces: &[IoSlice<'_>], _more: bool) -> io::
         _ => as_socket(stream).send_vectored(pieces),
     }
 }
+
+/// There are no Unix datagram sockets.
+pub(crate) fn widen_for_datagrams(_: &Socket) -> io::Result<()> {
+    Ok(())
+}
+
+/// A send that has no room waits, so no error means that.
+pub(crate) fn lacks_room(_: &io::Error, _len: usize) -> bool {
+    false
+}

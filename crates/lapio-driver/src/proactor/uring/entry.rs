@@ -78,7 +78,10 @@ pub(super) fn native(request: &mut Request, receives: Receives) -> Option<Entry>
     };
     let traits = request.file()?.traits();
     let flags = if first_try_may_stall(request, traits) { Flags::ASYNC } else { Flags::empty() };
-    traits.metadata.is_file().then(|| entry.flags(flags))
+    // The kernel's workers let go of a file some time after they report. It would still be open for
+    // writing after its close, and a script that was just written could not be run.
+    let must_close_on_time = traits.flags.writes() && !traits.flags.direct;
+    (traits.metadata.is_file() && !must_close_on_time).then(|| entry.flags(flags))
 }
 
 /// The kernel first tries a request on the submitting thread. That can block on a remote file

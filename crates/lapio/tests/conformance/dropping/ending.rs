@@ -22,7 +22,6 @@ pub fn cases() -> Vec<Case> {
         Case::plain(run_finishes_the_streams_that_its_tasks_held).real_os(),
         Case::plain(run_finishes_sends_on_a_stream_that_outlives_it).real_os(),
         Case::plain(run_that_panics_leaves_the_thread_usable),
-        Case::plain(thread_that_exits_undrained_resets_an_unfinished_send).real_os(),
         Case::plain(run_cancels_receives_and_accepts),
         Case::plain(bytes_survive_the_cancelling_of_their_receive),
     ]
@@ -120,16 +119,6 @@ fn run_that_panics_leaves_the_thread_usable() -> io::Result<()> {
     assert_eq!(metrics().tasks, 0);
     assert_bytes(&far.recv_exact(10).wait()?, b"last words");
     lapio::run(exercise_the_loop())
-}
-
-fn thread_that_exits_undrained_resets_an_unfinished_send() -> io::Result<()> {
-    let thread = thread::spawn(|| {
-        let (stream, peer) = lapio::run(std_pair())?;
-        drop(stream.send(pattern(1, LARGE)));
-        io::Result::Ok(peer)
-    });
-    assert!(read_to_end(thread.join().unwrap()?).is_err(), "half a message ended cleanly");
-    Ok(())
 }
 
 fn run_cancels_receives_and_accepts() -> io::Result<()> {

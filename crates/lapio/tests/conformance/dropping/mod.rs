@@ -3,14 +3,22 @@
 mod closing;
 mod ending;
 pub mod errors;
+pub mod exiting;
 mod receives;
 mod sends;
 
 use crate::harness::Case;
 
 pub fn cases() -> Vec<Case> {
-    [receives::cases(), sends::cases(), errors::cases(), closing::cases(), ending::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        receives::cases(),
+        sends::cases(),
+        errors::cases(),
+        exiting::cases(),
+        closing::cases(),
+        ending::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

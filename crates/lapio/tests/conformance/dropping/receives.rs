@@ -11,6 +11,7 @@ use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     vec![
+        Case::task(end_is_called_early_only_within_a_message),
         Case::task(receive_dropped_at_any_stage_consumes_nothing),
         Case::task(dropped_recv_exact_consumes_nothing),
         Case::task(recv_exact_at_an_early_end_leaves_the_bytes),
@@ -189,5 +190,20 @@ async fn dropping_an_accept_after_a_later_one_returned_loses_nothing() -> io::Re
     assert_eq!(second.await?.1, late.local_addr()?);
     drop(first);
     assert_eq!(listener.accept().await?.1, early.local_addr()?);
+    Ok(())
+}
+
+async fn end_is_called_early_only_within_a_message() -> io::Result<()> {
+    let (near, far) = pair().await?;
+    drop((near.send("rest"), near));
+    for (left, says) in [(&b"rest"[..], "ended early, with 4 bytes"), (b"", "has ended")] {
+        for error in
+            [far.recv_until("\n", 100).await, far.recv_exact(5).await].map(Result::unwrap_err)
+        {
+            assert_eq!(error.kind(), io::ErrorKind::UnexpectedEof);
+            assert!(error.to_string().contains(says), "{error}");
+        }
+        assert_bytes(&far.recv().await?, left);
+    }
     Ok(())
 }

@@ -20,6 +20,8 @@ pub enum Need {
     /// `std` sockets or files, other threads, or the wall clock: things that a simulated backend does not see.
     RealOs,
     Fuse,
+    /// Root, FUSE, loop devices and `mkfs.ext4`.
+    BlockDevice,
     Strace,
     FourGibibytes,
 }
@@ -36,6 +38,7 @@ impl Need {
         match self {
             Need::RealOs => None,
             Need::Fuse => Some("needs FUSE"),
+            Need::BlockDevice => Some("needs root, FUSE and a loop device"),
             Need::Strace => Some("needs strace"),
             Need::FourGibibytes => Some("needs 4 GiB"),
         }

@@ -1,10 +1,12 @@
 //! A disk that is as slow as a case likes: a FUSE file system that holds chosen requests until it is told to answer.
 //!
 //! Every name is a file of `FILE_LEN` bytes of `FILL`. Nothing is cached, so every call reaches the gate.
+//! Or else every name is one real file, for a loop device to be made of.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
@@ -41,6 +43,7 @@ struct Gate {
     holding: Vec<Call>,
     held: Vec<(Call, Answer)>,
     seen: Vec<Call>,
+    fails_next_sync: bool,
 }
 
 impl Gate {
@@ -58,8 +61,13 @@ pub struct GatedDisk {
 
 impl GatedDisk {
     pub fn mount() -> io::Result<GatedDisk> {
+        GatedDisk::mount_with(None)
+    }
+
+    pub fn mount_with(image: Option<std::fs::File>) -> io::Result<GatedDisk> {
+        let len = image.as_ref().map_or(Ok(FILE_LEN), |image| image.metadata().map(|m| m.len()))?;
         let (gate, folder) = (Arc::<Mutex<Gate>>::default(), Folder::new());
-        let files = Files { gate: gate.clone(), inodes: Mutex::default() };
+        let files = Files { gate: gate.clone(), inodes: Mutex::default(), image, len };
         let mount = fuser::spawn_mount(files, folder.path(""), &Config::default())?;
         // A process cannot end, even by a kill, while one of its threads waits for an answer from another.
         let rescued = gate.clone();
@@ -93,6 +101,11 @@ impl GatedDisk {
         (self.gate.lock().unwrap().held.remove(0).1)();
     }
 
+    /// As the kernel does, the disk reports a failure to one sync only.
+    pub fn fail_next_sync(&self) {
+        self.gate.lock().unwrap().fails_next_sync = true;
+    }
+
     /// How many such calls have reached the disk.
     pub fn seen(&self, call: Call) -> usize {
         self.gate.lock().unwrap().seen.iter().filter(|&&seen| seen == call).count()
@@ -116,6 +129,8 @@ impl Drop for GatedDisk {
 struct Files {
     gate: Arc<Mutex<Gate>>,
     inodes: Mutex<HashMap<OsString, u64>>,
+    image: Option<std::fs::File>,
+    len: u64,
 }
 
 impl Files {
@@ -130,10 +145,10 @@ impl Files {
     }
 }
 
-fn attributes(ino: INodeNo) -> FileAttr {
+fn attributes(ino: INodeNo, size: u64) -> FileAttr {
     FileAttr {
         ino,
-        size: FILE_LEN,
+        size,
         blocks: 0,
         atime: UNIX_EPOCH,
         mtime: UNIX_EPOCH,
@@ -155,13 +170,13 @@ impl Filesystem for Files {
         let mut inodes = self.inodes.lock().unwrap();
         let next = inodes.len() as u64 + 2;
         let inode = INodeNo(*inodes.entry(name.into()).or_insert(next));
-        self.pass(Call::Lookup, move || {
-            reply.entry(&Duration::ZERO, &attributes(inode), Generation(0))
-        });
+        let attributes = attributes(inode, self.len);
+        self.pass(Call::Lookup, move || reply.entry(&Duration::ZERO, &attributes, Generation(0)));
     }
 
     fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.pass(Call::Stat, move || reply.attr(&Duration::ZERO, &attributes(inode)));
+        let attributes = attributes(inode, self.len);
+        self.pass(Call::Stat, move || reply.attr(&Duration::ZERO, &attributes));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -180,6 +195,11 @@ impl Filesystem for Files {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        if let Some(image) = &self.image {
+            let mut data = vec![0; size as usize];
+            image.read_exact_at(&mut data, offset).unwrap();
+            return self.pass(Call::Read, move || reply.data(&data));
+        }
         if offset >= UNREACHABLE {
             return reply.error(fuser::Errno::ENOTCONN);
         }
@@ -192,13 +212,14 @@ impl Filesystem for Files {
         _: &Request,
         _: INodeNo,
         _: FileHandle,
-        _: u64,
+        offset: u64,
         data: &[u8],
         _: WriteFlags,
         _: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        self.image.iter().for_each(|image| image.write_all_at(data, offset).unwrap());
         let len = data.len() as u32;
         self.pass(Call::Write, move || reply.written(len));
     }
@@ -208,6 +229,10 @@ impl Filesystem for Files {
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.pass(Call::Sync, || reply.ok());
+        let fails = std::mem::take(&mut self.gate.lock().unwrap().fails_next_sync);
+        self.pass(
+            Call::Sync,
+            move || if fails { reply.error(fuser::Errno::EIO) } else { reply.ok() },
+        );
     }
 }

@@ -36,10 +36,18 @@ pub fn thread_usage() -> libc::rusage {
 
 /// Makes `calls` fail with `errno` on this thread and those that it starts, as a container or an old kernel does.
 pub fn forbid(calls: &[libc::c_long], errno: i32) -> io::Result<()> {
+    filter(calls, SeccompAction::Errno(errno as u32))
+}
+
+/// Has the process killed if this thread, or one that it starts, makes one of `calls`.
+pub fn kill_for(calls: &[libc::c_long]) -> io::Result<()> {
+    filter(calls, SeccompAction::KillProcess)
+}
+
+fn filter(calls: &[libc::c_long], action: SeccompAction) -> io::Result<()> {
     let rules = calls.iter().map(|&call| (call, Vec::new())).collect();
     let arch = std::env::consts::ARCH.try_into().map_err(io::Error::other)?;
-    let filter =
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch);
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, arch);
     let program = filter.and_then(BpfProgram::try_from).map_err(io::Error::other)?;
     seccompiler::apply_filter(&program).map_err(io::Error::other)
 }

@@ -23,6 +23,8 @@ pub fn cases() -> Vec<Case> {
         Case::plain(read_that_was_dropped_keeps_its_buffer_until_the_disk_answers),
         Case::plain(file_that_loses_its_server_resets_the_stream_it_was_sent_on),
         Case::plain(open_that_was_dropped_closes_its_file),
+        Case::plain(failed_sync_fails_every_later_one_and_the_close),
+        Case::plain(reads_that_were_dropped_in_the_queue_free_their_buffers),
     ];
     cases.into_iter().map(|case| case.needs(Need::Fuse)).collect()
 }
@@ -237,6 +239,34 @@ fn open_that_was_dropped_closes_its_file() -> io::Result<()> {
         drop(open);
         disk.release();
         until("the file is closed", || disk.seen(Call::Close) == 1).await;
+        Ok(())
+    })
+}
+
+/// The kernel discards what it could not write, and then finds nothing wrong at the next sync.
+fn failed_sync_fails_every_later_one_and_the_close() -> io::Result<()> {
+    on_disk(async |disk, file| {
+        file.write_at(0, "bytes").await?;
+        disk.fail_next_sync();
+        for operation in [file.sync_all(), file.sync_data(), file.sync_all(), file.close()] {
+            assert_eq!(operation.await.unwrap_err().raw_os_error(), Some(libc::EIO));
+        }
+        Ok(())
+    })
+}
+
+fn reads_that_were_dropped_in_the_queue_free_their_buffers() -> io::Result<()> {
+    /// What the kernel's workers and the pool's threads can have begun on one device.
+    const BEGUN: isize = 64;
+    on_disk(async |disk, _| {
+        let file = File::open(disk.path("other")).await?;
+        let before = lapio::runtime::metrics().buffers_in_use;
+        disk.hold(&[Call::Read]);
+        let reads: Vec<_> = (0..1000).map(|_| file.read_at(0, 4096)).collect();
+        disk.compute_until_holding(16);
+        drop(reads);
+        let held = || lapio::runtime::metrics().buffers_in_use - before;
+        until("the buffers are free", || held() <= BEGUN).await;
         Ok(())
     })
 }

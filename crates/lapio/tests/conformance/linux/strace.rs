@@ -8,8 +8,8 @@ use crate::support::Folder;
 const TRACED: &str = "LAPIO_CASE_TRACED";
 const MARK: &str = "lapio-strace-mark";
 
-/// The system calls of the thread that ran the workload, one a line.
-pub struct Trace(Vec<String>);
+/// The system calls of the thread that ran the workload, one a line, and then the logs of all threads.
+pub struct Trace(Vec<String>, Vec<String>);
 
 /// Runs the current case again under `strace` with `options`. There, this call runs `workload` and ends the process.
 pub fn trace(options: &[&str], workload: impl FnOnce() -> io::Result<()>) -> io::Result<Trace> {
@@ -27,9 +27,11 @@ pub fn trace(options: &[&str], workload: impl FnOnce() -> io::Result<()>) -> io:
         .arg(env::current_exe()?);
     assert!(strace.env(TRACED, "1").status()?.success(), "the workload failed");
 
-    let mut logs = fs::read_dir(folder.path(""))?
-        .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
-    Ok(Trace(logs.find(|log| log.contains(MARK)).unwrap().lines().map(String::from).collect()))
+    let logs: Vec<_> = fs::read_dir(folder.path(""))?
+        .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
+        .collect();
+    let marked = logs.iter().find(|log| log.contains(MARK)).unwrap();
+    Ok(Trace(marked.lines().map(String::from).collect(), logs))
 }
 
 /// Leaves a mark in the trace. A workload puts one on each side of what it wants counted.
@@ -40,6 +42,10 @@ pub fn mark() {
 impl Trace {
     pub fn all(&self) -> &[String] {
         &self.0
+    }
+
+    pub fn of_every_thread(&self) -> impl Iterator<Item = &str> {
+        self.1.iter().flat_map(|log| log.lines())
     }
 
     pub fn has_call(&self, name: &str) -> bool {

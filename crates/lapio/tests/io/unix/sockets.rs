@@ -14,6 +14,8 @@ pub fn cases() -> Vec<Case> {
         Case::task(close_with_unread_input_is_a_clean_end),
         Case::plain(run_does_not_wait_for_the_peer_to_read),
         Case::task(stream_moves_to_another_loop_with_its_bytes),
+        #[cfg(target_os = "linux")]
+        Case::task(connect_waits_for_room_in_the_backlog),
         Case::task(datagram_names_its_sender),
         Case::task(connected_datagrams_wait_for_room_in_order),
         Case::task(addressed_datagrams_wait_for_room_without_spinning),
@@ -158,5 +160,24 @@ async fn waiting_datagrams_fail_when_the_receiver_goes() -> io::Result<()> {
     drop(far);
     assert!(last.await.is_err());
     assert_eq!(near.queued_bytes(), 0);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+async fn connect_waits_for_room_in_the_backlog() -> io::Result<()> {
+    let folder = Folder::new();
+    let listener = std::os::unix::net::UnixListener::bind(folder.path("socket"))?;
+    socket2::SockRef::from(&listener).listen(0)?;
+    let connect = || UnixStream::connect(folder.path("socket"));
+    let _first = connect().await?;
+    let (mut second, mut dropped) = (connect(), connect());
+    assert!(stays_pending(&mut second).await && stays_pending(&mut dropped).await);
+    drop(dropped);
+    listener.accept()?;
+    second.await?.send("second").await?;
+    let mut too_late = connect();
+    assert!(stays_pending(&mut too_late).await);
+    drop(listener);
+    assert_eq!(error_kind(too_late.await), ErrorKind::ConnectionRefused);
     Ok(())
 }

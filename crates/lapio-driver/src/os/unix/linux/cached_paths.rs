@@ -1,9 +1,9 @@
 //! What can be done with a path without waiting, because the kernel has all of it in memory.
 
 use super::mounts;
-use crate::os::unix::file::os_flags;
-use crate::os::{OpenFlags, Volume};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use crate::os::unix::file::{convert, os_flags};
+use crate::os::{Metadata, OpenFlags, Volume};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use std::fs::File;
 use std::io;
@@ -57,4 +57,20 @@ pub(crate) fn read_whole_cached(
         *opened = None;
         Ok(content)
     })
+}
+
+/// The metadata of `path` if that touches no disk: every name on the way is in the kernel's cache,
+/// and it still leads to the local `device`. A plain `stat` would wait for an evicted inode.
+pub(crate) fn metadata_cached(path: &Path, device: u64) -> Option<io::Result<Metadata>> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found = match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
+        Ok(found) => found,
+        Err(error @ (Errno::NOENT | Errno::NOTDIR)) => return Some(Err(error.into())),
+        Err(_) => return None,
+    };
+    // It may lead to a network file system by now, which must not be asked.
+    let unasked = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let place = rustix::fs::statx(&found, c"", unasked, StatxFlags::empty()).ok()?;
+    (rustix::fs::makedev(place.stx_dev_major, place.stx_dev_minor) == device)
+        .then(|| Ok(convert(&File::from(found).metadata()?, true)))
 }

@@ -1,12 +1,12 @@
 //! Which file system a path is on, found from the mount table so that no disk is asked.
 
 use crate::os::Volume;
+use crate::threads::{self, Lane};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::StatFs;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -48,33 +48,50 @@ struct Mount {
 
 type Mounts = HashMap<PathBuf, Mount>;
 
+const MOUNT_INFO: &str = "/proc/self/mountinfo";
+
 struct Table {
     /// Kept open, because polling it is how the kernel tells of a change.
-    source: File,
+    watch: File,
+    /// How many times it has told of one.
+    changes: u64,
     mounts: Mounts,
+    /// What `changes` was when the reading of `mounts` began.
+    read_after: Option<u64>,
 }
 
-/// `None` without `/proc`, and then nothing is known to be local.
+impl Table {
+    fn is_current(&self) -> bool {
+        self.read_after == Some(self.changes)
+    }
+}
+
+/// `None` without `/proc`, and then nothing is known to be local. Loops take this lock, so nobody
+/// holds it while reading the table: that takes as long as there are mounts, and waits for any
+/// mount or unmount that is under way.
 static TABLE: Mutex<Option<Table>> = Mutex::new(None);
 
 fn lock() -> MutexGuard<'static, Option<Table>> {
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Reads the mount table, if that has not been done.
+/// Reads the mount table, unless it has been read since it was last seen to change. It may wait.
 pub(crate) fn prepare() {
     let mut table = lock();
     if table.is_none() {
-        *table = File::open("/proc/self/mountinfo")
-            .ok()
-            .map(|source| Table { mounts: read(&source), source });
+        let unread = |watch| Table { watch, changes: 0, mounts: Mounts::new(), read_after: None };
+        *table = File::open(MOUNT_INFO).ok().map(unread);
     }
-}
-
-fn read(mut source: &File) -> Mounts {
-    let mut text = Vec::new();
-    let whole = source.rewind().and_then(|()| source.read_to_end(&mut text)).is_ok();
-    if whole { parse(&text) } else { Mounts::new() }
+    let Some(stale) = table.as_ref().filter(|table| !table.is_current()) else { return };
+    let read_after = Some(stale.changes);
+    drop(table);
+    let Ok(text) = std::fs::read(MOUNT_INFO) else { return };
+    let mut mounts = parse(&text);
+    if let Some(table) = lock().as_mut().filter(|table| table.read_after < read_after) {
+        // The old ones are freed after the lock is.
+        std::mem::swap(&mut table.mounts, &mut mounts);
+        table.read_after = read_after;
+    }
 }
 
 fn parse(text: &[u8]) -> Mounts {
@@ -118,13 +135,19 @@ fn find(mounts: &Mounts, path: &Path) -> Option<Mount> {
 fn look_up(path: &Path) -> Option<Mount> {
     let absolute = path.is_relative().then(|| std::path::absolute(path).ok());
     let path = absolute.as_ref().map_or(Some(path), |absolute| absolute.as_deref())?;
-    let mut table = lock();
-    let table = table.as_mut()?;
-    let changed = &mut [PollFd::new(&table.source, PollFlags::PRI)];
-    if rustix::event::poll(changed, Some(&Timespec::default())) != Ok(0) {
-        table.mounts = read(&table.source);
+    let mut guard = lock();
+    let table = guard.as_mut()?;
+    let watch = &mut [PollFd::new(&table.watch, PollFlags::PRI)];
+    let has_changed = rustix::event::poll(watch, Some(&Timespec::default())) != Ok(0);
+    table.changes += u64::from(has_changed);
+    // Until a pool thread has read the table again, nothing is known to be local.
+    let is_current = table.is_current();
+    let found = find(&table.mounts, path);
+    drop(guard);
+    if has_changed {
+        threads::run_detached(Lane::Names(0), prepare);
     }
-    find(&table.mounts, path)
+    found.map(|mount| Mount { local: mount.local && is_current, ..mount })
 }
 
 /// The device that `path` is on unless a link leads elsewhere: good enough to choose a queue by.

@@ -1,20 +1,13 @@
-//! Moving a file's bytes without waiting, where the page cache has them.
+//! Reading a file's bytes without waiting, where the page cache has them.
 
 use crate::buf::BufMut;
-use crate::os::unix::{file, sigpipe};
+use crate::os::unix::file;
 use crate::os::{Handle, Volume};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
-/// The most that one `sendfile` moves, so that other connections get their turn.
-const SLICE: u64 = 2 << 20;
-/// How long pages that were just sent are taken to stay in memory. They are the last that the
-/// kernel would evict.
-const STAYS_WARM: Duration = Duration::from_secs(1);
 /// The same on every architecture. The `libc` crate lacks it.
 const SYS_CACHESTAT: libc::c_long = 451;
 
@@ -28,32 +21,13 @@ static NOWAIT_FEIGNS_THE_END: LazyLock<bool> = LazyLock::new(|| {
 #[derive(Debug, Default)]
 pub(crate) struct CacheKnowledge {
     lacks_nowait: AtomicBool,
-    lacks_cachestat: AtomicBool,
-    /// A range that has been in memory at some time since the instant.
-    warm: Mutex<Option<(Range<u64>, Instant)>>,
+    pub(super) sent: super::send_file::Sent,
 }
 
-impl CacheKnowledge {
-    fn warm(&self) -> MutexGuard<'_, Option<(Range<u64>, Instant)>> {
-        let mut warm = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
-        warm.take_if(|(_, since)| since.elapsed() > STAYS_WARM);
-        warm
-    }
-
-    fn is_warm(&self, range: &Range<u64>) -> bool {
-        self.warm().as_ref().is_some_and(|(w, _)| w.start <= range.start && range.end <= w.end)
-    }
-
-    fn note_warm(&self, range: Range<u64>) {
-        match &mut *self.warm() {
-            Some((warm, _)) if range.start <= warm.end && warm.start <= range.end => {
-                *warm = warm.start.min(range.start)..warm.end.max(range.end);
-            }
-            // Downloads start at the front, so that is the range worth knowing.
-            Some((warm, _)) if warm.start < range.start => {}
-            other => *other = Some((range, Instant::now())),
-        }
-    }
+/// Whether [`read_cached`] can tell if this file's bytes are in memory, as far as is known.
+#[inline]
+pub(super) fn can_tell(file: &Handle) -> bool {
+    !file.traits().cache.lacks_nowait.load(Ordering::Relaxed) && !*NOWAIT_FEIGNS_THE_END
 }
 
 /// Reads what is in memory, and fails with `WouldBlock` at the first byte that may not be.
@@ -69,11 +43,8 @@ pub(crate) fn read_cached(
         Volume::Memory => return file::read_at(file, offset, len, buffer),
         // A direct read waits for the disk whatever its flags.
         _ if traits.flags.direct => return Err(ErrorKind::WouldBlock.into()),
-        Volume::Disk | Volume::Overlay if !traits.cache.lacks_nowait.load(Ordering::Relaxed) => {}
+        Volume::Disk | Volume::Overlay if can_tell(file) => {}
         _ => return Err(ErrorKind::WouldBlock.into()),
-    }
-    if *NOWAIT_FEIGNS_THE_END {
-        return Err(ErrorKind::WouldBlock.into());
     }
     let iov_len = len.min(buffer.spare().len());
     let piece = libc::iovec { iov_base: buffer.spare_ptr().cast(), iov_len };
@@ -118,7 +89,8 @@ pub(crate) fn read_into_cached(
     Ok(count)
 }
 
-/// Whether all of a range is in memory, or `None` if the kernel will not say.
+/// Whether all of a range is in the page cache, or `None` if the kernel will not say. Pages that are
+/// still being read count, so this is advice, and no proof that a call will not wait.
 pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
     let traits = file.traits();
     match traits.volume {
@@ -127,46 +99,25 @@ pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
         _ if traits.flags.direct => Some(false),
         // `cachestat` looks at the overlay's own cache, which is always empty.
         Volume::Overlay => None,
-        Volume::Disk if traits.cache.lacks_cachestat.load(Ordering::Relaxed) => None,
         Volume::Disk if len == 0 => Some(true),
         Volume::Disk => {
             let page = rustix::param::page_size() as u64;
             let pages = offset.saturating_add(len).div_ceil(page) - offset / page;
-            let cached = cached_pages(file, offset, len);
-            traits.cache.lacks_cachestat.store(cached.is_none(), Ordering::Relaxed);
-            cached.map(|cached| cached >= pages)
+            cached_pages(file, offset, len).map(|cached| cached >= pages)
         }
     }
 }
 
 /// Needs Linux 6.5, and a caller who owns the file or may write to it.
 fn cached_pages(file: &Handle, offset: u64, len: u64) -> Option<u64> {
+    // A sandbox may kill for a call that it does not know, as older systemds do for this one.
+    // SAFETY: this request takes no arguments, and changes nothing.
+    if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
+        return None;
+    }
     let (range, mut counts) = ([offset, len], [0u64; 5]);
     let descriptor = file.descriptor().as_raw_fd();
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
     let result = unsafe { libc::syscall(SYS_CACHESTAT, descriptor, &range, &mut counts, 0) };
     (result == 0).then_some(counts[0])
-}
-
-/// Whether the next `send_file` of this range will find its slice in memory.
-pub(crate) fn can_send_at_once(file: &Handle, offset: u64, len: u64) -> bool {
-    let (cache, len) = (&file.traits().cache, len.min(SLICE));
-    cache.is_warm(&(offset..offset + len))
-        || (is_cached(file, offset, len) == Some(true) && {
-            cache.note_warm(offset..offset + len);
-            true
-        })
-}
-
-/// Sends a slice of the range. It waits for the disk, even though the stream is non-blocking.
-pub(crate) fn send_file(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
-    let (to, from, mut end) = (stream.descriptor(), file.descriptor(), at);
-    let len = len.min(SLICE) as usize;
-    let count = sigpipe::suppressed(|| rustix::fs::sendfile(to, from, Some(&mut end), len))?;
-    let traits = file.traits();
-    // This is how a user who may not ask `cachestat` still gets to send inline.
-    if count > 0 && traits.metadata.local && !traits.flags.direct {
-        traits.cache.note_warm(at..end);
-    }
-    Ok(count)
 }

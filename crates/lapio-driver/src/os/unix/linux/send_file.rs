@@ -1,0 +1,142 @@
+//! `sendfile`, and the choice of the thread that calls it.
+//!
+//! It waits for the disk even on a non-blocking socket, and no call says for every user and file
+//! system whether it will. So the loop sends only bytes that have just been seen in memory, by a
+//! read that may not wait or by a pool thread that sent them. All else is a pool thread's.
+
+use super::page_cache::{can_tell, read_cached};
+use crate::buf::BufMut;
+use crate::os::unix::sigpipe;
+use crate::os::{Handle, Volume};
+use rustix::fs::Advice;
+use std::io;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// The most that one `sendfile` moves, so that other connections get their turn.
+const SLICE: u64 = 2 << 20;
+/// How long pages that were just used are taken to stay in memory. They are the last that the
+/// kernel would evict.
+const STAYS_WARM: Duration = Duration::from_secs(1);
+/// Up to this length, reading a range to see that it is in memory costs less than a trip to the pool.
+const WORTH_READING: u64 = 256 << 10;
+/// A slice that takes this long has waited for a disk.
+const TOO_SLOW: Duration = Duration::from_millis(5);
+/// The least and the most of a cold file that the disk is asked for ahead of the socket.
+const AHEAD: (u64, u64) = (512 << 10, 8 << 20);
+/// The kernel cuts one piece of advice down to its own read-ahead, which is this by default.
+const ADVICE: NonZeroU64 = NonZeroU64::new(128 << 10).unwrap();
+
+/// What has lately been sent of one open file.
+#[derive(Debug, Default)]
+pub(super) struct Sent {
+    /// A range that has been in memory at some time since the instant.
+    warm: Mutex<Option<(Range<u64>, Instant)>>,
+    /// What the socket took of the last slice that a pool thread sent.
+    taken: AtomicU64,
+}
+
+impl Sent {
+    fn warm(&self, now: Instant) -> MutexGuard<'_, Option<(Range<u64>, Instant)>> {
+        let mut warm = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
+        warm.take_if(|(_, since)| now.saturating_duration_since(*since) > STAYS_WARM);
+        warm
+    }
+
+    fn is_warm(&self, range: &Range<u64>, now: Instant) -> bool {
+        self.warm(now).as_ref().is_some_and(|(w, _)| w.start <= range.start && range.end <= w.end)
+    }
+
+    fn note_warm(&self, range: Range<u64>, now: Instant) {
+        match &mut *self.warm(now) {
+            Some((warm, _)) if range.start <= warm.end && warm.start <= range.end => {
+                *warm = warm.start.min(range.start)..warm.end.max(range.end);
+            }
+            // Downloads start at the front, so that is the range worth knowing.
+            Some((warm, _)) if warm.start < range.start => {}
+            other => *other = Some((range, now)),
+        }
+    }
+
+    fn forget(&self, now: Instant) {
+        *self.warm(now) = None;
+    }
+}
+
+fn uses_page_cache(file: &Handle) -> bool {
+    let traits = file.traits();
+    matches!(traits.volume, Volume::Disk | Volume::Overlay) && !traits.flags.direct
+}
+
+/// Sends a slice of the range if it is known to be in memory.
+pub(crate) fn send_cached(
+    stream: &Handle,
+    file: &Handle,
+    at: u64,
+    len: u64,
+) -> Option<io::Result<usize>> {
+    if !uses_page_cache(file) {
+        return (file.traits().volume == Volume::Memory).then(|| send_slice(stream, file, at, len));
+    }
+    let (sent, slice, now) = (&file.traits().cache.sent, at..at + len.min(SLICE), Instant::now());
+    if !sent.is_warm(&slice, now) {
+        if len > WORTH_READING || !reads_at_once(file, &slice) {
+            return None;
+        }
+        sent.note_warm(slice, now);
+    } else if !reads_at_once(file, &(slice.end - 1..slice.end)) && can_tell(file) {
+        // A file can be evicted by request however warm it is. Whoever reads it back gets to a
+        // slice's last byte last.
+        sent.forget(now);
+        return None;
+    }
+    let result = send_slice(stream, file, at, len);
+    // Where nothing tells of such an eviction, it costs the loop one slice and no more.
+    if !can_tell(file) && now.elapsed() > TOO_SLOW {
+        sent.forget(now);
+    }
+    Some(result)
+}
+
+fn reads_at_once(file: &Handle, range: &Range<u64>) -> bool {
+    let len = (range.end - range.start) as usize;
+    read_cached(file, range.start, len, &mut BufMut::with_capacity(len)).is_ok_and(|n| n == len)
+}
+
+/// Sends a slice of the range, and waits for the disk if it has to.
+pub(crate) fn send_file(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
+    if !uses_page_cache(file) {
+        return send_slice(stream, file, at, len);
+    }
+    let sent = &file.traits().cache.sent;
+    // In step with the socket, so that a slow peer does not fill the page cache.
+    let ahead = (4 * sent.taken.load(Ordering::Relaxed)).clamp(AHEAD.0, AHEAD.1);
+    // A long range is likely to be followed by the next.
+    read_ahead(file, at..at + if len < SLICE { ahead.min(len) } else { ahead });
+    let count = send_slice(stream, file, at, len)?;
+    sent.taken.store(count as u64, Ordering::Relaxed);
+    if count > 0 {
+        sent.note_warm(at..at + count as u64, Instant::now());
+    }
+    Ok(count)
+}
+
+/// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle.
+fn read_ahead(file: &Handle, range: Range<u64>) {
+    let end = range.end.min(file.opened_metadata().len());
+    if end <= range.start || reads_at_once(file, &(end - 1..end)) {
+        return;
+    }
+    for at in (range.start..end).step_by(ADVICE.get() as usize) {
+        // Without the advice, the file is only slower.
+        let _ = rustix::fs::fadvise(file.descriptor(), at, Some(ADVICE), Advice::WillNeed);
+    }
+}
+
+fn send_slice(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
+    let (to, from, len) = (stream.descriptor(), file.descriptor(), len.min(SLICE) as usize);
+    Ok(sigpipe::suppressed(|| rustix::fs::sendfile(to, from, Some(&mut at), len))?)
+}

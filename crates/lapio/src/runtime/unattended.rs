@@ -1,0 +1,66 @@
+//! Telling a program that it waits for lapio on a loop that nobody turns.
+//!
+//! That is what awaiting an operation under another executor comes to. It compiles, and would hang
+//! in silence.
+
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::task::Waker;
+use std::thread;
+use std::time::Duration;
+
+/// A program that polls by hand turns the loop within this time, and is told nothing.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+const WAY_OUT: &str = "await it inside `lapio::run`, on a thread that does nothing else, and reach \
+    that thread with `lapio::runtime::Handle::spawn_joinable`";
+
+#[derive(Default)]
+pub(crate) struct Attendance {
+    /// The program has a `Proactor`, and so may turn the loop whenever it likes.
+    pub is_turned_by_hand: Cell<bool>,
+    was_watched: Cell<bool>,
+    /// Dropping it calls the message off.
+    watch: Cell<Option<Sender<()>>>,
+}
+
+impl Attendance {
+    #[inline]
+    pub fn note_turn(&self) {
+        drop(self.watch.take());
+    }
+
+    /// A future that was polled outside the loop needs a turn before it can wake `waker`.
+    #[cold]
+    pub fn note_wait(&self, waker: &Waker) {
+        // A waker with nothing behind it is not waiting.
+        if waker.data().is_null() {
+            return;
+        }
+        assert!(
+            self.is_turned_by_hand.get() || !is_under_tokio(),
+            "a lapio future was awaited on tokio, which never turns lapio's loop: {WAY_OUT}"
+        );
+        if self.was_watched.replace(true) {
+            return;
+        }
+        let (watch, turned) = mpsc::channel();
+        self.watch.set(Some(watch));
+        let tell = move || {
+            if turned.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                let what = "a future is waiting, but nothing turns its thread's loop";
+                drop(writeln!(io::stderr(), "lapio: {what}: {WAY_OUT}"));
+            }
+        };
+        // It is only advice.
+        drop(thread::Builder::new().name("lapio-watch".into()).spawn(tell));
+    }
+}
+
+fn is_under_tokio() -> bool {
+    #[cfg(feature = "tokio")]
+    return tokio::runtime::Handle::try_current().is_ok();
+    #[cfg(not(feature = "tokio"))]
+    false
+}

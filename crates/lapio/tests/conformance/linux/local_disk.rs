@@ -1,0 +1,175 @@
+//! Promise 5 on a local file system: ext4 on a block device that answers only when told to.
+//!
+//! Unlike on FUSE, lapio does here whatever it believes will not wait. A wrong belief stops the loop
+//! until the gate's rescue, which fails the case.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use lapio::fs::File;
+use rustix::fs::{Advice, fadvise};
+
+use super::gated_disk::{Call, GatedDisk};
+use crate::harness::{Case, Need};
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    let cases = [
+        Case::plain(send_file_does_not_wait_for_pages_that_another_reader_is_fetching),
+        Case::plain(send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted),
+        Case::plain(looking_at_a_path_does_not_wait_for_its_inode),
+        Case::plain(dropping_a_deleted_file_does_not_wait_for_its_blocks),
+        Case::plain(closing_a_deleted_file_does_not_wait_for_its_blocks),
+    ];
+    cases.into_iter().map(|case| case.needs(Need::BlockDevice)).collect()
+}
+
+/// One is short enough for lapio to read it and see, and the other is not.
+const FILES: [(&str, usize); 2] = [("folder/short", 64 << 10), ("folder/long", LARGE)];
+
+struct LocalDisk {
+    folder: Folder,
+    gate: GatedDisk,
+}
+
+fn run(command: &mut Command) -> io::Result<()> {
+    let output = command.output()?;
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+impl LocalDisk {
+    /// Holds `FILES`, of which nothing is in memory.
+    fn mount() -> io::Result<LocalDisk> {
+        let folder = Folder::new();
+        let (source, image) = (folder.path("source"), folder.path("image"));
+        fs::create_dir_all(source.join("folder"))?;
+        fs::create_dir(folder.path("mount"))?;
+        FILES.iter().try_for_each(|&(name, len)| fs::write(source.join(name), pattern(1, len)))?;
+        run(Command::new("mkfs.ext4").args(["-b4096", "-d"]).arg(source).arg(&image).arg("16M"))?;
+        let gate =
+            GatedDisk::mount_with(Some(fs::File::options().read(true).write(true).open(image)?))?;
+        // The kernel must not read anything early that a case needs to be cold.
+        let options = "loop,noatime,noinit_itable,no_prefetch_block_bitmaps";
+        run(Command::new("mount")
+            .args(["-o", options])
+            .arg(gate.path("image"))
+            .arg(folder.path("mount")))?;
+        Ok(LocalDisk { folder, gate })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path("mount").join(name)
+    }
+
+    /// Starts something that needs the disk, and shows that the loop goes on meanwhile.
+    async fn while_stuck<T>(&self, start: impl FnOnce() -> T) -> io::Result<T> {
+        self.gate.hold(&[Call::Read, Call::Write, Call::Sync]);
+        let started = start();
+        self.gate.compute_until_holding(1);
+        exercise_the_loop().await?;
+        self.gate.release();
+        Ok(started)
+    }
+}
+
+impl Drop for LocalDisk {
+    fn drop(&mut self) {
+        self.gate.release();
+        // A pool thread may still be closing a file, and the device must go before its image.
+        let mut unmount = Command::new("umount");
+        unmount.arg(self.folder.path("mount"));
+        compute_until("it is unmounted", || unmount.output().unwrap().status.success());
+    }
+}
+
+fn on_disk(body: impl AsyncFnOnce(&LocalDisk) -> io::Result<()>) -> io::Result<()> {
+    let disk = LocalDisk::mount()?;
+    lapio::run(async {
+        let _even_on_failure = OnDrop(|| disk.gate.release());
+        body(&disk).await
+    })
+}
+
+fn advise(path: &Path, advice: Advice) {
+    let file = fs::File::open(path).unwrap();
+    for at in (0..LARGE as u64).step_by(128 << 10) {
+        fadvise(&file, at, (128 << 10).try_into().ok(), advice).unwrap();
+    }
+}
+
+fn send_file_does_not_wait_for_pages_that_another_reader_is_fetching() -> io::Result<()> {
+    on_disk(async |disk| {
+        for (name, len) in FILES {
+            let (file, (near, far)) = (File::open(disk.path(name)).await?, pair().await?);
+            let send = || {
+                advise(&disk.path(name), Advice::WillNeed);
+                drop(near.send_file(&file, 0, len as u64));
+            };
+            disk.while_stuck(send).await?;
+            assert_bytes(&far.recv_exact(len).await?, &pattern(1, len));
+        }
+        Ok(())
+    })
+}
+
+fn send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted() -> io::Result<()> {
+    on_disk(async |disk| {
+        for (name, len) in FILES {
+            let (file, (near, far)) = (File::open(disk.path(name)).await?, pair().await?);
+            drop(near.send_file(&file, 0, len as u64));
+            far.recv_exact(len).await?;
+            // A socket holds on to a page for a moment after it has been read.
+            drop((near, far));
+            let other = fs::File::open(disk.path(name))?;
+            let pages = (0..len as u64).step_by(4096);
+            until("it is evicted", || {
+                fadvise(&other, 0, None, Advice::DontNeed).unwrap();
+                pages.clone().all(|at| file.is_cached(at, 1) != Some(true))
+            })
+            .await;
+            let (near, far) = pair().await?;
+            disk.while_stuck(|| drop(near.send_file(&file, 0, len as u64))).await?;
+            assert_bytes(&far.recv_exact(len).await?, &pattern(1, len));
+        }
+        Ok(())
+    })
+}
+
+fn looking_at_a_path_does_not_wait_for_its_inode() -> io::Result<()> {
+    on_disk(async |disk| {
+        let (name, len) = FILES[0];
+        let (path, on_that_device) =
+            (disk.path(name).into(), lapio::fs::metadata(disk.path("")).await?);
+        assert!(on_that_device.is_local());
+        let look = || {
+            let revalidated = lapio::fs::revalidate(&path, &on_that_device);
+            (revalidated, lapio::fs::metadata(&path), File::open(&path))
+        };
+        let (revalidated, metadata, file) = disk.while_stuck(look).await?;
+        let found = [revalidated.await?, metadata.await?, *file.await?.opened_metadata()];
+        assert_eq!(found.map(|metadata| metadata.len()), [len as u64; 3]);
+        Ok(())
+    })
+}
+
+async fn deleted_file(disk: &LocalDisk) -> io::Result<File> {
+    let file = File::open(disk.path(FILES[1].0)).await?;
+    fs::remove_file(disk.path(FILES[1].0))?;
+    Ok(file)
+}
+
+fn dropping_a_deleted_file_does_not_wait_for_its_blocks() -> io::Result<()> {
+    on_disk(async |disk| {
+        let file = deleted_file(disk).await?;
+        disk.while_stuck(|| drop(file)).await
+    })
+}
+
+fn closing_a_deleted_file_does_not_wait_for_its_blocks() -> io::Result<()> {
+    on_disk(async |disk| {
+        let file = deleted_file(disk).await?;
+        disk.while_stuck(|| file.close()).await?.await
+    })
+}
