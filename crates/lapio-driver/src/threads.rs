@@ -21,6 +21,8 @@ pub(crate) enum Lane {
     Names(u64),
     Lookup,
     Compute,
+    /// Starting child processes.
+    Spawn,
     /// Blocking streams, such as a terminal.
     Stream,
     /// The destructors of work that was cancelled.
@@ -36,7 +38,7 @@ impl Lane {
     fn max_threads(self) -> usize {
         match self {
             Lane::Data(_) => 32,
-            Lane::Names(_) | Lane::Lookup | Lane::Discard => 16,
+            Lane::Names(_) | Lane::Lookup | Lane::Spawn | Lane::Discard => 16,
             Lane::Compute | Lane::Stream => 64,
         }
     }
@@ -164,6 +166,7 @@ pub fn lend_thread() {
 }
 
 fn work() {
+    crate::os::unpin_thread();
     let mut pool = lock();
     loop {
         while let Some((id, job)) = pool.admitted.pop_front() {

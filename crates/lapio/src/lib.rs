@@ -49,6 +49,7 @@ mod op;
 pub mod os;
 pub mod pipe;
 pub mod proactor;
+pub mod process;
 pub mod reactor;
 pub mod runtime;
 pub mod server;

@@ -137,6 +137,12 @@ impl<T> Future for Op<T> {
     }
 }
 
+impl<T> futures_core::FusedFuture for Op<T> {
+    fn is_terminated(&self) -> bool {
+        matches!(self.state, State::Returned)
+    }
+}
+
 impl<T> Unpin for Op<T> {}
 
 impl<T> Drop for Op<T> {

@@ -1,4 +1,9 @@
-//! Unix descriptors that lapio did not make: pipes to take over, and anything else to wait on.
+//! What only Unix has: the descriptors of lapio's own types, pipes to take over, signals for a
+//! child, and a wait for any other descriptor.
+
+mod descriptor;
+
+pub use descriptor::Descriptor;
 
 use crate::engine::EndpointKind;
 use crate::net::detached;
@@ -51,6 +56,13 @@ impl Writer {
     /// Gives a blocking `std` pipe, once all is sent. Clones fail from now on.
     pub fn into_std(self) -> Op<PipeWriter> {
         self.0.detach(|parts| Ok(Box::new(disown::<PipeWriter>(parts.handle)?)))
+    }
+}
+
+impl crate::process::Child {
+    /// Sends the child `signal`, such as `Terminate` to ask it to stop, unless it has ended.
+    pub fn signal(&self, signal: crate::signal::Signal) -> io::Result<()> {
+        self.process().signal(signal)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Pipes: streams that run one way.
 //!
 //! They keep a [`TcpStream`](crate::net::TcpStream)'s promises, except that a pipe has no reset: to
-//! the reader, a writer that has failed looks like one that has closed. `lapio::os` takes over a
-//! child process's pipes, or a FIFO.
+//! the reader, a writer that has failed looks like one that has closed. A [child](crate::process)'s
+//! standard streams are pipes, and `lapio::os` takes over a FIFO.
 //!
 //! ```
 //! let (reader, writer) = lapio::pipe::new()?;

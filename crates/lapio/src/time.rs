@@ -45,6 +45,7 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 #[must_use = "a sleep delays nothing unless it is awaited"]
 pub struct Sleep {
     countdown: Countdown,
+    has_returned: bool,
     not_send: PhantomData<*const ()>,
 }
 
@@ -56,7 +57,7 @@ impl Sleep {
 
     /// Moves the deadline, whether or not it has passed. A task that waits for it goes on waiting.
     pub fn reset(&mut self, deadline: Instant) {
-        self.countdown.deadline = deadline;
+        (self.countdown.deadline, self.has_returned) = (deadline, false);
         if let Some(timer) = self.countdown.timer {
             self.countdown.timer = current::engine(|engine| {
                 engine.timers.remove(timer).map(|alarm| engine.timers.insert(deadline, alarm))
@@ -70,7 +71,13 @@ impl Future for Sleep {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.countdown.poll(cx)
+        self.countdown.poll(cx).map(|()| self.has_returned = true)
+    }
+}
+
+impl futures_core::FusedFuture for Sleep {
+    fn is_terminated(&self) -> bool {
+        self.has_returned
     }
 }
 
@@ -97,7 +104,7 @@ impl Countdown {
 
     #[inline]
     pub fn into_sleep(self) -> Sleep {
-        Sleep { countdown: self, not_send: PhantomData }
+        Sleep { countdown: self, has_returned: false, not_send: PhantomData }
     }
 
     #[inline]

@@ -7,6 +7,7 @@ mod file_info;
 mod handle;
 #[cfg(not(target_os = "linux"))]
 pub(crate) mod opaque_cache;
+pub(crate) mod process;
 mod signal_info;
 pub(crate) mod socket;
 mod socket_info;
@@ -21,6 +22,7 @@ pub use exit::{at_exit, is_process_ending};
 pub use file_info::*;
 pub use handle::*;
 pub use platform::*;
+pub use process::{Owner, Process, Spawned};
 pub use signal_info::*;
 pub use socket::bind_socket;
 pub use socket_info::*;

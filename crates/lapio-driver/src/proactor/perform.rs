@@ -116,6 +116,12 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
             file::into_std(file.take().ok_or(ErrorKind::NotFound)?).map(Outcome::Std)
         }
         Request::ChangePath { path, change } => change_path(path, change).map(done),
+        Request::Spawn { command, kill_on_drop } => {
+            let spawned =
+                os::process::spawn(*command.take().expect("it starts once"), *kill_on_drop);
+            spawned.map(|spawned| Outcome::Spawned(Box::new(spawned)))
+        }
+        Request::Wait { process } => process.status().map(Outcome::Exited),
         Request::Compute { work } => {
             work.take().expect("work runs once")();
             Ok(Outcome::Done)
@@ -194,6 +200,7 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         | Request::IsCached { .. } => true,
         Request::Accept { .. }
         | Request::Connect { .. }
+        | Request::Wait { .. }
         | Request::RecvFrom { .. }
         | Request::SendTo { .. } => {
             return unless_it_would_block(request);

@@ -112,6 +112,11 @@ pub enum Request {
     /// `Done`.
     ChangePath { path: Arc<Path>, change: PathChange },
 
+    /// Starts `command`, which is `Some` until then. `Spawned`.
+    Spawn { command: Option<Box<std::process::Command>>, kill_on_drop: bool },
+    /// Waits for a child to end, and reaps it. `Exited`.
+    Wait { process: Arc<os::Process> },
+
     /// Runs `work`, which must not panic, on another thread. `Done`.
     Compute { work: Option<Box<dyn FnOnce() + Send>> },
 }
@@ -142,6 +147,8 @@ pub enum Outcome {
     Text(String),
     Length(u64),
     Std(std::fs::File),
+    Spawned(Box<os::Spawned>),
+    Exited(std::process::ExitStatus),
     /// Never from a backend: the layer above passes its own results this way.
     Other(Box<dyn std::any::Any + Send>),
 }
@@ -157,6 +164,7 @@ impl Request {
             Self::Connect { socket: Some(handle), .. }
             | Self::Send { stream: handle, .. }
             | Self::SendTo { socket: handle, .. } => (handle, Interest::WRITE),
+            Self::Wait { process } => (process.exit_notice(), Interest::READ),
             Self::Ready { handle, interest } => (handle, *interest),
             _ => return None,
         };
@@ -204,6 +212,7 @@ impl Request {
             | Self::ScanDir { path, .. }
             | Self::ReadDir { path } => Lane::Names(os::device_of(path)),
             Self::Resolve { .. } => Lane::Lookup,
+            Self::Spawn { .. } => Lane::Spawn,
             Self::Compute { .. } => Lane::Compute,
             _ => Lane::Stream,
         }

@@ -149,13 +149,17 @@ impl Engine {
         }
     }
 
+    pub fn endpoint_handle(&self, key: Key) -> io::Result<Handle> {
+        self.endpoints[key].handle.clone().ok_or_else(closed)
+    }
+
     /// Runs a request that never waits on the endpoint's socket.
     pub fn call_on(
         &mut self,
         key: Key,
         request: impl FnOnce(Handle) -> Request,
     ) -> io::Result<Outcome> {
-        let handle = self.endpoints[key].handle.clone().ok_or_else(closed)?;
+        let handle = self.endpoint_handle(key)?;
         self.proactor.call(request(handle))
     }
 

@@ -65,7 +65,6 @@ impl Engine {
     }
 
     /// As `query`, for a request that may never end, and that `drain` therefore does not wait for.
-    #[cfg(unix)]
     pub fn watch(&mut self, request: Request) -> Begun {
         match self.query(request) {
             Begun::Pending(Ticket::Work(waiter)) => Begun::Pending(Ticket::OpenEnded(waiter)),

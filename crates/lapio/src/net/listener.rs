@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 /// Clones share it. It closes, and frees its port at once, when the last clone and the last
 /// pending accept are dropped.
 #[derive(Clone, Debug)]
-pub struct TcpListener(Endpoint);
+pub struct TcpListener(pub(crate) Endpoint);
 
 impl TcpListener {
     /// Listens at `address`. Port 0 picks a free one.

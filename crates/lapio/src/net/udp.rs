@@ -28,7 +28,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct UdpSocket(Endpoint);
+pub struct UdpSocket(pub(crate) Endpoint);
 
 impl UdpSocket {
     /// Makes a socket at `address`. Port 0 picks a free one.

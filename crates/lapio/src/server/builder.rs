@@ -19,6 +19,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
 pub struct Server {
     listeners: Listeners,
     loops: Option<NonZeroUsize>,
+    pin_loops: bool,
     runtime: runtime::Builder,
     max_connections: usize,
     shutdown: Shutdown,
@@ -30,6 +31,7 @@ impl Server {
         Server {
             listeners: Listeners::default(),
             loops: None,
+            pin_loops: false,
             runtime: runtime::Builder::new(),
             max_connections: DEFAULT_MAX_CONNECTIONS,
             shutdown: Shutdown::new(),
@@ -54,6 +56,17 @@ impl Server {
     /// Sets how many loops [`run`](Self::run) starts. With 0, the default, there is one per core.
     pub fn loops(mut self, loops: usize) -> Server {
         self.loops = NonZeroUsize::new(loops);
+        self
+    }
+
+    /// Keeps each loop that [`run`](Self::run) starts on a core of its own, out of those that the
+    /// process may use. With more loops than cores they share. It is off by default, and helps only
+    /// where nothing else needs those cores. On macOS `run` fails with `Unsupported`.
+    ///
+    /// lapio's pool threads stay free, but on Unix a thread that a loop's own code starts is pinned
+    /// with it.
+    pub fn pin_loops(mut self, pin: bool) -> Server {
+        self.pin_loops = pin;
         self
     }
 
@@ -106,6 +119,11 @@ impl Server {
         let balancer = Balancer::new(loops, self.max_connections, self.shutdown.clone());
         let run_loop = |index, listeners| {
             let _stop_the_others = StopOnDrop(&self.shutdown);
+            if self.pin_loops {
+                lapio_driver::os::pin_thread(index).map_err(|error| {
+                    io::Error::new(error.kind(), format!("cannot pin a loop to a core: {error}"))
+                })?;
+            }
             self.runtime.init()?;
             crate::run(async {
                 let deadline = Loop::new(&balancer, index, factory(index)).serve(listeners).await?;

@@ -1,11 +1,13 @@
 //! Tasks: futures that a loop runs side by side. They stay on their thread, and need not be `Send`.
 
 mod join;
+mod join_set;
 pub(crate) mod mail;
 pub(crate) mod ready;
 pub(crate) mod scheduler;
 
 pub use join::{JoinError, JoinHandle};
+pub use join_set::JoinSet;
 pub use ready::Priority;
 
 use crate::Op;

@@ -3,6 +3,7 @@
 
 #[cfg(all(feature = "futures-io", feature = "hyper", feature = "tokio"))]
 mod compat;
+mod join_set;
 #[cfg(target_os = "linux")]
 mod kv;
 mod observing;

@@ -16,6 +16,7 @@ mod files;
 mod linux;
 mod options;
 mod pipes;
+mod process;
 mod read_ahead;
 mod udp;
 #[cfg(unix)]
@@ -24,12 +25,16 @@ mod unix;
 mod windows;
 
 fn main() -> std::process::ExitCode {
+    if let Some(code) = process::act_as_child() {
+        return code;
+    }
     let modules = [
         detach::cases(),
         everyday::cases(),
         files::cases(),
         options::cases(),
         pipes::cases(),
+        process::cases(),
         read_ahead::cases(),
         udp::cases(),
         #[cfg(unix)]

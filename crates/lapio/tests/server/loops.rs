@@ -240,3 +240,31 @@ fn only_the_latest_refusals_may_linger() {
         });
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn pinned_loops_have_a_core_each_and_the_pool_keeps_them_all() {
+    fn cores() -> Vec<usize> {
+        let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect()
+    }
+    on_every_backend(|runtime| {
+        let (all, shutdown, (sender, seen)) =
+            (cores(), Shutdown::new(), std::sync::mpsc::channel());
+        let server = Server::new().listen("127.0.0.1:0").unwrap().runtime(runtime);
+        let server = server.loops(3).pin_loops(true).shutdown(shutdown.clone());
+        let running = thread::spawn(move || {
+            server.run(|index| {
+                let (sender, own) = (sender.clone(), cores());
+                lapio::spawn_blocking(move || sender.send((index, own, cores())));
+                Greeter { index, spare: Default::default() }
+            })
+        });
+        for _ in 0..3 {
+            let (index, own, pools) = seen.recv_timeout(PATIENCE).unwrap();
+            assert_eq!((own, &pools), (vec![all[index % all.len()]], &all));
+        }
+        shutdown.trigger(Duration::ZERO);
+        running.join().unwrap().unwrap();
+    });
+}

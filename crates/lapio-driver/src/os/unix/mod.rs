@@ -3,6 +3,8 @@
 pub(crate) mod attributes;
 #[cfg(not(target_os = "linux"))]
 mod bsd;
+pub(super) mod child;
+mod cores;
 pub(crate) mod file;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -13,6 +15,8 @@ pub(crate) mod stream;
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) use bsd::*;
+pub use cores::pin_thread;
+pub(crate) use cores::unpin_thread;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 

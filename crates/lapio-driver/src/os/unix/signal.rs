@@ -41,7 +41,7 @@ pub(crate) fn watch(signals: &[Signal]) -> io::Result<Handle> {
     Ok(reader)
 }
 
-fn number(signal: Signal) -> libc::c_int {
+pub(super) fn number(signal: Signal) -> libc::c_int {
     match signal {
         Signal::Interrupt => libc::SIGINT,
         Signal::Terminate => libc::SIGTERM,

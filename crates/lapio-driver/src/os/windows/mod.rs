@@ -1,6 +1,8 @@
 //! The calls that Windows makes its own way. What is overlapped is in the `iocp` backend.
 
 pub(crate) mod attributes;
+pub(super) mod child;
+mod cores;
 mod delivery;
 mod descriptor;
 pub(crate) mod file;
@@ -13,6 +15,8 @@ pub(crate) mod stream;
 
 pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
 pub(crate) use super::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
+pub use cores::pin_thread;
+pub(crate) use cores::unpin_thread;
 pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
 pub(crate) use file::allocate;

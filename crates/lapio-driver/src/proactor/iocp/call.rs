@@ -125,7 +125,7 @@ impl Call {
                         block,
                     ))
                 }
-                Request::Recv { .. } if is_pipe => {
+                Request::Recv { .. } | Request::Wait { .. } if is_pipe => {
                     let room = self.data.insert(BufMut::with_capacity(buf::RECV_BLOCK));
                     check(ReadFile(handle, room.spare_ptr(), buf::RECV_BLOCK as u32, count, block))
                 }
@@ -225,6 +225,11 @@ impl Call {
                 // Somebody wrote no bytes, which is not the end.
                 Ok(0) => None,
                 result => Some(zero_at_end(result).map(|count| Outcome::Data(received(count)))),
+            },
+            // Nothing is written to its pipe, which is closed when the child has ended.
+            (request @ Request::Wait { .. }, result) => match zero_at_end(result) {
+                Ok(_) => perform::unless_it_would_block(request),
+                Err(error) => Some(Err(error)),
             },
             (request @ Request::Recv { .. }, Ok(_)) => perform::unless_it_would_block(request),
             (Request::Send { .. }, Ok(count)) => (count > 0).then_some(Ok(Outcome::Count(count))),

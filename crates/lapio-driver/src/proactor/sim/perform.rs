@@ -170,6 +170,9 @@ impl World {
                 Err(io::Error::new(ErrorKind::Unsupported, message))
             }
 
+            Request::Spawn { .. } | Request::Wait { .. } => {
+                Err(io::Error::new(ErrorKind::Unsupported, "the simulator runs no processes"))
+            }
             Request::Compute { .. } => unreachable!("`finish` runs it"),
         }
     }

@@ -18,7 +18,7 @@ type Received = (Buf, Option<PathBuf>);
 ///
 /// Receiving a datagram of over 256 KiB is an `InvalidData` error, never a part of it.
 #[derive(Clone, Debug)]
-pub struct UnixDatagram(Endpoint);
+pub struct UnixDatagram(pub(crate) Endpoint);
 
 impl UnixDatagram {
     /// Makes a socket at `path`, which must not exist. The file is made within this call, and

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 /// A socket that accepts Unix-domain connections. It behaves as a
 /// [`TcpListener`](crate::net::TcpListener) does. Closing it leaves its file behind.
 #[derive(Clone, Debug)]
-pub struct UnixListener(Endpoint);
+pub struct UnixListener(pub(crate) Endpoint);
 
 impl UnixListener {
     /// Listens at `path`, which must not exist. The file is made within this call.

@@ -1,5 +1,6 @@
 //! What is tested with Linux's help: the standard streams, and a disk that answers when told to.
 
+mod children;
 mod disk;
 #[path = "../../conformance/linux/gated_disk.rs"]
 #[allow(dead_code)]
@@ -8,5 +9,8 @@ mod machine;
 mod stdio;
 
 pub fn cases() -> Vec<crate::harness::Case> {
-    [disk::cases(), machine::cases(), stdio::cases()].into_iter().flatten().collect()
+    [children::cases(), disk::cases(), machine::cases(), stdio::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

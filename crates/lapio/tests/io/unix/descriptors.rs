@@ -2,7 +2,7 @@
 
 use crate::harness::Case;
 use crate::support::*;
-use lapio::os::Readiness;
+use lapio::os::{Descriptor, Readiness};
 use lapio::pipe::{self, Reader, Writer};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::task(readiness_lasts_as_long_as_the_descriptor_is_ready),
         Case::task(writable_waits_for_room_beside_a_wait_to_read),
         Case::task(hang_up_ends_a_wait),
+        Case::task(descriptor_is_lent_until_the_close),
         Case::task(readiness_that_is_dropped_lets_the_file_close),
         Case::task(regular_file_is_ready_or_refused),
         Case::plain(run_does_not_wait_for_readiness),
@@ -110,5 +111,19 @@ fn run_does_not_wait_for_readiness() -> io::Result<()> {
     let (readiness, flag) = (Readiness::new(&reader)?, called.clone());
     lapio::run(async { readiness.readable().on_complete(move |_| flag.set()) });
     assert!(!called.is_set());
+    Ok(())
+}
+
+async fn descriptor_is_lent_until_the_close() -> io::Result<()> {
+    let (near, _far) = pair().await?;
+    near.with_fd(|fd| socket2::SockRef::from(&fd).set_ttl_v4(7))??;
+    assert_eq!(near.ttl()?, 7);
+    near.abort();
+    assert_eq!(error_kind(near.with_fd(|_| ())), ErrorKind::NotConnected);
+
+    let folder = Folder::new();
+    let file = folder.file("data", b"four").await?;
+    let copy = std::fs::File::from(file.with_fd(|fd| fd.try_clone_to_owned())??);
+    assert_eq!(copy.metadata()?.len(), 4);
     Ok(())
 }
