@@ -9,7 +9,7 @@ pub mod proactor;
 pub mod reactor;
 pub mod slots;
 pub mod sync;
-mod threads;
+pub mod threads;
 pub mod timers;
 
 pub use threads::lend_thread;

@@ -13,13 +13,16 @@ const MAX_THREADS: usize = 512;
 /// A thread with nothing to do for this long exits.
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
+/// What a job waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub enum Lane {
     /// Reads, writes and syncs on one device.
     Data(u64),
     /// Opens, closes and metadata on one device, which must not queue behind its bulk transfers.
     Names(u64),
+    /// Name lookups.
     Lookup,
+    /// A user's blocking calls.
     Compute,
     /// Starting child processes.
     Spawn,
@@ -45,7 +48,8 @@ impl Lane {
 }
 
 /// Work for a pool thread.
-pub(crate) trait Job: Send {
+pub trait Job: Send {
+    /// Does it, on that thread.
     fn run(self: Box<Self>);
 
     /// Called in place of `run` when the job is withdrawn, or no thread can be started.
@@ -59,7 +63,7 @@ pub(crate) trait Job: Send {
 
 /// Names a job for as long as it waits for a thread.
 #[derive(Clone, Copy)]
-pub(crate) struct JobId {
+pub struct JobId {
     lane: Lane,
     serial: u64,
 }
@@ -102,12 +106,12 @@ fn lock() -> MutexGuard<'static, Pool> {
 }
 
 /// Runs `work` with nobody waiting for it.
-pub(crate) fn run_detached(lane: Lane, work: impl FnOnce() + Send + 'static) {
+pub fn run_detached(lane: Lane, work: impl FnOnce() + Send + 'static) {
     run(lane, Box::new(work));
 }
 
 /// Runs `job` as soon as its lane has room.
-pub(crate) fn run(lane: Lane, job: Box<dyn Job>) -> JobId {
+pub fn run(lane: Lane, job: Box<dyn Job>) -> JobId {
     let mut pool = lock();
     pool.serials += 1;
     let id = JobId { lane, serial: pool.serials };

@@ -164,6 +164,25 @@ impl AsMut<[u8]> for BufMut {
     }
 }
 
+// SAFETY: the chunk is the spare room, and advancing counts its first bytes as filled.
+unsafe impl bytes::BufMut for BufMut {
+    fn remaining_mut(&self) -> usize {
+        isize::MAX as usize - self.len
+    }
+
+    #[inline]
+    unsafe fn advance_mut(&mut self, count: usize) {
+        // SAFETY: the caller has written that many bytes of the chunk.
+        unsafe { self.assume_filled(count) }
+    }
+
+    #[inline]
+    fn chunk_mut(&mut self) -> &mut bytes::buf::UninitSlice {
+        self.reserve(1);
+        self.spare().into()
+    }
+}
+
 impl io::Write for BufMut {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -11,6 +11,7 @@ pub(crate) mod process;
 mod signal_info;
 pub(crate) mod socket;
 mod socket_info;
+pub mod std_file;
 #[cfg(unix)]
 mod unix;
 pub(crate) mod whole_file;

@@ -1,10 +1,12 @@
 //! Files on a system that does not say what is in its page cache: nothing is known not to wait.
 
+use super::std_file::Place;
 use super::{file, socket};
 use crate::buf::BufMut;
 use crate::os::{Handle, Metadata, OpenFlags, Volume};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
 use std::path::Path;
 
 /// The most that one step of sending a file reads. What the socket does not take is read again.
@@ -28,6 +30,31 @@ pub(crate) fn read_whole_cached(
 pub(crate) fn metadata_cached(_: &Path, _device: u64) -> Option<io::Result<Metadata>> {
     None
 }
+
+pub(crate) fn std_metadata_cached(_: &Path, _follow: bool) -> Option<io::Result<fs::Metadata>> {
+    None
+}
+
+pub(crate) fn open_regular_cached(_: &Path) -> Option<io::Result<(File, Place)>> {
+    None
+}
+
+pub(crate) fn place_of(file: &File) -> io::Result<Place> {
+    Ok(Place { is_stream: file::is_stream(file.metadata()?.file_type()), ..Place::default() })
+}
+
+pub(crate) fn read_into_cached(
+    _: &File,
+    _: Volume,
+    _offset: Option<u64>,
+    _len: usize,
+    _: &mut impl bytes::BufMut,
+) -> io::Result<usize> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// The system's own reading ahead has to do.
+pub(crate) fn prefetch(_: &File, _: Range<u64>) {}
 
 pub(crate) fn read_cached(
     file: &Handle,

@@ -10,6 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The largest file that `Request::ReadWhole` reads. A device may have no end.
 pub(crate) const MAX_READ: u64 = 1 << 30;
 
+/// How far ahead of a reader the kernel is asked to be: enough to keep a slow disk's queue full.
+pub const PREFETCH: u64 = 8 << 20;
+/// A larger file is read this much at a time, with the kernel kept ahead.
+const STEP: u64 = 2 << 20;
+
 pub(crate) fn too_large(limit: u64) -> io::Error {
     let message = format!("the file has more than {limit} bytes: read it in chunks");
     io::Error::new(ErrorKind::FileTooLarge, message)
@@ -25,10 +30,25 @@ pub(crate) fn read(path: &Path, opened: Option<File>, limit: u64) -> io::Result<
     }
     let mut content = Vec::new();
     content.try_reserve_exact(usize::try_from(len).unwrap_or(usize::MAX))?;
-    match file.take(limit.saturating_add(1)).read_to_end(&mut content)? as u64 > limit {
+    if len > STEP && super::place_of(&file)?.local_volume().is_some() {
+        super::prefetch(&file, 0..len.min(PREFETCH));
+        for offset in (PREFETCH..len).step_by(STEP as usize) {
+            (&file).take(STEP).read_to_end(&mut content)?;
+            super::prefetch(&file, offset..len.min(offset + STEP));
+        }
+    }
+    file.take(limit.saturating_add(1) - content.len() as u64).read_to_end(&mut content)?;
+    match content.len() as u64 > limit {
         true => Err(too_large(limit)),
         false => Ok(content),
     }
+}
+
+/// A file's content as text.
+pub fn text(content: Vec<u8>) -> io::Result<String> {
+    String::from_utf8(content).map_err(|error| {
+        io::Error::new(ErrorKind::InvalidData, format!("the file is not UTF-8 text: {error}"))
+    })
 }
 
 /// `std` would empty a file that is copied onto itself.

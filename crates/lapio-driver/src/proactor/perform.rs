@@ -154,12 +154,11 @@ fn change_path(path: &Path, change: &PathChange) -> io::Result<()> {
 
 /// The outcome of a `ReadWhole`.
 pub(super) fn content(bytes: Vec<u8>, as_text: bool) -> io::Result<Outcome> {
-    if !as_text {
-        return Ok(Outcome::Data(bytes.into()));
+    if as_text {
+        whole_file::text(bytes).map(Outcome::Text)
+    } else {
+        Ok(Outcome::Data(bytes.into()))
     }
-    String::from_utf8(bytes).map(Outcome::Text).map_err(|error| {
-        io::Error::new(ErrorKind::InvalidData, format!("the file is not UTF-8 text: {error}"))
-    })
 }
 
 pub(super) fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {

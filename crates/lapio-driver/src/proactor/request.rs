@@ -199,6 +199,7 @@ impl Request {
             // Asking which device it is on could wait.
             Self::FromStd { .. } => Lane::Names(0),
             Self::Copy { from, to } => Lane::between(os::device_of(from), os::device_of(to)),
+            Self::ReadWhole { opened: Some(_), .. } => Lane::Stream,
             // These can take as long as any transfer.
             Self::ChangePath { path, change: PathChange::SyncDir | PathChange::RemoveDirAll }
             | Self::ChangePath { path, change: PathChange::Write(_) | PathChange::Replace(_) }

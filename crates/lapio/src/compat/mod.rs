@@ -1,15 +1,18 @@
-//! Running libraries that were written for tokio, futures or hyper.
+//! Running libraries that were written for tokio, futures or hyper, and lapio's files in a tokio program.
 //!
 //! | Feature | Gives |
 //! |---|---|
+//! | `tokio` | `fs`, which stands in for `tokio::fs` and needs no loop |
 //! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` for [`Io`]; `Builder::enter_tokio` |
 //! | `futures-io` | the same three traits of futures, for [`Io`] |
 //! | `hyper` | hyper's `Read` and `Write` for [`Io`]; `Executor`, `LocalExecutor` and `Timer` |
 //!
-//! Those libraries expect I/O and timers to be `Send`, so what is here belongs to the loop that made
+//! Those libraries expect I/O and timers to be `Send`, so the rest of what is here belongs to the loop that made
 //! it, its *home*, and works on any thread. At home it calls the loop directly. Elsewhere each
 //! operation makes a trip through the home loop, which is slower, and needs that loop to be turning.
 
+#[cfg(feature = "tokio")]
+pub mod fs;
 #[cfg(feature = "futures-io")]
 mod futures;
 mod home;

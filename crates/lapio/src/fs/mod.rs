@@ -23,6 +23,8 @@ pub use lines::Lines;
 pub use links::{hard_link, read_link, symlink, symlink_metadata};
 pub use open_options::OpenOptions;
 pub use read_ahead::ReadAhead;
+#[cfg(all(feature = "hyper", feature = "tokio"))]
+pub(crate) use read_ahead::offsets;
 pub use scan_dir::{ScanDir, scan_dir};
 pub use whole::{copy, read, read_to_string, replace, write};
 

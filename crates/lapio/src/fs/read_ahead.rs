@@ -4,12 +4,27 @@ use super::File;
 use crate::{Buf, Op};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 /// The most reads that one reader keeps in flight.
 const MAX_DEPTH: usize = 1024;
 /// The last read of a range is rounded up to this, as direct I/O needs.
 const PAGE: u64 = 4096;
+
+/// The offsets in `range`, however its ends were written.
+pub(crate) fn offsets(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
+}
 
 /// Reads a file in order, with several reads in flight ahead of the caller. It comes from
 /// [`File::read_ahead`], and dropping it cancels them.
@@ -47,16 +62,7 @@ impl ReadAhead {
         chunk: usize,
         depth: usize,
     ) -> Self {
-        let offset = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&start) => start.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => u64::MAX,
-        };
+        let Range { start: offset, end } = offsets(range);
         let error = (chunk == 0 || !(1..=MAX_DEPTH).contains(&depth)).then(|| {
             let message = format!(
                 "cannot read {depth} chunks of {chunk} bytes ahead: a chunk must not be empty, \

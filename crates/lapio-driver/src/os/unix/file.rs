@@ -10,8 +10,9 @@ use std::io::{self, ErrorKind};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::sync::Mutex;
 use std::{ffi::OsStr, fs};
 
 /// Every open is non-blocking, so that a FIFO cannot hang it.
@@ -151,6 +152,32 @@ pub(crate) fn make_blocking(file: fs::File) -> io::Result<fs::File> {
     }
     rustix::io::ioctl_fionbio(&file, false)?;
     Ok(file)
+}
+
+pub(crate) fn is_stream(kind: fs::FileType) -> bool {
+    kind.is_fifo() || kind.is_char_device() || kind.is_socket()
+}
+
+pub(crate) fn leads_to_stream(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|status| is_stream(status.file_type()))
+}
+
+pub(crate) fn read_std_at(
+    file: &fs::File,
+    _position: &Mutex<()>,
+    offset: u64,
+    room: &mut [u8],
+) -> io::Result<usize> {
+    file.read_at(room, offset)
+}
+
+pub(crate) fn write_std_at(
+    file: &fs::File,
+    _position: &Mutex<()>,
+    offset: u64,
+    data: &[u8],
+) -> io::Result<()> {
+    file.write_all_at(data, offset)
 }
 
 pub(super) fn as_std(file: &Handle) -> ManuallyDrop<fs::File> {

@@ -8,10 +8,11 @@ use super::open::{SHARE, for_asking, is_a_folder};
 use super::{check, is, owned};
 use crate::buf::BufMut;
 use crate::os::{Handle, HandleKind};
-use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::{process, ptr};
 use windows_sys::Win32::Foundation::{
     ERROR_BROKEN_PIPE, ERROR_HANDLE_EOF, ERROR_IO_PENDING, GENERIC_WRITE, HANDLE, WAIT_OBJECT_0,
@@ -181,4 +182,45 @@ pub(super) fn reopen(file: &File, access: u32) -> io::Result<File> {
 /// No file is opened without waiting here, so each is as `std` would have it.
 pub(crate) fn make_blocking(file: File) -> io::Result<File> {
     Ok(file)
+}
+
+/// `std` calls all that is no folder or link a file, so a pipe takes a disk's lane.
+pub(crate) fn is_stream(_: fs::FileType) -> bool {
+    false
+}
+
+/// An open does not wait for a pipe's other end here, and looking at one would connect to it.
+pub(crate) fn leads_to_stream(_: &Path) -> bool {
+    false
+}
+
+/// Runs `transfer` at `offset`, and puts the position back. Whoever uses that holds `position`.
+fn at_std<T>(
+    mut file: &File,
+    position: &Mutex<()>,
+    offset: u64,
+    transfer: impl FnOnce(&File) -> io::Result<T>,
+) -> io::Result<T> {
+    let _held = position.lock().unwrap_or_else(PoisonError::into_inner);
+    let before = file.stream_position()?;
+    let result = file.seek(SeekFrom::Start(offset)).and_then(|_| transfer(file));
+    file.seek(SeekFrom::Start(before)).and(result)
+}
+
+pub(crate) fn read_std_at(
+    file: &File,
+    position: &Mutex<()>,
+    offset: u64,
+    room: &mut [u8],
+) -> io::Result<usize> {
+    at_std(file, position, offset, |mut file| file.read(room))
+}
+
+pub(crate) fn write_std_at(
+    file: &File,
+    position: &Mutex<()>,
+    offset: u64,
+    data: &[u8],
+) -> io::Result<()> {
+    at_std(file, position, offset, |mut file| file.write_all(data))
 }

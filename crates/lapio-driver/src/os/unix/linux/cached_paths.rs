@@ -13,9 +13,14 @@ use std::path::Path;
 /// Opens `path` if that touches no disk: every file system on the way is local, and every name is
 /// in the kernel's cache.
 pub(super) fn open(path: &Path, flags: OFlags) -> Option<rustix::io::Result<OwnedFd>> {
+    mounts::is_local(path).then(|| open_again(path, flags))
+}
+
+/// As `open`, for a path that it has just found to be local.
+pub(super) fn open_again(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     // A link could lead off the file systems that were checked.
     let resolve = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS;
-    mounts::is_local(path).then(|| rustix::fs::openat2(CWD, path, flags, Mode::empty(), resolve))
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), resolve)
 }
 
 /// As `open`, with only the errors that an open which may wait would give too.
@@ -27,36 +32,38 @@ pub(super) fn open_file(path: &Path, flags: OFlags) -> Option<io::Result<File>> 
     }
 }
 
-/// Reads a file of at most `limit` bytes that is all in memory. A file that it opens and cannot finish is left in
-/// `opened`, non-blocking: closing a FIFO to open it again would cut off its writer.
+/// Reads a file of at most `limit` bytes that is all in memory.
+///
+/// What is not a regular file is left in `opened`, non-blocking: closing a FIFO to open it again
+/// would cut off its writer. Any other is closed, so that reads in a queue hold no descriptors.
 pub(crate) fn read_whole_cached(
     path: &Path,
     limit: usize,
     opened: &mut Option<File>,
 ) -> Option<io::Result<Vec<u8>>> {
     let file = match open_file(path, os_flags(OpenFlags::default()))? {
-        Ok(file) => opened.insert(file),
+        Ok(file) => file,
         Err(error) => return Some(Err(error)),
     };
-    let status = rustix::fs::fstat(&*file).ok()?;
-    let is_regular = rustix::fs::FileType::from_raw_mode(status.st_mode).is_file();
-    let len = usize::try_from(status.st_size).ok().filter(|&len| is_regular && len <= limit)?;
+    let status = rustix::fs::fstat(&file).ok()?;
+    if !rustix::fs::FileType::from_raw_mode(status.st_mode).is_file() {
+        *opened = Some(file);
+        return None;
+    }
+    let len = usize::try_from(status.st_size).ok().filter(|&len| len <= limit)?;
     // The byte to spare shows whether the file has grown, so no second read has to find the end.
     let mut content = Vec::with_capacity(len + 1);
-    let mut read = |volume| super::read_into_cached(file, volume, Some(0), len + 1, &mut content);
-    let count = read(Volume::Disk).or_else(|error| {
+    let mut read = |volume| super::read_into_cached(&file, volume, Some(0), len + 1, &mut content);
+    let is_in_memory =
+        || rustix::fs::fstatfs(&file).is_ok_and(|on| mounts::volume_of(&on) == Volume::Memory);
+    let count = match read(Volume::Disk) {
         // Only a file system that refuses the flag is worth a call to ask what it is.
-        let system =
-            (error.kind() == io::ErrorKind::Unsupported).then(|| rustix::fs::fstatfs(&*file));
-        match system.and_then(Result::ok).map(|system| mounts::volume_of(&system)) {
-            Some(Volume::Memory) => read(Volume::Memory),
-            _ => Err(error),
+        Err(error) if error.kind() == io::ErrorKind::Unsupported && is_in_memory() => {
+            read(Volume::Memory)
         }
-    });
-    (count.ok()? == len).then(|| {
-        *opened = None;
-        Ok(content)
-    })
+        count => count,
+    };
+    (count.ok()? == len).then_some(Ok(content))
 }
 
 /// The metadata of `path` if that touches no disk: every name on the way is in the kernel's cache,

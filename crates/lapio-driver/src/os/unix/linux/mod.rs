@@ -4,12 +4,14 @@ mod cached_paths;
 mod mounts;
 mod page_cache;
 mod send_file;
+mod std_file;
 
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
 pub(crate) use mounts::{device_of, prepare, volume_of};
 pub(crate) use page_cache::read_into_cached;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, read_cached};
 pub(crate) use send_file::{send_cached, send_file};
+pub(crate) use std_file::{open_regular_cached, place_of, prefetch, std_metadata_cached};
 
 use super::file;
 use crate::os::{Handle, OpenFlags};

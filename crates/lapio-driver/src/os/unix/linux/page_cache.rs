@@ -80,7 +80,7 @@ pub(crate) fn read_into_cached(
     };
     let room = buffer.chunk_mut();
     let piece = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: len.min(room.len()) };
-    let offset = offset.map_or(-1, |offset| offset as _);
+    let offset = offset.map_or(Ok(-1), TryInto::try_into).map_err(|_| ErrorKind::InvalidInput)?;
     // SAFETY: `piece` lies within the buffer's spare room.
     let count = unsafe { libc::preadv2(file.as_raw_fd(), &piece, 1, offset, flags) };
     let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;

@@ -1,0 +1,66 @@
+//! `tokio::fs`, with its names, signatures and behaviour, but without a trip to a thread for what is
+//! in memory. Change `use tokio::fs` to `use lapio::compat::fs`.
+//!
+//! ```
+//! use lapio::compat::fs;
+//! use tokio::io::AsyncReadExt;
+//!
+//! async fn magic_number(path: &str) -> std::io::Result<u32> {
+//!     fs::File::open(path).await?.read_u32().await
+//! }
+//! # let magic = futures_lite::future::block_on(magic_number("Cargo.toml"))?;
+//! # assert_eq!(magic.to_be_bytes(), *b"[pac");
+//! # std::io::Result::Ok(())
+//! ```
+//!
+//! Everything is `Send`, any executor can poll it, and there is nothing to set up. It uses no loop
+//! and no io_uring, and so is out of the simulator's sight.
+//!
+//! - On Linux, a read, a seek, an open for reading or a look at metadata is done on the calling
+//!   thread if the kernel has the answer in memory. A task that is answered so is made to yield often.
+//! - The rest goes to lapio's thread pool, which has a few threads for each device.
+//! - A file that is read in order is fetched ahead into the page cache. No copy is kept here, so
+//!   each read sees what was written before it, by anyone.
+//! - Writes that come while an earlier one is under way are joined into one.
+//!
+//! As in tokio, a call that changes something still does so if its future is dropped, a dropped
+//! read leaves its bytes for the next, and a write's error shows at a later write or at the flush.
+//!
+//! # Where it differs
+//!
+//! - A sync fails if a write has failed and that has not been reported. tokio's succeeds.
+//! - A call that names a path as an open [`File`] was given it waits for that file's unflushed
+//!   writes. tokio's races with them.
+//! - Unflushed writes are waited for when `main` returns, for 30 s at most, and not when a runtime
+//!   is dropped.
+//! - At most 64 calls wait on pipes and terminals at once, against 512. Later ones queue.
+//! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions. `from_raw_fd` and
+//!   `from_raw_handle` are missing, being `unsafe`: give `std`'s file to [`File::from_std`].
+
+#[cfg(feature = "hyper")]
+mod body;
+mod budget;
+mod cursor;
+mod dir;
+mod exit;
+mod file;
+mod open_options;
+mod os;
+mod paths;
+mod pool;
+mod prefetch;
+mod times;
+mod unflushed;
+mod writes;
+
+#[cfg(feature = "hyper")]
+pub use body::FileBody;
+pub use dir::{DirBuilder, DirEntry, ReadDir, read_dir};
+pub use file::File;
+pub use open_options::OpenOptions;
+pub use os::*;
+pub use paths::*;
+pub use times::FileTimes;
+
+/// The most that a read of a whole file, or one at an offset, copies on the calling thread.
+const INLINE_COPY: usize = 256 << 10;
