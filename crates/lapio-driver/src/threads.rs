@@ -89,6 +89,7 @@ struct Pool {
     admitted: VecDeque<(JobId, Box<dyn Job>)>,
     serials: u64,
     threads: usize,
+    /// Threads that have no job, those that are still starting included.
     idle: usize,
 }
 
@@ -129,7 +130,7 @@ pub fn run(lane: Lane, job: Box<dyn Job>) -> JobId {
         WORK_ADMITTED.notify_one();
     } else if pool.threads < MAX_THREADS {
         match thread::Builder::new().name("lapio-blocking".into()).spawn(work) {
-            Ok(_) => pool.threads += 1,
+            Ok(_) => (pool.threads, pool.idle) = (pool.threads + 1, pool.idle + 1),
             // One of the others will get to it.
             Err(_) if pool.threads > 0 => {}
             Err(error) => {
@@ -172,6 +173,7 @@ pub fn lend_thread() {
 fn work() {
     crate::os::unpin_thread();
     let mut pool = lock();
+    pool.idle -= 1;
     loop {
         while let Some((id, job)) = pool.admitted.pop_front() {
             drop(pool);

@@ -19,6 +19,7 @@ mod home;
 #[cfg(feature = "hyper")]
 mod hyper;
 mod io;
+mod target;
 #[cfg(feature = "tokio")]
 mod tokio;
 

@@ -45,7 +45,7 @@ pub(crate) enum Begun {
 }
 
 impl Begun {
-    const OK: Begun = Begun::Done(Ok(Outcome::Done));
+    pub const OK: Begun = Begun::Done(Ok(Outcome::Done));
 
     pub fn failed(error: io::Error) -> Begun {
         Begun::Done(Err(error))

@@ -106,13 +106,22 @@ impl File {
 
     #[inline]
     fn read<T>(&self, offset: u64, len: usize, buffer: BufMut, convert: fn(Outcome) -> T) -> Op<T> {
-        let begin = |engine: &mut Engine| {
-            let file = self.range(engine, offset, 0)?;
-            require(file.open_flags().read, "the file is not open for reading: add `read(true)`")?;
-            check_direct(&file, offset, len, buffer.as_ptr_range().end)?;
-            Ok(engine.query(Request::Read { file, offset, len, buffer: Some(buffer) }))
-        };
-        Op::start(begin, convert)
+        Op::start(|engine| File::begin_read(engine, self.key, offset, len, buffer), convert)
+    }
+
+    #[inline]
+    pub(crate) fn begin_read(
+        engine: &mut Engine,
+        key: Key,
+        offset: u64,
+        len: usize,
+        buffer: BufMut,
+    ) -> io::Result<Begun> {
+        check_range(offset, 0)?;
+        let file = engine.file_handle(key)?;
+        require(file.open_flags().read, "the file is not open for reading: add `read(true)`")?;
+        check_direct(&file, offset, len, buffer.as_ptr_range().end)?;
+        Ok(engine.query(Request::Read { file, offset, len, buffer: Some(buffer) }))
     }
 
     /// Writes all of `data` at `offset`. **Dropping the operation does not stop the write.**
@@ -124,6 +133,10 @@ impl File {
     /// [`Buf::try_into_mut`] when the write is done.
     pub fn write_at(&self, offset: u64, data: impl Into<Buf>) -> Op<()> {
         let data = data.into();
+        Op::start(|engine| Ok(File::begin_write(engine, self.key, offset, data)), drop)
+    }
+
+    pub(crate) fn begin_write(engine: &mut Engine, key: Key, offset: u64, data: Buf) -> Begun {
         let len = data.len();
         let request = |file: Handle| {
             check_writable(&file)?;
@@ -132,7 +145,7 @@ impl File {
             check_direct(&file, offset, len, data.as_ptr())?;
             Ok(Request::Write { file, offset, data })
         };
-        Op::start(|engine| Ok(engine.change_file(self.key, len, request)), drop)
+        engine.change_file(key, len, request)
     }
 
     /// Writes all of `data` at the end of a file that was opened to [append](OpenOptions::append).
@@ -143,6 +156,10 @@ impl File {
     /// [`write_at`](Self::write_at).
     pub fn append(&self, data: impl Into<Buf>) -> Op<()> {
         let data = data.into();
+        Op::start(|engine| Ok(File::begin_append(engine, self.key, data)), drop)
+    }
+
+    pub(crate) fn begin_append(engine: &mut Engine, key: Key, data: Buf) -> Begun {
         let len = data.len();
         let request = |file: Handle| {
             require(
@@ -152,7 +169,7 @@ impl File {
             check_direct(&file, 0, len, data.as_ptr())?;
             Ok(Request::Append { file, data })
         };
-        Op::start(|engine| Ok(engine.change_file(self.key, len, request)), drop)
+        engine.change_file(key, len, request)
     }
 
     /// Shortens the file, or extends it with zeros. It counts as a write: it races with those in

@@ -188,7 +188,7 @@ fn task_that_never_waits_lets_a_timer_fire() -> io::Result<()> {
                     0 => file.read(&mut [0]).await.map(drop)?,
                     1 => file.rewind().await.map(drop)?,
                     2 => drop(file.read_at(0, 1).await?),
-                    3 => drop(file.metadata().await?),
+                    3 => _ = file.metadata().await?,
                     _ => drop(fs::read(folder.path("file")).await?),
                 }
             }

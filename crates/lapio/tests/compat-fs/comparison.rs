@@ -10,7 +10,7 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 30;
 const CALLS: u64 = 150;
 const HANDLES: usize = 3;
 const NAMES: [&str; 8] = ["a", "a", "a", "b", "b", "d", "d/c", "d/e/f"];

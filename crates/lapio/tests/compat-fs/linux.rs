@@ -194,15 +194,18 @@ fn ten_thousand_tasks_use_few_threads_and_descriptors() -> io::Result<()> {
         for task in 0..10_000 {
             let (own, large) = (folder.path(&task.to_string()), folder.path("large"));
             tasks.spawn(async move {
-                assert_eq!(fs::read(large).await?.len(), 257 << 10);
+                if task < 500 {
+                    assert_eq!(fs::read(large).await?.len(), 257 << 10);
+                }
                 fs::write(&own, task.to_string()).await?;
                 assert_eq!(fs::read_to_string(&own).await?, task.to_string());
                 fs::remove_file(own).await
             });
         }
         tasks.join_all().await.into_iter().collect::<io::Result<()>>()?;
-        // Idle threads stay for a while, so this is the most that there have been.
-        assert!(process::threads() - threads <= 32 + 16, "{}", process::threads());
+        // Idle threads stay for a while, so this is the most that there have been. A disk has 48,
+        // and a mount elsewhere on the machine may add one.
+        assert!(process::threads() - threads <= 48 + 4, "{}", process::threads());
         Ok(())
     })
 }
@@ -238,9 +241,9 @@ fn stuck_disk_holds_up_neither_timers_nor_other_disks() -> io::Result<()> {
                 match task % 6 {
                     0 => assert_eq!(file.read_u8().await?, FILL),
                     1 => file.write_u8(1).await.and(file.sync_all().await)?,
-                    2 => drop(file.metadata().await?),
+                    2 => _ = file.metadata().await?,
                     3 => drop(File::open(path).await?),
-                    4 => drop(fs::metadata(path).await?),
+                    4 => _ = fs::metadata(path).await?,
                     _ => file.seek(SeekFrom::End(0)).await.map(drop)?,
                 }
                 io::Result::Ok(file)

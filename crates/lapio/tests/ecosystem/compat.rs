@@ -305,3 +305,48 @@ fn executor_runs_tasks_at_home_whoever_asks() {
         assert_eq!(ran_on.await.unwrap(), thread::current().id());
     });
 }
+
+#[test]
+fn file_is_copied_through_a_pipe() {
+    each_place(async |place| {
+        let folder = tempfile::tempdir().unwrap();
+        let [from, to] = ["from", "to"].map(|name| folder.path().join(name));
+        std::fs::write(&from, pattern(500_000)).unwrap();
+        let (reader, writer) = lapio::pipe::new().unwrap();
+        let mut source = Io::from(lapio::fs::File::open(from).await.unwrap());
+        let mut copy = Io::from(lapio::fs::File::create(&to).await.unwrap());
+        let (mut reader, mut writer) = (Io::from(reader), Io::from(writer));
+        let copying = place.run(async move {
+            let filling = async {
+                tokio::io::copy(&mut source, &mut writer).await.unwrap();
+                writer.shutdown().await.unwrap();
+            };
+            zip(filling, tokio::io::copy(&mut reader, &mut copy)).await.1.unwrap()
+        });
+        assert_eq!(copying.await, 500_000);
+        assert!(std::fs::read(to).unwrap() == pattern(500_000));
+    });
+}
+
+#[test]
+fn file_is_written_where_reading_stopped_unless_it_appends() {
+    each_place(async |place| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "one two three").unwrap();
+        let open = |append| {
+            lapio::fs::OpenOptions::new().read(true).write(true).append(append).open(&file)
+        };
+        let [mut io, mut log] =
+            [open(false).await.unwrap(), open(true).await.unwrap()].map(Io::from);
+        let editing = place.run(async move {
+            let mut rest = String::new();
+            log.write_all(b"!").await.and(log.shutdown().await).unwrap();
+            io.read_exact(&mut [0; 4]).await.unwrap();
+            io.write_all(b"TWO").await.unwrap();
+            io.read_to_string(&mut rest).await.unwrap();
+            rest
+        });
+        assert_eq!(editing.await, " three!");
+        assert_eq!(std::fs::read(&file).unwrap(), b"one TWO three!");
+    });
+}
