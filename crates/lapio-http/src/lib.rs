@@ -1,5 +1,22 @@
-//! An HTTP server for static files, on lapio: HTTP/1.1, HTTP/2 and TLS, with ranges, conditional
-//! requests, precompressed files and listings. It is the server behind `lapio serve`.
+//! An HTTP server on lapio: HTTP/1.1, HTTP/2 and TLS, for your own [`Handler`] and for static files.
+//! It is the server behind `lapio serve`.
+//!
+//! An async function from a request to a response is a server:
+//!
+//! ```no_run
+//! use lapio::server::Server;
+//! use lapio_http::{HttpConfig, HttpServer, Request};
+//!
+//! async fn greet(request: &mut Request) -> String {
+//!     format!("You asked for {}\n", request.path())
+//! }
+//!
+//! let http = lapio::run(HttpServer::open(HttpConfig::default()))?;
+//! http.run(Server::new().listen("127.0.0.1:8080")?, || greet)?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! [`FileServer`] serves a folder, with ranges, conditional requests, precompressed files and listings:
 //!
 //! ```no_run
 //! use lapio::server::Server;
@@ -12,38 +29,29 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! [`FileServer::serve`] does the same on the current loop, beside a program's other tasks.
+//! Each also has `serve`, which does the same on the current loop, beside a program's other tasks.
 
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
-mod admin;
-mod auth;
-mod config;
-mod connection;
+// Imports point down only. `tests/layers.rs` says which module may use which.
+mod buffers;
+mod conn;
+mod counters;
 mod error;
-mod files;
-mod h1;
-mod http2;
-mod jobs;
+mod handler;
+mod handlers;
 mod limits;
-mod listing;
-mod log;
-mod metrics;
+mod message;
+mod off_loop;
 mod os;
+mod proto;
 mod reload;
-mod request;
-mod response;
-mod rules;
 mod server;
-mod site;
-mod spares;
-mod tls;
-mod waiting;
-mod wire;
-mod worker;
 
-pub use config::{AccessLog, Config, LogFormat, TlsFiles};
+pub use handler::Handler;
+pub use handlers::headers::HeaderRule;
+pub use http::{Method, StatusCode, Version};
 pub use limits::Limits;
-pub use rules::headers::HeaderRule;
-pub use server::FileServer;
+pub use message::{Body, BodySender, Headers, Request, Response};
+pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogFormat, TlsFiles};

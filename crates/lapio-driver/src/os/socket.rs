@@ -121,6 +121,10 @@ pub(crate) fn set_option(socket: &Handle, option: SocketOption, value: usize) ->
     let (count, seconds) = (size as u32, Duration::from_secs(size as u64));
     match option {
         SocketOption::NoDelay => socket.set_tcp_nodelay(on),
+        #[cfg(target_os = "linux")]
+        SocketOption::UnsentLimit => socket.set_tcp_notsent_lowat(count),
+        #[cfg(not(target_os = "linux"))]
+        SocketOption::UnsentLimit => Err(ErrorKind::Unsupported.into()),
         SocketOption::SendBuffer => at_most(size, |size| socket.set_send_buffer_size(size)),
         SocketOption::RecvBuffer => at_most(size, |size| socket.set_recv_buffer_size(size)),
         SocketOption::ResetOnClose => socket.set_linger(on.then_some(Duration::ZERO)),
@@ -144,6 +148,7 @@ pub(crate) fn get_option(socket: &Handle, option: SocketOption) -> io::Result<us
     match option {
         SocketOption::NoDelay => socket.tcp_nodelay().map(usize::from),
         SocketOption::SendBuffer => socket.send_buffer_size(),
+        SocketOption::UnsentLimit => Err(ErrorKind::Unsupported.into()),
         SocketOption::RecvBuffer => socket.recv_buffer_size(),
         SocketOption::ResetOnClose => Ok((socket.linger()? == Some(Duration::ZERO)).into()),
         SocketOption::KeepAlive => socket.keepalive().map(usize::from),

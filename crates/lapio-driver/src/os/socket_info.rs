@@ -97,6 +97,8 @@ pub enum SocketOption {
     SendBuffer,
     /// `SO_RCVBUF`, in bytes.
     RecvBuffer,
+    /// `TCP_NOTSENT_LOWAT`, in bytes.
+    UnsentLimit,
     /// Closing sends a reset and discards what is unsent.
     ResetOnClose,
     /// `SO_KEEPALIVE`.

@@ -127,6 +127,13 @@ impl TcpStream {
         }))
     }
 
+    /// Has the kernel accept no more once it holds this many bytes that it has yet to send
+    /// (`TCP_NOTSENT_LOWAT`), so that the program can choose late what goes next. Bytes in flight do not
+    /// count, so it costs no speed. It is `Unsupported` on systems other than Linux.
+    pub fn set_unsent_limit(&self, bytes: usize) -> io::Result<()> {
+        self.0.set_option(SocketOption::UnsentLimit, bytes)
+    }
+
     /// Sets how many hops a packet may take.
     pub fn set_ttl(&self, hops: u32) -> io::Result<()> {
         self.0.set_option(SocketOption::Ttl, hops as usize)

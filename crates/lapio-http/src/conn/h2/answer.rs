@@ -1,0 +1,128 @@
+//! From a stream's request to the head of its response.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use http::StatusCode;
+
+use super::exchange::{Answered, Stage, Task, Upload};
+use super::{Batch, Session};
+use crate::conn::responder::Responder;
+use crate::handler::Handler;
+use crate::message::{Body, Request};
+use crate::proto::h2::{Code, LARGEST_PAYLOAD, Opened};
+
+impl<H: Handler> Session<'_, H> {
+    /// Calls the handler of the newest stream. Returns a request for the next one to be read into.
+    pub(super) fn start(
+        &mut self,
+        mut request: Box<Request>,
+        opened: Opened,
+        batch: &mut Batch,
+        cx: &mut Context,
+    ) -> Box<Request> {
+        let (server, index) = (self.server, self.protocol.streams().len() - 1);
+        let began = self.resources.recorder.begin();
+        self.client.sign(&mut request);
+        self.deadlines.note_request();
+        if opened.has_body {
+            let (feed, body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
+            let upload =
+                Upload { feed, awaits_leave: opened.expects_continue, waited: Duration::ZERO };
+            self.protocol.streams()[index].value.upload = Some(Box::new(upload));
+            request.body = body;
+        }
+        let overloaded = self.client.is_refused.then_some(StatusCode::SERVICE_UNAVAILABLE);
+        if let Some(status) = opened.refusal.or(overloaded) {
+            return self.send_head(
+                index,
+                Answered { request, began, response: status.into() },
+                batch,
+            );
+        }
+        let mut handling = server.spares.fill(|| handle(server.responder.clone(), request, began));
+        if let Poll::Ready(answered) = handling.poll(cx) {
+            server.spares.keep(handling);
+            return self.send_head(index, answered, batch);
+        }
+        let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
+        self.protocol.streams()[index].value.stage = Stage::Handling(Task(task));
+        server.responder.blank_request()
+    }
+
+    /// Sends the heads of the responses whose handlers have finished in their tasks.
+    pub(super) fn collect_answers(&mut self, batch: &mut Batch, cx: &mut Context) {
+        let mut index = 0;
+        while let open = self.protocol.streams().len()
+            && index < open
+            && !batch.is_full()
+        {
+            if let Stage::Handling(Task(task)) = &mut self.protocol.streams()[index].value.stage {
+                match task.poll_unpin(cx) {
+                    Poll::Ready(Ok(answered)) => {
+                        let request = self.send_head(index, answered, batch);
+                        self.server.responder.recycle(request);
+                    }
+                    Poll::Ready(Err(_)) => {
+                        self.protocol.reset(index, Code::Internal, batch.frames())
+                    }
+                    Poll::Pending => {}
+                }
+            }
+            // If the stream has closed, the next one has taken its place.
+            index += usize::from(self.protocol.streams().len() == open);
+        }
+    }
+
+    /// Sends a response's head, and a small body with it. Returns the request, which is no longer needed.
+    #[inline]
+    fn send_head(&mut self, index: usize, answered: Answered, batch: &mut Batch) -> Box<Request> {
+        let Answered { mut request, began, mut response } = answered;
+        let len = response.body.remaining().filter(|_| response.has_content());
+        if request.is_head() || !response.has_content() {
+            response.body = Body::empty();
+        }
+        let exchange = &mut self.protocol.streams()[index].value;
+        exchange.stage = Stage::Empty;
+        if let Some(upload) = &mut exchange.upload {
+            request.body = Body::empty();
+            if !upload.feed.is_abandoned() && std::mem::take(&mut upload.awaits_leave) {
+                self.protocol.send_continue(index, batch.frames());
+            }
+        }
+        let date = *batch.date.get_or_insert_with(|| self.resources.calendar.date());
+        let is_last = response.body.is_finished();
+        self.protocol.send_head(index, &response, (&date, len), is_last, batch.frames());
+
+        let (recorder, status) = (&self.resources.recorder, response.status);
+        if is_last {
+            recorder.record(&request, began, status, 0);
+        } else if !self.protocol.is_outranked(index)
+            && let most = batch.data_room().min(self.protocol.window(index)).min(LARGEST_PAYLOAD)
+            && let Some(bytes) = response.body.take_bytes(most)
+        {
+            recorder.record(&request, began, status, bytes.len() as u64);
+            self.send_data(index, bytes, true, batch);
+        } else {
+            let record = recorder.record_later(&request, began, status);
+            self.protocol.streams()[index].value.stage = Stage::Sending(response.body, record);
+        }
+        request
+    }
+}
+
+async fn handle<H: Handler>(
+    responder: Rc<Responder<H>>,
+    mut request: Box<Request>,
+    began: Option<Instant>,
+) -> Answered {
+    let response = {
+        let mut handling = pin!(responder.handler.handle(&mut request));
+        poll_fn(|cx| responder.poll(handling.as_mut(), false, cx)).await
+    };
+    Answered { request, began, response }
+}

@@ -1,0 +1,17 @@
+//! Runs HTTP over a socket: its timeouts, its memory, and the calls to its handler.
+
+mod connection;
+mod h1;
+mod h2;
+mod output;
+mod record;
+mod resources;
+mod responder;
+mod service;
+mod spares;
+mod waiting;
+
+#[cfg(test)]
+pub use self::record::Asker;
+pub use self::record::{Entry, Journal};
+pub use self::service::{Connections, Settings};

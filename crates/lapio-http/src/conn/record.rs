@@ -1,0 +1,145 @@
+//! Counts and logs each response, also one that was cut short.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::{StatusCode, Version};
+
+use crate::counters::Counters;
+use crate::message::Request;
+
+/// The access log, as a connection sees it.
+pub trait Journal {
+    fn write(self: Rc<Self>, entry: &Entry);
+}
+
+/// What is known of a request once its response has ended.
+pub struct Entry<'a> {
+    /// `-` for both, if the request could not be read.
+    pub method: &'a str,
+    pub target: &'a str,
+    pub version: Version,
+    pub asker: Asker<&'a [u8]>,
+    pub status: StatusCode,
+    /// Bytes of the body that were handed to the socket.
+    pub bytes: u64,
+    pub began: Instant,
+}
+
+/// Who asked. The requests of a connection mostly agree in this.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Asker<T> {
+    pub address: IpAddr,
+    pub user: Option<T>,
+    pub host: Option<T>,
+    pub referer: Option<T>,
+    pub user_agent: Option<T>,
+}
+
+pub struct Recorder {
+    pub counters: Arc<Counters>,
+    journal: Option<Rc<dyn Journal>>,
+    /// Shared by the records that follow, for as long as they agree with it.
+    last_asker: RefCell<Option<Rc<Asker<Box<[u8]>>>>>,
+}
+
+/// A response that outlasts its request. It keeps only what the log needs, since a connection may
+/// have a hundred of them stalled, and is recorded when dropped.
+pub struct Record {
+    recorder: Rc<Recorder>,
+    status: StatusCode,
+    pub bytes: u64,
+    summary: Option<Box<Summary>>,
+}
+
+struct Summary {
+    /// The method, a space and the target.
+    line: Box<str>,
+    version: Version,
+    asker: Rc<Asker<Box<[u8]>>>,
+    began: Instant,
+}
+
+impl<'a> Asker<&'a [u8]> {
+    fn of(request: &'a Request) -> Self {
+        Asker {
+            address: request.peer.ip(),
+            user: request.user.as_deref().map(str::as_bytes),
+            host: request.headers.get("host"),
+            referer: request.headers.get("referer"),
+            user_agent: request.headers.get("user-agent"),
+        }
+    }
+}
+
+impl<T> Asker<T> {
+    fn map<'a, U>(&'a self, convert: impl Fn(&'a T) -> U) -> Asker<U> {
+        let [user, host, referer, user_agent] =
+            [&self.user, &self.host, &self.referer, &self.user_agent]
+                .map(|text| text.as_ref().map(&convert));
+        Asker { address: self.address, user, host, referer, user_agent }
+    }
+}
+
+impl Recorder {
+    pub fn new(counters: Arc<Counters>, journal: Option<Rc<dyn Journal>>) -> Rc<Self> {
+        Rc::new(Recorder { counters, journal, last_asker: RefCell::default() })
+    }
+
+    /// The time at which a request begins, if anything will ask for it.
+    #[inline]
+    pub fn begin(&self) -> Option<Instant> {
+        self.journal.as_ref().map(|_| lapio::time::now())
+    }
+
+    #[inline]
+    pub fn record(
+        &self,
+        request: &Request,
+        began: Option<Instant>,
+        status: StatusCode,
+        bytes: u64,
+    ) {
+        self.counters.count_response(status, bytes);
+        if let Some((journal, began)) = self.journal.clone().zip(began) {
+            let (method, target) = (request.method.as_str(), request.target());
+            let (version, asker) = (request.version, Asker::of(request));
+            journal.write(&Entry { method, target, version, asker, status, bytes, began });
+        }
+    }
+
+    pub fn record_later(
+        self: &Rc<Self>,
+        request: &Request,
+        began: Option<Instant>,
+        status: StatusCode,
+    ) -> Record {
+        let summary = began.map(|began| {
+            let line = [request.method.as_str(), request.target()].join(" ").into();
+            Box::new(Summary { line, version: request.version, asker: self.asker(request), began })
+        });
+        Record { recorder: self.clone(), status, bytes: 0, summary }
+    }
+
+    fn asker(&self, request: &Request) -> Rc<Asker<Box<[u8]>>> {
+        let (asker, mut last) = (Asker::of(request), self.last_asker.borrow_mut());
+        last.take_if(|last| last.map(|text| &**text) != asker);
+        last.get_or_insert_with(|| Rc::new(asker.map(|&text| text.into()))).clone()
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let (status, bytes) = (self.status, self.bytes);
+        self.recorder.counters.count_response(status, bytes);
+        if let Some((journal, summary)) = self.recorder.journal.clone().zip(self.summary.take()) {
+            let Summary { line, version, asker, began } = *summary;
+            let (method, target) = line.split_once(' ').expect("they were joined with one");
+            let asker = asker.map(|text| &**text);
+            journal.write(&Entry { method, target, version, asker, status, bytes, began });
+        }
+    }
+}

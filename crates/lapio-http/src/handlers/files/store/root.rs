@@ -1,0 +1,115 @@
+//! Opens files without ever leaving the root.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use http::StatusCode;
+use lapio::Op;
+use lapio::fs::{self, File, OpenOptions};
+
+use crate::handlers::files::Settings;
+use crate::handlers::path;
+use crate::os::{self, OpenFailure};
+
+pub struct Root {
+    /// Absolute, but with its symlinks left in: they may point elsewhere by the next request.
+    path: PathBuf,
+    dotfiles: bool,
+    external_symlinks: bool,
+    /// The keys of the server's own private files, where they lie under the root.
+    secrets: Vec<Vec<u8>>,
+}
+
+impl Root {
+    pub async fn new(config: &Settings) -> io::Result<Self> {
+        let refuse = |kind, why: &dyn std::fmt::Display| {
+            io::Error::new(kind, format!("cannot serve {}: {why}", config.root.display()))
+        };
+        let failed = |error: io::Error| match error.kind() {
+            ErrorKind::NotFound => refuse(error.kind(), &"no such folder (name one that exists)"),
+            kind => refuse(kind, &error),
+        };
+        let path = std::path::absolute(&config.root).map_err(failed)?;
+        let real = fs::canonicalize(&path).await.map_err(failed)?;
+        if !fs::metadata(&real).await.map_err(failed)?.is_dir() {
+            let why = "it is not a folder (name the folder that holds it)";
+            return Err(refuse(ErrorKind::NotADirectory, &why));
+        }
+        let mut secrets = Vec::new();
+        for file in &config.secrets {
+            secrets
+                .extend(fs::canonicalize(file).await.ok().and_then(|file| key_under(&real, &file)));
+        }
+        let (dotfiles, external_symlinks) = (config.dotfiles, config.external_symlinks);
+        Ok(Root { path, dotfiles, external_symlinks, secrets })
+    }
+
+    pub async fn exists(&self) -> bool {
+        fs::metadata(&self.path).await.is_ok_and(|metadata| metadata.is_dir())
+    }
+
+    pub fn permits(&self, key: &[u8]) -> bool {
+        let is_key = |secret: &Vec<u8>| match os::NAMES_HAVE_ALIASES {
+            true => secret.eq_ignore_ascii_case(key),
+            false => secret == key,
+        };
+        path::is_servable(key, self.dotfiles) && !self.secrets.iter().any(is_key)
+    }
+
+    /// The full path for a key, unless it names something hidden.
+    pub fn locate(&self, key: &[u8]) -> Option<PathBuf> {
+        let mut full = self.permits(key).then(|| self.path.clone())?;
+        for name in path::names(key) {
+            full.push(os::file_name(name)?);
+        }
+        Some(full)
+    }
+
+    /// Opens a located path, and gives the path that it really is. `None` if a symlink leads to
+    /// where the server may not go.
+    pub async fn open(&self, full: &Path) -> io::Result<Option<(File, PathBuf)>> {
+        // An alias hides a file's real name just as a symlink does, and no open refuses one.
+        if !os::NAMES_HAVE_ALIASES {
+            match open_exactly(full).await {
+                Err(error) if fs::is_symlink_refusal(&error) => {}
+                opened => return Ok(Some((opened?, full.into()))),
+            }
+        }
+        let Some(real) = self.resolve(full).await? else { return Ok(None) };
+        // A symlink swapped in since the check fails this open too.
+        Ok(Some((open_exactly(&real).await?, real)))
+    }
+
+    /// Where the symlinks in `full` lead, if the server may go there.
+    pub async fn resolve(&self, full: &Path) -> io::Result<Option<PathBuf>> {
+        // The root is replaced first by what it is now, so that one that is flipped meanwhile cannot
+        // make a file of the new release seem to be outside the old one.
+        let root = fs::canonicalize(&self.path).await?;
+        let real =
+            fs::canonicalize(root.join(full.strip_prefix(&self.path).unwrap_or(full))).await?;
+        let permitted =
+            key_under(&root, &real).map_or(self.external_symlinks, |key| self.permits(&key));
+        Ok(permitted.then_some(real))
+    }
+}
+
+/// Opens a file or a folder whose path holds no symlink.
+pub fn open_exactly(path: &Path) -> Op<File> {
+    OpenOptions::new().read(true).follow_symlinks(false).open(path)
+}
+
+fn key_under(root: &Path, path: &Path) -> Option<Vec<u8>> {
+    let names = path.strip_prefix(root).ok()?.iter();
+    Some(names.flat_map(|name| b"/".iter().chain(name.as_encoded_bytes())).copied().collect())
+}
+
+pub fn status_of(error: &io::Error) -> StatusCode {
+    match (error.kind(), os::open_failure(error)) {
+        (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename, _)
+        | (_, Some(OpenFailure::SymlinkLoop)) => StatusCode::NOT_FOUND,
+        (ErrorKind::PermissionDenied, _) | (_, Some(OpenFailure::Special)) => StatusCode::FORBIDDEN,
+        (_, Some(OpenFailure::OutOfDescriptors)) => StatusCode::SERVICE_UNAVAILABLE,
+        _ if fs::is_symlink_refusal(error) => StatusCode::NOT_FOUND,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}

@@ -1,0 +1,15 @@
+//! The handlers that `lapio serve` is made of. None of them knows a protocol or a socket.
+
+pub mod admin;
+pub mod auth;
+pub mod cors;
+pub mod files;
+pub mod headers;
+mod jobs;
+pub mod path;
+pub mod redirect;
+
+use crate::message::Request;
+
+/// Picks the requests that a guard lets through unchecked.
+pub type Exemption = fn(&Request) -> bool;

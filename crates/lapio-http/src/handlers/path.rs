@@ -1,0 +1,153 @@
+//! From the path in a URL to a name under the root, and back.
+//!
+//! A *key* is a decoded, normalised path such as `/docs/a b.txt`. The root's key is empty.
+
+use std::fmt::Display;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use smallvec::SmallVec;
+
+/// Ordinary keys fit inline, so a request allocates nothing.
+pub type Key = SmallVec<[u8; 256]>;
+
+#[derive(Debug, PartialEq)]
+pub struct Target {
+    pub key: Key,
+    pub trailing_slash: bool,
+}
+
+/// Decodes a URL's path and removes its dot segments. `None` if it climbs above the root, or hides
+/// a slash or a NUL in a name.
+pub fn decode(path: &str) -> Option<Target> {
+    let mut key = Key::new();
+    let mut trailing_slash = false;
+    for segment in path.strip_prefix('/')?.split('/') {
+        let start = key.len();
+        key.push(b'/');
+        key.extend(percent_decode_str(segment));
+        let name = &key[start + 1..];
+        trailing_slash = matches!(name, b"" | b"." | b"..");
+        match name {
+            b"" | b"." => key.truncate(start),
+            b".." => key.truncate(parent(&key[..start])?.len()),
+            _ if name.iter().any(|&byte| byte == b'/' || byte == 0) => return None,
+            _ => {}
+        }
+    }
+    Some(Target { key, trailing_slash })
+}
+
+/// Whether the file with this key may be served. Every rule about names is here: it is applied to
+/// requests, to where symlinks lead, and to the rows of a listing.
+pub fn is_servable(key: &[u8], dotfiles: bool) -> bool {
+    names(key).enumerate().all(|(depth, name)| {
+        crate::os::is_plain_name(name)
+            && (dotfiles || !name.starts_with(b".") || (depth == 0 && name == b".well-known"))
+    })
+}
+
+pub fn names(key: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    key.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
+}
+
+pub fn parent(key: &[u8]) -> Option<&[u8]> {
+    key.iter().rposition(|&byte| byte == b'/').map(|slash| &key[..slash])
+}
+
+pub fn extension(key: &[u8]) -> Option<&[u8]> {
+    let name = names(key).next_back()?;
+    name.iter().rposition(|&byte| byte == b'.').map(|dot| &name[dot + 1..])
+}
+
+/// What is left of `key` below the folder `base`.
+pub fn strip_base<'a>(key: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
+    // Comparing with an empty slice is slow under AVX-512, whose masked load faults on its pointer.
+    let rest = if base.is_empty() { key } else { key.strip_prefix(base)? };
+    (rest.is_empty() || rest.starts_with(b"/")).then_some(rest)
+}
+
+pub fn join(parts: &[&[u8]]) -> Key {
+    let mut key = Key::new();
+    parts.iter().for_each(|part| key.extend_from_slice(part));
+    key
+}
+
+/// A key or a name as it stands in a URL. The result is also safe in a header and in HTML.
+pub fn encode(key: &[u8]) -> impl Display + '_ {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encode(key, ESCAPED)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn paths_are_decoded_and_normalised() {
+        for (path, key, trailing_slash) in [
+            ("/", "", true),
+            ("/a/b.txt", "/a/b.txt", false),
+            ("/a/b/", "/a/b", true),
+            ("//example.com//a", "/example.com/a", false),
+            ("/a/./b/../c", "/a/c", false),
+            ("/a/b/%2e%2E", "/a", true),
+            ("/a%20b+c", "/a b+c", false),
+            ("/100%.txt", "/100%.txt", false),
+            ("/%252e%252e/a", "/%2e%2e/a", false),
+            ("/caf%C3%A9/é", "/café/é", false),
+            ("/...", "/...", false),
+        ] {
+            let expected = Target { key: key.as_bytes().into(), trailing_slash };
+            assert_eq!(decode(path), Some(expected), "{path}");
+        }
+    }
+
+    #[test]
+    fn escapes_from_the_root_are_refused() {
+        for path in ["", "a", "*", "/..", "/a/../..", "/%2e%2e/a", "/.%2E/a", "/..%2fa", "/a%00"] {
+            assert_eq!(decode(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn dotfiles_are_hidden_except_the_well_known_folder() {
+        for key in ["", "/a.b", "/.well-known", "/.well-known/acme-challenge/x"] {
+            assert!(is_servable(key.as_bytes(), false), "{key}");
+        }
+        for key in ["/.env", "/.git/config", "/a/.b/c", "/.well-known/.x", "/a/.well-known/x"] {
+            assert!(!is_servable(key.as_bytes(), false), "{key}");
+            assert!(is_servable(key.as_bytes(), true), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_base_matches_whole_names() {
+        assert_eq!(strip_base(b"/app/x", b"/app"), Some(&b"/x"[..]));
+        assert_eq!(strip_base(b"/app", b"/app"), Some(&b""[..]));
+        assert_eq!(strip_base(b"/apple", b"/app"), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::message::syntax::seeded())]
+
+        #[test]
+        fn a_key_never_leads_out_of_the_root(path in r"/(/|\.|\.\.|%2e|%2F|%00|%|%25|\\|a){0,12}") {
+            if let Some(Target { key, .. }) = decode(&path) {
+                prop_assert!(key.is_empty() || key[0] == b'/');
+                for name in key.split(|&byte| byte == b'/').skip(1) {
+                    prop_assert!(!matches!(name, b"" | b"." | b"..") && !name.contains(&0));
+                }
+            }
+        }
+
+        #[test]
+        fn every_legal_name_survives_a_round_trip(name in prop::collection::vec(1..=255u8, 3..40)) {
+            let name: Vec<u8> = name.iter().map(|&b| if b == b'/' { b'%' } else { b }).collect();
+            let key = join(&[b"/", &name]);
+            prop_assert_eq!(decode(&encode(&key).to_string()).unwrap().key, key);
+        }
+    }
+}

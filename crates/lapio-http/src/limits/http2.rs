@@ -1,0 +1,45 @@
+//! The fixed limits of HTTP/2, most of them defences against a client that costs more than it pays.
+
+use std::time::Duration;
+
+use super::{HEAD_BYTES, KIB, MIB};
+
+/// Streams open at once on a connection.
+pub const STREAMS: usize = 100;
+
+/// Streams that a client may reset, or have reset by its own fault, in each `RESET_WINDOW`.
+pub const RESETS: u32 = 1000;
+pub const RESET_WINDOW: Duration = Duration::from_secs(10);
+
+/// Frames in a row that carry no request and no data: pings, settings, priorities, window updates,
+/// empty and unknown frames. Useful work earns the allowance back, and so does time.
+pub const OVERHEAD_FRAMES: u32 = 10_000;
+pub const OVERHEAD_FRAMES_A_SECOND: u32 = 100;
+/// The bytes of data that earn one such frame.
+pub const BYTES_PER_OVERHEAD_FRAME: u32 = 256;
+
+/// A header block as it is sent, and the frames that it may be split into.
+pub const BLOCK_BYTES: usize = 2 * HEAD_BYTES;
+pub const BLOCK_FRAMES: usize = 64;
+/// A header block once decoded. Between `HEAD_BYTES` and this, only its own request is refused.
+pub const EXPANDED_BYTES: usize = 8 * HEAD_BYTES;
+
+/// Request bodies that handlers have yet to read: of one stream, once its handler has begun to read,
+/// and of a whole connection.
+pub const STREAM_WINDOW: u32 = 256 * KIB as u32;
+pub const CONNECTION_WINDOW: u32 = MIB as u32;
+
+/// Frames held for a socket that is busy with the last send. Past it, nothing more is read.
+pub const BACKLOG_BYTES: usize = 4 * KIB;
+/// Streams of one connection that may each hold chunks of a file from the loop's budget.
+pub const READING_STREAMS: usize = 8;
+/// The unsent bytes that the kernel may hold. What it holds can no longer be overtaken.
+pub const UNSENT_BYTES: usize = 128 * KIB;
+
+/// Progress is looked for this many times within a timeout.
+pub const PROGRESS_CHECKS: u32 = 4;
+/// How long a stop waits for the client to show that it has seen the first `GOAWAY`.
+pub const GOAWAY_WAIT: Duration = Duration::from_secs(1);
+/// After the last `GOAWAY`, how long the client may be silent, and how long it may take to close.
+pub const FAREWELL_SILENCE: Duration = Duration::from_secs(1);
+pub const FAREWELL: Duration = Duration::from_secs(10);

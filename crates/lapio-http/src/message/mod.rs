@@ -1,0 +1,22 @@
+//! Requests, responses and their bodies, whichever protocol carries them.
+
+mod body;
+mod budget;
+mod file;
+mod headers;
+mod pipe;
+mod read_ahead;
+mod request;
+mod response;
+pub mod syntax;
+
+pub use self::body::Body;
+pub(crate) use self::body::{BodyFault, Piece};
+pub use self::budget::{Budget, Lease};
+pub use self::file::OpenFile;
+pub use self::headers::Headers;
+pub(crate) use self::headers::SharedHeaders;
+pub use self::pipe::{BodySender, Feed};
+pub use self::read_ahead::{FileRange, Holding};
+pub use self::request::Request;
+pub use self::response::{OnUpgrade, Response};

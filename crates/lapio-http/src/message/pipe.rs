@@ -1,0 +1,164 @@
+//! A body that one side writes while another reads it. The reader sets the pace.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::{fmt, io, mem};
+
+use futures_util::Stream;
+use lapio::Buf;
+
+use crate::buffers::join;
+
+#[derive(Default)]
+struct Pipe {
+    /// In one buffer, so that many tiny writes cost no more memory than their bytes.
+    data: Buf,
+    end: Option<io::Result<()>>,
+    /// Bytes read since the writer last asked.
+    taken: usize,
+    /// Set only while the reader waits for bytes.
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+    has_ended: bool,
+    is_abandoned: bool,
+}
+
+/// The writing end. Dropping it before [`end`](Self::end) fails the body.
+pub struct Feed(Rc<RefCell<Pipe>>);
+
+pub(super) struct Reader(Rc<RefCell<Pipe>>);
+
+pub(super) fn pipe() -> (Feed, Reader) {
+    let pipe = Rc::<RefCell<Pipe>>::default();
+    (Feed(pipe.clone()), Reader(pipe))
+}
+
+impl Feed {
+    pub fn push(&self, bytes: Buf) {
+        let mut pipe = self.0.borrow_mut();
+        if !(bytes.is_empty() || pipe.has_ended || pipe.is_abandoned) {
+            pipe.data = join(mem::take(&mut pipe.data), bytes);
+            pipe.reader.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// The reader gets `end` after the bytes that were pushed.
+    /// Only the first call counts.
+    pub fn end(&self, end: io::Result<()>) {
+        let mut pipe = self.0.borrow_mut();
+        if !mem::replace(&mut pipe.has_ended, true) {
+            pipe.end = Some(end);
+            pipe.reader.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Has this task woken when the reader takes bytes, begins to wait, or leaves.
+    pub fn watch(&self, cx: &Context) {
+        match &mut self.0.borrow_mut().writer {
+            Some(writer) => writer.clone_from(cx.waker()),
+            none => *none = Some(cx.waker().clone()),
+        }
+    }
+
+    /// Whether the reader is waiting for bytes.
+    pub fn is_wanted(&self) -> bool {
+        self.0.borrow().reader.is_some()
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.0.borrow().is_abandoned
+    }
+
+    /// The bytes that have been read since the last call.
+    pub fn newly_taken(&self) -> usize {
+        mem::take(&mut self.0.borrow_mut().taken)
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        if !self.0.borrow().has_ended {
+            self.end(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the body was cut short")));
+        }
+    }
+}
+
+impl Stream for Reader {
+    type Item = io::Result<Buf>;
+
+    fn poll_next(self: std::pin::Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        let mut pipe = self.0.borrow_mut();
+        let next = if !pipe.data.is_empty() {
+            pipe.taken += pipe.data.len();
+            Poll::Ready(Some(Ok(mem::take(&mut pipe.data))))
+        } else if let Some(end) = pipe.end.take() {
+            return Poll::Ready(end.err().map(Err));
+        } else if pipe.reader.replace(cx.waker().clone()).is_some() {
+            // The writer knows already. It may be this very task, which would never sleep.
+            return Poll::Pending;
+        } else {
+            Poll::Pending
+        };
+        pipe.writer.take().into_iter().for_each(Waker::wake);
+        next
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let mut pipe = self.0.borrow_mut();
+        (pipe.is_abandoned, pipe.reader, pipe.data) = (true, None, Buf::new());
+        pipe.writer.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Writes the body that [`Body::channel`](crate::Body::channel) made with it.
+///
+/// Dropping it without [`finish`](Self::finish) fails the body, so that a task that panics or gives up
+/// never leaves a response that looks whole.
+pub struct BodySender(pub(super) Feed);
+
+impl BodySender {
+    /// Adds `bytes` once those before them have been taken. It fails with `BrokenPipe` if the body
+    /// has been dropped, as it is when the client leaves.
+    pub async fn send(&mut self, bytes: impl Into<Buf>) -> io::Result<()> {
+        self.wait_for(|pipe| pipe.data.is_empty()).await;
+        if self.0.is_abandoned() {
+            return Err(io::Error::new(
+                io::ErrorKind::BrokenPipe,
+                "nobody reads the body any more",
+            ));
+        }
+        self.0.push(bytes.into());
+        Ok(())
+    }
+
+    /// Waits until the body has been dropped.
+    pub async fn closed(&mut self) {
+        self.wait_for(|pipe| pipe.is_abandoned).await;
+    }
+
+    /// Ends the body.
+    pub fn finish(self) {
+        self.0.end(Ok(()));
+    }
+
+    async fn wait_for(&self, condition: impl Fn(&Pipe) -> bool) {
+        poll_fn(|cx| {
+            if condition(&self.0.0.borrow()) {
+                return Poll::Ready(());
+            }
+            self.0.watch(cx);
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+impl fmt::Debug for BodySender {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("BodySender").finish_non_exhaustive()
+    }
+}

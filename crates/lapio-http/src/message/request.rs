@@ -1,0 +1,125 @@
+//! A request, whichever protocol carried it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+
+use http::{Method, Version};
+
+use super::{Body, Headers};
+use crate::limits;
+
+/// A request. Its head has been read and checked, and its body is read as the handler asks for it.
+#[derive(Debug)]
+pub struct Request {
+    pub(crate) method: Method,
+    pub(crate) target: String,
+    pub(crate) version: Version,
+    pub(crate) headers: Headers,
+    pub(crate) body: Body,
+    pub(crate) peer: SocketAddr,
+    pub(crate) is_encrypted: bool,
+    /// Who logged in, for the access log.
+    pub(crate) user: Option<Rc<str>>,
+}
+
+impl Request {
+    /// A request with no headers and no body, with which to call a handler in a test.
+    pub fn new(method: Method, target: &str) -> Self {
+        Request {
+            method,
+            target: target.into(),
+            version: Version::HTTP_11,
+            headers: Headers::new(),
+            body: Body::empty(),
+            peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            is_encrypted: false,
+            user: None,
+        }
+    }
+
+    /// The method. A handler may answer `HEAD` as it does `GET`: the body is left out for it.
+    #[inline]
+    pub fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// The path and the query as the client sent them, still percent-encoded.
+    #[inline]
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// The target up to its query, still percent-encoded.
+    #[inline]
+    pub fn path(&self) -> &str {
+        let query = self.target.bytes().position(|byte| byte == b'?');
+        &self.target[..query.unwrap_or(self.target.len())]
+    }
+
+    /// What follows the `?`, still percent-encoded.
+    pub fn query(&self) -> Option<&str> {
+        self.query_with_mark().strip_prefix('?')
+    }
+
+    /// The version of HTTP.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The headers. HTTP/2's `:authority` is among them as `host`, and its cookies are joined.
+    #[inline]
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// The headers, for a handler that changes them before it calls another.
+    pub fn headers_mut(&mut self) -> &mut Headers {
+        &mut self.headers
+    }
+
+    /// The body. A client that sent `Expect: 100-continue` is told to go on when it is first read.
+    /// [`std::mem::take`] moves it to another task, or into the response.
+    pub fn body(&mut self) -> &mut Body {
+        &mut self.body
+    }
+
+    /// Replaces [`Limits::body_bytes`](crate::Limits::body_bytes) for this request. Call it before
+    /// reading the body.
+    pub fn set_body_limit(&mut self, bytes: u64) {
+        self.body.set_limit(bytes);
+    }
+
+    /// The client's address.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// Whether the request came over TLS.
+    pub fn is_encrypted(&self) -> bool {
+        self.is_encrypted
+    }
+
+    /// The query with its `?`, or nothing.
+    pub(crate) fn query_with_mark(&self) -> &str {
+        &self.target[self.path().len()..]
+    }
+
+    #[inline]
+    pub(crate) fn is_head(&self) -> bool {
+        self.method == Method::HEAD
+    }
+
+    /// Empties it for the next request of its connection, and keeps its memory unless that is a lot.
+    pub(crate) fn clear(&mut self) {
+        self.target.clear();
+        self.target.shrink_to(limits::SPARE_HEAD_BYTES);
+        self.headers.clear();
+        (self.body, self.user) = (Body::empty(), None);
+    }
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Request::new(Method::GET, "/")
+    }
+}

@@ -1,0 +1,178 @@
+//! Makes a request of a header block's fields (RFC 9113, section 8).
+//!
+//! It accepts only what HTTP/1's parser would, so that a request means the same once it is proxied.
+
+use http::{Method, StatusCode, Version};
+use lapio::BufMut;
+
+use crate::limits;
+use crate::message::Request;
+use crate::message::syntax::{
+    decimal, has_item, is_about_connection, is_host, is_token, is_value, items,
+};
+
+const DEFAULT_URGENCY: u8 = 3;
+
+const METHOD: u8 = 1;
+const SCHEME: u8 = 2;
+const PATH: u8 = 4;
+const AUTHORITY: u8 = 8;
+const HOST: u8 = 16;
+const REGULAR: u8 = 32;
+
+/// A new stream, whose request is ready to be answered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Opened {
+    pub has_body: bool,
+    pub body_len: Option<u64>,
+    pub expects_continue: bool,
+    /// The status that it gets in place of a handler's response.
+    pub refusal: Option<StatusCode>,
+}
+
+pub struct Builder<'a> {
+    request: &'a mut Request,
+    seen: u8,
+    headers: usize,
+    /// Clients split them up, to compress them better.
+    cookies: Option<BufMut>,
+    body_len: Option<u64>,
+    pub urgency: u8,
+    expects_continue: bool,
+    is_malformed: bool,
+    is_too_large: bool,
+}
+
+impl<'a> Builder<'a> {
+    #[inline]
+    pub fn new(request: &'a mut Request) -> Self {
+        request.clear();
+        request.version = Version::HTTP_2;
+        Builder {
+            request,
+            seen: 0,
+            headers: 0,
+            cookies: None,
+            body_len: None,
+            urgency: DEFAULT_URGENCY,
+            expects_continue: false,
+            is_malformed: false,
+            is_too_large: false,
+        }
+    }
+
+    /// `size` is that of all fields so far. Past the limit they are no longer even looked at.
+    #[inline]
+    pub fn add(&mut self, name: &[u8], value: &[u8], size: usize) {
+        self.is_too_large |= size > limits::HEAD_BYTES || self.headers > limits::HEADERS;
+        if !self.is_too_large {
+            let added = match name {
+                [b':', name @ ..] => self.add_pseudo(name, value),
+                _ => self.add_regular(name, value),
+            };
+            self.is_malformed |= added.is_none();
+        }
+    }
+
+    fn add_pseudo(&mut self, name: &[u8], value: &[u8]) -> Option<()> {
+        let part = match name {
+            b"method" => {
+                self.request.method = Method::from_bytes(value).ok()?;
+                METHOD
+            }
+            b"scheme" => matches!(value, b"https" | b"http").then_some(SCHEME)?,
+            b"path" => {
+                value.iter().all(|&byte| byte > b' ' && byte != 0x7f).then_some(())?;
+                self.request.target.push_str(str::from_utf8(value).ok()?);
+                PATH
+            }
+            b"authority" => {
+                (is_host(value) && !value.is_empty()).then_some(())?;
+                self.request.headers.push_checked(b"host", value);
+                AUTHORITY
+            }
+            _ => return None,
+        };
+        (self.seen & (part | REGULAR) == 0).then(|| self.seen |= part)
+    }
+
+    fn add_regular(&mut self, name: &[u8], value: &[u8]) -> Option<()> {
+        self.seen |= REGULAR;
+        is_field(name, value).then_some(())?;
+        match name {
+            b"host" if self.seen & AUTHORITY != 0 => {
+                return self.request.headers.get("host")?.eq_ignore_ascii_case(value).then_some(());
+            }
+            b"host" => (self.seen & HOST == 0 && is_host(value)).then(|| self.seen |= HOST)?,
+            b"cookie" => {
+                let cookies = self.cookies.get_or_insert_with(|| BufMut::with_capacity(1024));
+                cookies.extend_from_slice(if cookies.is_empty() { b"" } else { b"; " });
+                cookies.extend_from_slice(value);
+                return Some(());
+            }
+            b"content-length" => self.body_len.replace(decimal(value)?).is_none().then_some(())?,
+            b"expect" => self.expects_continue |= has_item(value, "100-continue"),
+            b"priority" => self.urgency = urgency(value),
+            b"te" => value.eq_ignore_ascii_case(b"trailers").then_some(())?,
+            _ if is_about_connection(name) => return None,
+            _ => {}
+        }
+        self.headers += 1;
+        self.request.headers.push_checked(name, value);
+        Some(())
+    }
+
+    /// `None` if the request is malformed.
+    #[inline]
+    pub fn finish(self, has_body: bool) -> Option<Opened> {
+        let Builder { request, seen, body_len, expects_continue, .. } = self;
+        let refusal = if self.is_malformed {
+            return None;
+        } else if request.target.len() > limits::TARGET_BYTES {
+            Some(StatusCode::URI_TOO_LONG)
+        } else if self.is_too_large || self.headers > limits::HEADERS {
+            Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
+        } else {
+            let has_length = has_body || body_len.unwrap_or(0) == 0;
+            (has_length && complete_target(request, seen)).then_some(None)?
+        };
+        if let Some(cookies) = self.cookies {
+            request.headers.push_checked(b"cookie", cookies.trim_ascii());
+        }
+        Some(Opened { has_body, body_len, expects_continue, refusal })
+    }
+}
+
+/// Whether the request has just the pseudo-headers that its method needs.
+fn complete_target(request: &mut Request, seen: u8) -> bool {
+    let pseudo = seen & (METHOD | SCHEME | PATH | AUTHORITY);
+    if request.method == Method::CONNECT {
+        let authority = request.headers.get("host").unwrap_or_default();
+        request.target.push_str(&String::from_utf8_lossy(authority));
+        return pseudo == METHOD | AUTHORITY;
+    }
+    let is_path = request.target.starts_with('/');
+    pseudo | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
+        && seen & (AUTHORITY | HOST) != 0
+        && (is_path || (request.target == "*" && request.method == Method::OPTIONS))
+}
+
+/// Whether this can be a header or a trailer.
+#[inline]
+pub fn is_field(name: &[u8], value: &[u8]) -> bool {
+    is_token(name)
+        && !name.iter().any(u8::is_ascii_uppercase)
+        && is_value(value)
+        && value.trim_ascii().len() == value.len()
+}
+
+/// The urgency in a `priority` header (RFC 9218). Whatever cannot be read counts as absent.
+pub fn urgency(priority: &[u8]) -> u8 {
+    let urgencies = items(priority).filter_map(|item| match item {
+        [b'u', b'=', digit @ b'0'..=b'7'] | [b'u', b'=', digit @ b'0'..=b'7', b';', ..] => {
+            Some(digit - b'0')
+        }
+        _ => None,
+    });
+    urgencies.last().unwrap_or(DEFAULT_URGENCY)
+}

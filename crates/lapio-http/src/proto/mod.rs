@@ -1,0 +1,8 @@
+//! HTTP on the wire, as parsers and state machines. They do no I/O, and the time is an argument.
+
+pub mod h1;
+pub mod h2;
+pub mod hpack;
+
+/// The value of a `Date` header.
+pub type Date = [u8; 29];
