@@ -13,16 +13,19 @@ pub struct Key {
 
 impl Key {
     /// The slot's position: small, dense, and reused once the value is removed.
+    #[inline]
     pub fn index(self) -> usize {
         self.index as usize
     }
 
     /// The key as a number of at least 2³², for the kernel to hand back.
+    #[inline]
     pub fn to_bits(self) -> u64 {
         u64::from(self.generation.get()) << 32 | u64::from(self.index)
     }
 
     /// Undoes [`to_bits`](Self::to_bits). Numbers below 2³² are no key, and free for other uses.
+    #[inline]
     pub fn from_bits(bits: u64) -> Option<Key> {
         Some(Key { index: bits as u32, generation: NonZeroU32::new((bits >> 32) as u32)? })
     }
@@ -88,11 +91,13 @@ impl<T> Slots<T> {
     }
 
     /// How many values are stored.
+    #[inline]
     pub fn len(&self) -> usize {
         self.slots.len() - self.vacant.len()
     }
 
     /// Whether nothing is stored.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -15,6 +15,7 @@ struct Node {
 }
 
 impl Node {
+    #[inline]
     fn precedes(&self, other: &Node) -> bool {
         (self.deadline, self.serial) < (other.deadline, other.serial)
     }

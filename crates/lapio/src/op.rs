@@ -107,10 +107,8 @@ impl<T> Op<T> {
         let result = match mem::replace(&mut self.state, State::Returned) {
             State::Ready(result) => result,
             State::Pending(ticket, convert) => {
-                let Poll::Ready(result) = runtime.engine(|engine| engine.poll(ticket, waker))
-                else {
+                let Poll::Ready(result) = runtime.poll(ticket, waker) else {
                     self.state = State::Pending(ticket, convert);
-                    runtime.expect_turn(waker);
                     return Poll::Pending;
                 };
                 result.map(convert)

@@ -110,7 +110,7 @@ impl Countdown {
     #[inline]
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         current::with(|runtime| {
-            let alarm = Alarm::Wake(runtime.scheduler.sleeper(cx.waker()));
+            let alarm = Alarm::Wake(runtime.scheduler.poller(cx.waker()).sleeper());
             let poll = runtime.engine(|engine| {
                 match self.timer.map(|timer| engine.timers.get_mut(timer)) {
                     Some(Some(earlier)) => *earlier = alarm,

@@ -48,12 +48,20 @@ pub fn postponing_drops<R>(action: impl FnOnce() -> R) -> (R, bool) {
     impl Drop for Resume {
         #[inline]
         fn drop(&mut self) {
-            DROPS.set(Drops::Immediate);
+            swap(Drops::Immediate);
         }
     }
-    let _resume = Resume;
-    DROPS.set(Drops::Postponed);
-    (action(), DROPS.get() == Drops::Waiting)
+    let resume = Resume;
+    swap(Drops::Postponed);
+    let result = action();
+    std::mem::forget(resume);
+    (result, swap(Drops::Immediate) == Drops::Waiting)
+}
+
+/// Unlike the key's own `set` and `get`, this is inlined in every build.
+#[inline(always)]
+fn swap(drops: Drops) -> Drops {
+    DROPS.try_with(|cell| cell.replace(drops)).unwrap_or(Drops::Immediate)
 }
 
 /// Memory whose drop was put off, for the caller to drop.

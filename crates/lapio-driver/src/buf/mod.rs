@@ -23,6 +23,7 @@ pub fn prepare_thread() {
 ///
 /// A short message is copied and the block stays for the next receive, so that a `Buf` never pins
 /// more than four times its length. A long one takes the block, and a new block takes its place.
+#[inline]
 pub(crate) fn take_received(block: &mut BufMut) -> Buf {
     if block.len() > block.capacity() / 4 {
         return std::mem::replace(block, BufMut::with_capacity(block.capacity())).freeze();

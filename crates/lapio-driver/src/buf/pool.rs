@@ -38,6 +38,9 @@ pub fn blocks_in_use() -> isize {
 struct Memory {
     start: NonNull<u8>,
     layout: Layout,
+    /// Zero until it is asked for.
+    #[cfg(target_os = "linux")]
+    serial: std::sync::atomic::AtomicU64,
 }
 
 // SAFETY: `Memory` is a plain allocation that hands out no references. `Buf` and `BufMut` see to it
@@ -54,7 +57,12 @@ impl Memory {
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
         ALLOCATED.set(ALLOCATED.get() + 1);
-        Arc::new(Memory { start, layout })
+        Arc::new(Memory {
+            start,
+            layout,
+            #[cfg(target_os = "linux")]
+            serial: 0.into(),
+        })
     }
 }
 
@@ -105,6 +113,18 @@ impl Block {
     #[inline]
     pub(super) fn size(&self) -> usize {
         self.0.layout.size()
+    }
+
+    /// A number that no other allocation ever has, even at the same address.
+    #[cfg(target_os = "linux")]
+    #[inline]
+    pub(super) fn serial(&mut self) -> u64 {
+        use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        if self.0.serial.load(Relaxed) == 0 {
+            self.0.serial.store(NEXT.fetch_add(1, Relaxed), Relaxed);
+        }
+        self.0.serial.load(Relaxed)
     }
 
     pub(super) fn align(&self) -> usize {

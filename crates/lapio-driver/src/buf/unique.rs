@@ -112,6 +112,15 @@ impl BufMut {
         unsafe { Buf::from_block(self.block, self.len) }
     }
 
+    /// The whole block that it lies in, and a number that no other block ever has.
+    #[cfg(target_os = "linux")]
+    #[inline]
+    pub(crate) fn block(&mut self) -> (*mut [u8], u64) {
+        let block =
+            std::ptr::slice_from_raw_parts_mut(self.block.start().as_ptr(), self.block.size());
+        (block, self.block.serial())
+    }
+
     /// Where the next byte goes. The address stays put when the `BufMut` moves.
     #[inline]
     pub(crate) fn spare_ptr(&mut self) -> *mut u8 {

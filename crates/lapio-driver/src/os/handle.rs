@@ -17,6 +17,8 @@ struct Open {
     descriptor: Option<Descriptor>,
     kind: HandleKind,
     file: Option<Box<FileTraits>>,
+    #[cfg(target_os = "linux")]
+    is_corked: std::sync::atomic::AtomicBool,
     /// What the simulator keeps in place of a descriptor.
     #[cfg(feature = "sim")]
     token: Option<std::panic::AssertUnwindSafe<Box<dyn std::any::Any + Send + Sync>>>,
@@ -28,6 +30,8 @@ impl Open {
             descriptor,
             kind,
             file: file.map(Box::new),
+            #[cfg(target_os = "linux")]
+            is_corked: false.into(),
             #[cfg(feature = "sim")]
             token: None,
         }
@@ -117,6 +121,12 @@ impl Handle {
     #[inline]
     pub(crate) fn descriptor(&self) -> &Descriptor {
         self.0.descriptor.as_ref().expect("a simulated socket or file has no descriptor")
+    }
+
+    /// Whether a long `sendfile` is holding back this socket's part-filled packets.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn is_corked(&self) -> &std::sync::atomic::AtomicBool {
+        &self.0.is_corked
     }
 
     /// Whether it has a clone.

@@ -125,7 +125,10 @@ fn perform_in_order(waiting: &mut Waiting, requests: &mut ByKey<Request>, done: 
 
 impl Backend for Emulated {
     fn attempt(&mut self, request: &mut Request) -> Option<io::Result<Outcome>> {
-        perform::attempt(request)
+        match request {
+            Request::Accept { listener } if os::socket::has_empty_backlog(listener) => None,
+            _ => perform::attempt(request),
+        }
     }
 
     fn try_send(&mut self, to: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {

@@ -128,12 +128,8 @@ impl SendableOp {
         let result = match self {
             SendableOp::Idle => return Poll::Ready(Ok(Outcome::Done)),
             &mut SendableOp::Local(ticket) => {
-                match home.if_here(|runtime| runtime.engine(|e| e.poll(ticket, cx.waker()))) {
-                    Some(Poll::Ready(result)) => result,
-                    Some(Poll::Pending) => {
-                        home.if_here(|runtime| runtime.expect_turn(cx.waker()));
-                        return Poll::Pending;
-                    }
+                match home.if_here(|runtime| runtime.poll(ticket, cx.waker())) {
+                    Some(poll) => ready!(poll),
                     None => {
                         *self = SendableOp::relayed(home, move |_| Begun::Pending(ticket));
                         return self.poll(home, cx);

@@ -4,7 +4,7 @@
 //! the peer has yet to get. So a closed stream flushes, sends FIN, and discards input until the
 //! peer has acknowledged everything, has closed, or has had long enough.
 
-use super::endpoint::{EndpointKind, Phase, closed};
+use super::endpoint::{EndpointKind, Millis, Phase, closed};
 use super::inbox::Feed;
 use super::waiter::Waiter;
 use super::{Alarm, Begun, Engine, Ticket, duplicate, limits};
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub(super) struct Linger {
     check: Key,
     /// How long it will have waited when that check comes.
-    waited: Duration,
+    waited: Millis,
 }
 
 impl Engine {
@@ -97,13 +97,13 @@ impl Engine {
             if self.draining { limits::DELIVERY_CHECKS.0 } else { limits::FIRST_DELIVERY_CHECK };
         let waited = pause.min(self.endpoints[key].linger.duration());
         let check = self.set_alarm(waited, Alarm::CheckDelivery(key));
-        self.endpoints[key].phase = Phase::Lingering(Box::new(Linger { check, waited }));
+        self.endpoints[key].phase = Phase::Lingering(Linger { check, waited: waited.into() });
     }
 
     /// A thread is now waiting for the stream, so its first check comes sooner.
     pub(super) fn hurry_first_check(&mut self, key: Key) {
         if let Phase::Lingering(linger) = &self.endpoints[key].phase
-            && linger.waited == limits::FIRST_DELIVERY_CHECK
+            && linger.waited.duration() == limits::FIRST_DELIVERY_CHECK
         {
             self.timers.remove(linger.check);
             self.schedule_first_check(key);
@@ -114,8 +114,8 @@ impl Engine {
     pub(super) fn check_delivery(&mut self, key: Key) {
         let endpoint = &self.endpoints[key];
         let Phase::Lingering(linger) = &endpoint.phase else { unreachable!("it has the alarm") };
-        let (waited, left) =
-            (linger.waited, endpoint.linger.duration().saturating_sub(linger.waited));
+        let waited = linger.waited.duration();
+        let left = endpoint.linger.duration().saturating_sub(waited);
         let is_tcp = endpoint.kind == EndpointKind::Tcp;
         if left.is_zero() || (is_tcp && self.unacknowledged(key) == Some(0)) {
             return self.release(key);
@@ -124,7 +124,7 @@ impl Engine {
         let pause = (waited / 2).clamp(shortest, longest).min(left);
         let check = self.set_alarm(pause, Alarm::CheckDelivery(key));
         if let Phase::Lingering(linger) = &mut self.endpoints[key].phase {
-            **linger = Linger { check, waited: waited + pause };
+            *linger = Linger { check, waited: (waited + pause).into() };
         }
     }
 

@@ -45,7 +45,7 @@ impl EndpointKind {
 pub(super) enum Phase {
     Open,
     Flushing,
-    Lingering(Box<super::closing::Linger>),
+    Lingering(super::closing::Linger),
     Detaching(Box<super::detach::Detaching>),
     Closed,
 }
@@ -63,8 +63,11 @@ impl Millis {
 }
 
 impl From<Duration> for Millis {
+    #[inline]
     fn from(span: Duration) -> Millis {
-        Millis(span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u32::MAX))
+        let whole = span.as_secs().saturating_mul(1000);
+        let millis = whole.saturating_add(span.subsec_nanos().div_ceil(1_000_000).into());
+        Millis(millis.try_into().unwrap_or(u32::MAX))
     }
 }
 

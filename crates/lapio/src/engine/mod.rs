@@ -84,6 +84,29 @@ pub(crate) enum Sleeper {
     Other(Waker),
 }
 
+/// Who is polling.
+#[derive(Clone, Copy)]
+pub(crate) struct Poller<'a> {
+    pub waker: &'a Waker,
+    /// The task whose own waker that is, if it is one of this loop's.
+    pub task: Option<Key>,
+}
+
+impl Poller<'_> {
+    #[inline]
+    pub fn sleeper(self) -> Sleeper {
+        self.task.map_or_else(|| Sleeper::Other(self.waker.clone()), Sleeper::Task)
+    }
+
+    /// Takes the place of whoever polled before.
+    #[inline]
+    fn replace(self, earlier: &mut Option<Sleeper>) {
+        if !matches!(earlier, Some(Sleeper::Other(waker)) if waker.will_wake(self.waker)) {
+            *earlier = Some(self.sleeper());
+        }
+    }
+}
+
 /// What happens when a timer is due.
 pub(crate) enum Alarm {
     Wake(Sleeper),
@@ -164,6 +187,7 @@ impl Engine {
     }
 
     /// The I/O half of a turn: waits at most `limit`, then handles completions and timers.
+    /// `awake_since` must have just been set to the time.
     pub fn turn(&mut self, limit: Option<Duration>) {
         self.turns += 1;
         self.serve_stale_inboxes();
@@ -171,7 +195,7 @@ impl Engine {
             Some(Duration::ZERO)
         } else {
             let due = self.timers.next_deadline();
-            let until_due = due.map(|due| due.saturating_duration_since(self.proactor.now()));
+            let until_due = due.map(|due| due.saturating_duration_since(self.awake_since));
             until_due.into_iter().chain(limit).min()
         };
         // With its own ring or epoll descriptor broken, a loop has no way to go on.
@@ -184,13 +208,16 @@ impl Engine {
         }
         self.start_queued();
         self.ring_alarms();
-        self.woken.extend(self.yielded.drain(..).map(Sleeper::Other));
+        if !self.yielded.is_empty() {
+            self.woken.extend(self.yielded.drain(..).map(Sleeper::Other));
+        }
     }
 
     fn has_news(&self) -> bool {
         !self.woken.is_empty() || !self.yielded.is_empty() || !self.warnings.is_empty()
     }
 
+    #[inline]
     fn complete(&mut self, purpose: Purpose, result: io::Result<Outcome>, last: bool) {
         match purpose {
             Purpose::Waiter(waiter) => {
@@ -210,11 +237,7 @@ impl Engine {
     }
 
     fn ring_alarms(&mut self) {
-        if self.timers.is_empty() {
-            return;
-        }
-        let now = self.proactor.now();
-        while let Some(alarm) = self.timers.pop_due(now) {
+        while let Some(alarm) = self.timers.pop_due(self.awake_since) {
             match alarm {
                 Alarm::Wake(sleeper) => self.woken.push(sleeper),
                 Alarm::ResumeAccepting(listener) => self.resume_accepting(listener),
@@ -265,13 +288,13 @@ impl Engine {
         was_batching
     }
 
-    /// The operation's result, or else `waker` is woken when there is one.
+    /// The operation's result, or else `poller` is woken when there is one.
     #[inline]
-    pub fn poll(&mut self, ticket: Ticket, waker: &Waker) -> Poll<io::Result<Outcome>> {
+    pub fn poll(&mut self, ticket: Ticket, poller: Poller<'_>) -> Poll<io::Result<Outcome>> {
         match ticket {
-            Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.poll_waiter(waiter, waker),
-            Ticket::Receive(receiver) => self.poll_receiver(receiver, waker),
-            Ticket::Detach(endpoint) => self.poll_detach(endpoint, waker),
+            Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.poll_waiter(waiter, poller),
+            Ticket::Receive(receiver) => self.poll_receiver(receiver, poller),
+            Ticket::Detach(endpoint) => self.poll_detach(endpoint, poller.waker),
         }
     }
 

@@ -27,6 +27,7 @@ pub(crate) enum Content {
 }
 
 impl Content {
+    #[inline]
     pub(super) fn memory(&self) -> usize {
         match self {
             Content::Bytes(data) | Content::Plaintext(data) => data.len(),

@@ -8,13 +8,13 @@ use super::detach::detached;
 use super::endpoint::{Phase, closed};
 use super::inbox::{Feed, Want};
 use super::waiter::Slot;
-use super::{Begun, Engine, Ticket, limits};
+use super::{Begun, Engine, Poller, Ticket, limits};
 use lapio_driver::buf::Buf;
 use lapio_driver::proactor::Outcome;
 use lapio_driver::slots::Key;
 use std::io::{self};
 use std::mem;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 pub(super) struct Receiver {
     endpoint: Key,
@@ -70,12 +70,16 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn poll_receiver(&mut self, key: Key, waker: &Waker) -> Poll<io::Result<Outcome>> {
+    pub(super) fn poll_receiver(
+        &mut self,
+        key: Key,
+        poller: Poller<'_>,
+    ) -> Poll<io::Result<Outcome>> {
         let endpoint = self.receivers[key].endpoint;
         if self.endpoints[endpoint].inbox.stale {
             self.serve(endpoint);
         }
-        let result = std::task::ready!(self.receivers[key].slot.poll(waker));
+        let result = std::task::ready!(self.receivers[key].slot.poll(poller));
         let receiver = self.unlink(key);
         if result.is_ok() {
             let returned = &mut self.endpoints[endpoint].inbox.returned;

@@ -1,14 +1,14 @@
 //! Where an operation's result waits for the operation to be polled.
 
-use super::{Begun, Engine, Purpose, Sleeper, Ticket, limits};
+use super::{Begun, Engine, Poller, Purpose, Sleeper, Ticket, limits};
 use lapio_driver::proactor::{Outcome, Request, Started};
 use lapio_driver::slots::Key;
 use std::io;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 
 /// A result that may not be there yet.
 pub(super) enum Slot {
-    Empty(Option<Waker>),
+    Empty(Option<Sleeper>),
     Full(io::Result<Outcome>),
 }
 
@@ -16,8 +16,8 @@ impl Slot {
     /// Stores the result, and sets aside the waker of whoever polled last.
     #[inline]
     pub fn fill(&mut self, result: io::Result<Outcome>, woken: &mut Vec<Sleeper>) {
-        if let Slot::Empty(Some(waker)) = std::mem::replace(self, Slot::Full(result)) {
-            woken.push(Sleeper::Other(waker));
+        if let Slot::Empty(Some(sleeper)) = std::mem::replace(self, Slot::Full(result)) {
+            woken.push(sleeper);
         }
     }
 
@@ -33,10 +33,9 @@ impl Slot {
     }
 
     #[inline]
-    pub fn poll(&mut self, waker: &Waker) -> Poll<io::Result<Outcome>> {
+    pub fn poll(&mut self, poller: Poller<'_>) -> Poll<io::Result<Outcome>> {
         match self {
-            Slot::Empty(Some(known)) => known.clone_from(waker),
-            Slot::Empty(unknown) => *unknown = Some(waker.clone()),
+            Slot::Empty(sleeper) => poller.replace(sleeper),
             Slot::Full(_) => return self.take().map_or(Poll::Pending, Poll::Ready),
         }
         Poll::Pending
@@ -115,6 +114,7 @@ impl Engine {
 
     /// Gives an operation its result. If it was dropped, so is the result, which closes whatever
     /// the request made.
+    #[inline]
     pub(super) fn resolve(&mut self, waiter: Key, result: io::Result<Outcome>) {
         if let Some(waiter) = self.waiters.get_mut(waiter) {
             waiter.cancels = false;
@@ -122,8 +122,13 @@ impl Engine {
         }
     }
 
-    pub(super) fn poll_waiter(&mut self, key: Key, waker: &Waker) -> Poll<io::Result<Outcome>> {
-        let poll = self.waiters[key].slot.poll(waker);
+    #[inline]
+    pub(super) fn poll_waiter(
+        &mut self,
+        key: Key,
+        poller: Poller<'_>,
+    ) -> Poll<io::Result<Outcome>> {
+        let poll = self.waiters[key].slot.poll(poller);
         if poll.is_ready() {
             self.waiters.remove(key);
         }

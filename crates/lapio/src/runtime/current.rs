@@ -2,10 +2,11 @@
 
 use super::unattended::Attendance;
 use super::{Builder, Metrics, ThreadContext};
-use crate::engine::{Engine, Sleeper};
+use crate::engine::{Engine, Sleeper, Ticket};
 use crate::sim_hooks::{self, TaskOrder};
 use crate::task::scheduler::{Main, Scheduler, Site};
 use lapio_driver::buf;
+use lapio_driver::proactor::Outcome;
 use lapio_driver::slots::Key;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
@@ -13,7 +14,7 @@ use std::panic::Location;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 /// Operations that may return to a task in one poll before it is made to yield.
@@ -125,7 +126,19 @@ impl Runtime {
         result
     }
 
+    /// An operation's result, or else `waker` is woken when there is one.
+    #[inline]
+    pub fn poll(&self, ticket: Ticket, waker: &Waker) -> Poll<io::Result<Outcome>> {
+        let poller = self.scheduler.poller(waker);
+        let poll = self.engine(|engine| engine.poll(ticket, poller));
+        if poll.is_pending() {
+            self.expect_turn(waker);
+        }
+        poll
+    }
+
     /// A buffer's owner is a user's value, whose destructor may use the loop, or panic.
+    #[cold]
     fn drop_postponed(&self) {
         while let Some(bytes) = buf::next_postponed() {
             // The panic hook has reported it.
@@ -207,6 +220,7 @@ impl Drop for Batching {
     }
 }
 
+#[cold]
 pub(crate) fn init(settings: &Builder) -> io::Result<()> {
     let started = RUNTIME.try_with(|cell| match if_running(|_| ()) {
         Some(()) => Err(io::Error::new(
@@ -223,6 +237,7 @@ pub(crate) fn init(settings: &Builder) -> io::Result<()> {
     Ok(())
 }
 
+#[cold]
 pub(crate) fn gone() -> io::Error {
     io::Error::other("this thread's loop has ended, because the thread is exiting")
 }

@@ -1,7 +1,10 @@
 //! The token that stops a server.
 
 use async_channel::{Receiver, Sender};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 /// Tells servers to stop accepting, and gives their connections until a deadline to finish.
@@ -37,7 +40,19 @@ impl Shutdown {
 
     /// Waits for the shutdown to start, so that a connection can end itself at a good moment.
     pub async fn triggered(&self) {
-        let _closed = self.0.channel.1.recv().await;
+        let (mut closed, mut waiting) = (pin!(self.0.channel.1.recv()), None::<Waker>);
+        // It is polled with whatever it is raced against, and the channel takes a lock each time.
+        poll_fn(|cx| {
+            if self.is_triggered() {
+                return Poll::Ready(());
+            }
+            if waiting.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+                return Poll::Pending;
+            }
+            waiting = Some(cx.waker().clone());
+            closed.as_mut().poll(cx).map(drop)
+        })
+        .await;
     }
 
     pub(super) fn grace(&self) -> Duration {

@@ -7,7 +7,7 @@ use super::JoinError;
 use super::join::Ending;
 use super::mail::{Mail, Post, TaskWaker};
 use super::ready::{Priority, Ready, SHORTEST_POLL, Weights};
-use crate::engine::Sleeper;
+use crate::engine::Poller;
 use crate::runtime::current::Runtime;
 use crate::sim_hooks::{self, TaskOrder};
 use lapio_driver::slots::{Key, Slots};
@@ -101,6 +101,7 @@ pub(crate) struct Scheduler {
 
 type WakerId = (*const (), *const RawWakerVTable);
 
+#[inline]
 fn id_of(waker: &Waker) -> WakerId {
     (waker.data(), waker.vtable())
 }
@@ -215,13 +216,11 @@ impl Scheduler {
         self.state.borrow_mut().schedule(key);
     }
 
-    /// Whom `waker` wakes, in the form that is cheapest to keep.
+    /// Whom `waker` wakes.
     #[inline]
-    pub fn sleeper(&self, waker: &Waker) -> Sleeper {
-        match self.polled.get() {
-            Some((task, id)) if id == id_of(waker) => Sleeper::Task(task),
-            _ => Sleeper::Other(waker.clone()),
-        }
+    pub fn poller<'a>(&self, waker: &'a Waker) -> Poller<'a> {
+        let polled = self.polled.get().filter(|&(_, id)| id == id_of(waker));
+        Poller { waker, task: polled.map(|(task, _)| task) }
     }
 
     /// Runs `poll` with the waker of `task`.
@@ -380,6 +379,7 @@ fn end(task: Task, body: Body, failure: Option<JoinError>) {
     }));
 }
 
+#[inline(always)]
 fn caught<T>(code: impl FnOnce() -> T) -> Result<T, JoinError> {
     panic::catch_unwind(AssertUnwindSafe(code)).map_err(JoinError::panicked)
 }

@@ -8,7 +8,8 @@ use super::sigpipe;
 use crate::buf::{self, Buf, BufMut};
 use crate::os::socket::at_most;
 use crate::os::{Address, Handle, HandleKind};
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, MaybeUninitSlice, SockRef, Socket, Type};
 use std::io::{self, ErrorKind, IoSlice};
 
@@ -68,6 +69,14 @@ pub(crate) fn lacks_room(error: &io::Error, len: usize) -> bool {
     error.raw_os_error() == Some(libc::ENOBUFS) && len <= ALWAYS_FITS
 }
 
+/// Whether an accept is sure to find nothing. Asking costs far less than such an accept, for which
+/// Linux first makes a whole socket.
+pub(crate) fn has_empty_backlog(listener: &Handle) -> bool {
+    // Only what is not a listener is writable, and then the accept gives the error.
+    let listener = &mut [PollFd::new(listener.descriptor(), PollFlags::IN | PollFlags::OUT)];
+    rustix::event::poll(listener, Some(&Timespec::default())) == Ok(0)
+}
+
 pub(crate) fn accept(listener: &Handle) -> io::Result<(Handle, Address)> {
     loop {
         match super::accept_nonblocking(&as_socket(listener)) {
@@ -114,7 +123,9 @@ pub(crate) fn recv(stream: &Handle) -> io::Result<Buf> {
     let mut block = BufMut::with_capacity(buf::RECV_BLOCK);
     let count = match stream.kind() {
         // Cheaper than `read`, which goes through the file layer first.
-        HandleKind::Socket => as_socket(stream).recv(block.spare())?,
+        HandleKind::Socket => {
+            rustix::net::recv(stream.descriptor(), block.spare(), RecvFlags::empty())?.1
+        }
         _ => waiting_if_blocking(stream, PollFlags::IN, || {
             Ok(rustix::io::read(stream.descriptor(), block.spare())?.0.len())
         })?,
@@ -146,15 +157,23 @@ pub(crate) fn try_send(stream: &Handle, pieces: &[IoSlice<'_>], more: bool) -> i
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn send(stream: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
     if stream.kind() != HandleKind::Socket {
-        let write = || sigpipe::suppressed(|| rustix::io::writev(stream.descriptor(), pieces));
-        return waiting_if_blocking(stream, PollFlags::OUT, write);
+        return write(stream, pieces);
     }
     let flags = SEND_FLAGS | if more { super::MSG_MORE } else { 0 };
     match pieces {
-        [piece] => as_socket(stream).send_with_flags(piece, flags),
+        // Straight to the kernel: after a system call, each return is a mispredicted branch.
+        [piece] => {
+            let flags = SendFlags::from_bits_retain(flags as _);
+            Ok(rustix::net::send(stream.descriptor(), piece, flags)?)
+        }
         _ => as_socket(stream).send_vectored_with_flags(pieces, flags),
     }
+}
+
+fn write(stream: &Handle, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+    let write = || sigpipe::suppressed(|| rustix::io::writev(stream.descriptor(), pieces));
+    waiting_if_blocking(stream, PollFlags::OUT, write)
 }

@@ -36,8 +36,13 @@ fn clamp(len: usize) -> u32 {
 /// The entry that does the next step of `request`, if io_uring is the best way to do it.
 ///
 /// It points into the request's buffer, which is on the heap and so stays put if the request moves.
+/// `registered_at` is that buffer's index, if it has one.
 #[inline]
-pub(super) fn native(request: &mut Request, receives: Receives) -> Option<Entry> {
+pub(super) fn native(
+    request: &mut Request,
+    receives: Receives,
+    registered_at: Option<u16>,
+) -> Option<Entry> {
     let entry = match request {
         Request::Recv { stream } if stream.kind() == HandleKind::Socket => {
             return match receives {
@@ -60,7 +65,11 @@ pub(super) fn native(request: &mut Request, receives: Receives) -> Option<Entry>
         }
         Request::Read { file, offset, len, buffer: Some(buffer) } => {
             let len = clamp(buffer.spare().len().min(*len));
-            opcode::Read::new(fd(file), buffer.spare_ptr(), len).offset(*offset).build()
+            let (file, to) = (fd(file), buffer.spare_ptr());
+            match registered_at {
+                Some(index) => opcode::ReadFixed::new(file, to, len, index).offset(*offset).build(),
+                None => opcode::Read::new(file, to, len).offset(*offset).build(),
+            }
         }
         // The kernel's workers write to one file one at a time, however slow it is to answer.
         Request::Write { file, .. } if file.traits().volume == Volume::Remote => return None,

@@ -5,6 +5,7 @@
 
 mod buffers;
 mod entry;
+mod registered;
 mod ring;
 
 use super::backend::{Backend, ByKey, Completions, Finished, cancelled};
@@ -15,6 +16,7 @@ use crate::slots::Key;
 use buffers::ProvidedBuffers;
 use entry::Receives;
 use io_uring::{cqueue, opcode};
+use registered::RegisteredBuffers;
 use ring::Ring;
 use std::io::{self, IoSlice};
 use std::task::Waker;
@@ -31,6 +33,8 @@ const LETTING_GO: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
     Native,
+    /// A read into a registered buffer.
+    Registered,
     Multishot,
     Poll,
     /// A multishot poll, which reports only changes. It takes over from a `Poll` that would end at
@@ -51,6 +55,7 @@ pub(super) struct Uring {
     ring: Ring,
     in_flight: ByKey<InFlight>,
     buffers: Option<ProvidedBuffers>,
+    registered: RegisteredBuffers,
     receives: Receives,
     /// The device of each request that is on a kernel worker.
     busy_devices: Vec<u64>,
@@ -68,19 +73,28 @@ impl Uring {
         let offload = Offload::new(ring.waker());
         let (in_flight, busy_devices) = (ByKey::new(), Vec::new());
         let process = std::process::id();
-        Ok(Uring { ring, in_flight, buffers, receives, busy_devices, offload, process })
+        let registered = RegisteredBuffers::default();
+        Ok(Uring { ring, in_flight, buffers, registered, receives, busy_devices, offload, process })
     }
 
     /// Queues the next step of a stored request, as a poll if `poll` says so or there is no opcode.
     #[inline]
     fn issue(&mut self, key: Key, poll: bool) {
         let flight = self.in_flight.get_mut(key).expect("the request is stored");
-        let native = (!poll).then(|| entry::native(&mut flight.request, self.receives)).flatten();
+        let index = match &mut flight.request {
+            Request::Read { file, buffer: Some(buffer), .. } if file.traits().flags.direct => {
+                self.registered.index_of(&self.ring, buffer)
+            }
+            _ => None,
+        };
+        let native =
+            (!poll).then(|| entry::native(&mut flight.request, self.receives, index)).flatten();
         let (entry, way) = match (native.filter(|entry| self.ring.supports(entry)), &flight.request)
         {
             (Some(entry), Request::Recv { .. }) if self.receives == Receives::Limited => {
                 (entry, Way::Multishot)
             }
+            (Some(entry), _) if index.is_some() => (entry, Way::Registered),
             (Some(entry), _) => (entry, Way::Native),
             (None, request) => match request.readiness() {
                 Some((handle, interest)) => (entry::poll(handle, interest).build(), Way::Poll),
@@ -164,6 +178,13 @@ impl Uring {
             (Err(_), Request::Recv { .. }) if -code == libc::ENOBUFS => {
                 perform::unless_it_would_block(request)
             }
+            // The buffer lost its slot before the kernel came to the read.
+            (Err(_), _) if -code == libc::EFAULT && flight.way == Way::Registered => {
+                if let Request::Read { buffer: Some(buffer), .. } = request {
+                    self.registered.forget(buffer);
+                }
+                None
+            }
             (Err(_), _) => match -code {
                 libc::EINVAL if flight.way == Way::Multishot => {
                     self.receives = Receives::Single;
@@ -208,7 +229,10 @@ impl Uring {
 
 impl Backend for Uring {
     fn attempt(&mut self, request: &mut Request) -> Option<io::Result<Outcome>> {
-        perform::attempt(request)
+        match request {
+            Request::Accept { listener } if os::socket::has_empty_backlog(listener) => None,
+            _ => perform::attempt(request),
+        }
     }
 
     fn try_send(&mut self, to: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {

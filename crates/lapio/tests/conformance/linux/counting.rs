@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::task(steady_echo_allocates_nothing).real_os(),
         Case::plain(steady_echo_makes_a_fixed_number_of_system_calls).needs(Need::Strace),
         Case::plain(batch_joins_each_streams_sends_into_one_call).needs(Need::Strace),
+        Case::plain(no_accept_is_made_on_an_empty_backlog).needs(Need::Strace),
         Case::task(large_read_is_not_copied_by_the_loop).real_os(),
     ]
 }
@@ -96,5 +97,17 @@ async fn large_read_is_not_copied_by_the_loop() -> io::Result<()> {
     let faults = (process::thread_usage().ru_minflt - before) as usize;
     assert!(faults < LEN / 4096 / 16, "the call itself filled {faults} pages");
     assert_eq!(read.await?.len(), LEN);
+    Ok(())
+}
+
+fn no_accept_is_made_on_an_empty_backlog() -> io::Result<()> {
+    let trace = strace::trace(&[], || {
+        let listener = lapio::net::TcpListener::bind(LOOPBACK)?;
+        let accept = listener.accept();
+        let _client = std::net::TcpStream::connect(listener.local_addr()?)?;
+        drop((accept.wait()?, listener.accept()));
+        Ok(())
+    })?;
+    assert_eq!(trace.all().iter().filter(|call| call.starts_with("accept")).count(), 1);
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     vec![
+        Case::task(long_send_file_leaves_no_cork_behind).real_os(),
         Case::task(blocked_send_to_a_peer_that_has_finished_sending_does_not_spin).real_os(),
         Case::plain(forked_child_that_exits_leaves_the_parents_operations_alone).real_os(),
         Case::plain(forked_child_leaves_an_older_ring_alone)
@@ -95,5 +96,15 @@ fn error_of_a_connection_in_the_backlog_is_not_the_listeners() -> io::Result<()>
         Ok(())
     })?;
     assert!(trace.all().iter().any(|call| call.contains("INJECTED")));
+    Ok(())
+}
+
+/// The cork would hold the file's last bytes, and each later send's, for 200 ms.
+async fn long_send_file_leaves_no_cork_behind() -> io::Result<()> {
+    let (folder, content) = (Folder::new(), pattern(1, LARGE + 1));
+    let (file, (near, far)) = (folder.file("data", &content).await?, narrow_pair().await?);
+    drop(near.send_file(&file, 0, content.len() as u64));
+    assert_bytes(&far.recv_exact(content.len()).await?, &content);
+    assert!(!socket2::SockRef::from(&near.into_std().await?.0).tcp_cork()?);
     Ok(())
 }

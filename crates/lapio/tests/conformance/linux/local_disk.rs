@@ -129,6 +129,8 @@ fn send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted() -> io::Re
                 pages.clone().all(|at| file.is_cached(at, 1) != Some(true))
             })
             .await;
+            // For a millisecond, lapio does not look again.
+            lapio::time::sleep(MOMENT).await;
             let (near, far) = pair().await?;
             disk.while_stuck(|| drop(near.send_file(&file, 0, len as u64))).await?;
             assert_bytes(&far.recv_exact(len).await?, &pattern(1, len));

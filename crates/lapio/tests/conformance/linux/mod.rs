@@ -1,6 +1,7 @@
 //! Cases that need Linux: its limits, signals, sandboxes and file systems, and its means of watching a process.
 
 mod counting;
+mod direct;
 mod gated_disk;
 mod io_uring;
 mod kernels;
@@ -21,6 +22,7 @@ pub fn cases() -> Vec<Case> {
         slow_disk::cases(),
         local_disk::cases(),
         services::cases(),
+        direct::cases(),
         counting::cases(),
     ]
     .into_iter()

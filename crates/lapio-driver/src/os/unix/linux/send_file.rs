@@ -22,7 +22,12 @@ const SLICE: u64 = 2 << 20;
 /// kernel would evict.
 const STAYS_WARM: Duration = Duration::from_secs(1);
 /// Up to this length, reading a range to see that it is in memory costs less than a trip to the pool.
-const WORTH_READING: u64 = 256 << 10;
+const SHORT: u64 = 256 << 10;
+/// How long it holds that a warm file has not been evicted, and that `SIGPIPE` is ignored. Asking
+/// both again would add a twentieth to each short send of a busy file.
+const TRUST: Duration = Duration::from_millis(1);
+/// A range longer than this saves more by full packets than the two calls for them cost.
+const CORKED: u64 = 512 << 10;
 /// A slice that takes this long has waited for a disk.
 const TOO_SLOW: Duration = Duration::from_millis(5);
 /// The least and the most of a cold file that the disk is asked for ahead of the socket.
@@ -33,31 +38,49 @@ const ADVICE: NonZeroU64 = NonZeroU64::new(128 << 10).unwrap();
 /// What has lately been sent of one open file.
 #[derive(Debug, Default)]
 pub(super) struct Sent {
-    /// A range that has been in memory at some time since the instant.
-    warm: Mutex<Option<(Range<u64>, Instant)>>,
+    warm: Mutex<Option<Warm>>,
     /// What the socket took of the last slice that a pool thread sent.
     taken: AtomicU64,
 }
 
+/// A range that has been in memory at some time since `since`.
+#[derive(Debug)]
+struct Warm {
+    range: Range<u64>,
+    since: Instant,
+    /// Until then, a short send makes no call but `sendfile`.
+    trusted_until: Instant,
+}
+
 impl Sent {
-    fn warm(&self, now: Instant) -> MutexGuard<'_, Option<(Range<u64>, Instant)>> {
+    fn warm(&self, now: Instant) -> MutexGuard<'_, Option<Warm>> {
         let mut warm = self.warm.lock().unwrap_or_else(PoisonError::into_inner);
-        warm.take_if(|(_, since)| now.saturating_duration_since(*since) > STAYS_WARM);
+        warm.take_if(|warm| now > warm.since + STAYS_WARM);
         warm
     }
 
-    fn is_warm(&self, range: &Range<u64>, now: Instant) -> bool {
-        self.warm(now).as_ref().is_some_and(|(w, _)| w.start <= range.start && range.end <= w.end)
+    /// `None` unless all of `range` is warm, and otherwise whether that is taken on trust.
+    fn trusts(&self, range: &Range<u64>, now: Instant) -> Option<bool> {
+        let warm = self.warm(now);
+        let warm =
+            warm.as_ref().filter(|w| w.range.start <= range.start && range.end <= w.range.end);
+        warm.map(|warm| now < warm.trusted_until)
+    }
+
+    fn trust(&self, now: Instant) {
+        self.warm(now).iter_mut().for_each(|warm| warm.trusted_until = now + TRUST);
     }
 
     fn note_warm(&self, range: Range<u64>, now: Instant) {
         match &mut *self.warm(now) {
-            Some((warm, _)) if range.start <= warm.end && warm.start <= range.end => {
+            Some(Warm { range: warm, .. })
+                if range.start <= warm.end && warm.start <= range.end =>
+            {
                 *warm = warm.start.min(range.start)..warm.end.max(range.end);
             }
             // Downloads start at the front, so that is the range worth knowing.
-            Some((warm, _)) if warm.start < range.start => {}
-            other => *other = Some((range, now)),
+            Some(warm) if warm.range.start < range.start => {}
+            other => *other = Some(Warm { range, since: now, trusted_until: now }),
         }
     }
 
@@ -82,18 +105,26 @@ pub(crate) fn send_cached(
         return (file.traits().volume == Volume::Memory).then(|| send_slice(stream, file, at, len));
     }
     let (sent, slice, now) = (&file.traits().cache.sent, at..at + len.min(SLICE), Instant::now());
-    if !sent.is_warm(&slice, now) {
-        if len > WORTH_READING || !reads_at_once(file, &slice) {
-            return None;
-        }
-        sent.note_warm(slice, now);
-    } else if !reads_at_once(file, &(slice.end - 1..slice.end)) && can_tell(file) {
+    let is_short = len <= SHORT;
+    let result = match sent.trusts(&slice, now) {
+        Some(true) if is_short => sendfile(stream, file, at, len),
         // A file can be evicted by request however warm it is. Whoever reads it back gets to a
         // slice's last byte last.
-        sent.forget(now);
-        return None;
-    }
-    let result = send_slice(stream, file, at, len);
+        Some(_) if !reads_at_once(file, &(slice.end - 1..slice.end)) && can_tell(file) => {
+            sent.forget(now);
+            return None;
+        }
+        Some(_) if sigpipe::is_ignored() => {
+            sent.trust(now);
+            sendfile(stream, file, at, len)
+        }
+        Some(_) => send_slice(stream, file, at, len),
+        None if is_short && reads_at_once(file, &slice) => {
+            sent.note_warm(slice, now);
+            send_slice(stream, file, at, len)
+        }
+        None => return None,
+    };
     // Where nothing tells of such an eviction, it costs the loop one slice and no more.
     if !can_tell(file) && now.elapsed() > TOO_SLOW {
         sent.forget(now);
@@ -136,7 +167,31 @@ fn read_ahead(file: &Handle, range: Range<u64>) {
     }
 }
 
-fn send_slice(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
-    let (to, from, len) = (stream.descriptor(), file.descriptor(), len.min(SLICE) as usize);
-    Ok(sigpipe::suppressed(|| rustix::fs::sendfile(to, from, Some(&mut at), len))?)
+fn send_slice(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
+    sigpipe::suppressed(|| sendfile(stream, file, at, len))
+}
+
+/// It raises `SIGPIPE` if the peer has gone.
+#[inline]
+fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
+    if len > CORKED {
+        set_cork(stream, true);
+    }
+    let (to, from) = (stream.descriptor(), file.descriptor());
+    let count = rustix::fs::sendfile(to, from, Some(&mut at), len.min(SLICE) as usize)?;
+    // A range that stops short of its end resets the stream, cork and all.
+    if count as u64 == len {
+        set_cork(stream, false);
+    }
+    Ok(count)
+}
+
+/// Without the cork, each acknowledgement that comes during the call sends a part-filled packet.
+#[inline]
+fn set_cork(stream: &Handle, on: bool) {
+    if stream.is_corked().load(Ordering::Relaxed) != on {
+        stream.is_corked().store(on, Ordering::Relaxed);
+        // A Unix socket has no packets to fill.
+        let _ = rustix::net::sockopt::set_tcp_cork(stream.descriptor(), on);
+    }
 }
