@@ -31,7 +31,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Trims `bytes` and cuts them to `limit`. `None` if nothing is left.
+    /// Trims `bytes` and cuts them to `limit`. `None` if only white space is left.
     pub fn new(mut bytes: &'a [u8], limit: usize) -> Option<Self> {
         if bytes.len() < limit + SLACK {
             for terminator in [b"\0", b"\n", b"\r"] {
@@ -39,7 +39,7 @@ impl<'a> Frame<'a> {
             }
         }
         let frame = Frame { bytes: &bytes[..bytes.len().min(limit)], cut: bytes.len() > limit };
-        (!bytes.is_empty()).then_some(frame)
+        (frame.cut || !bytes.trim_ascii_start().is_empty()).then_some(frame)
     }
 }
 
@@ -240,6 +240,7 @@ mod tests {
             (Auto, "<1>a\0<1>b\n<c>\n\n<\0<1>d\n<", &["<1>a", "<1>b\n<c>\n\n<", "<1>d\n<"]),
             (Auto, "404 not found\n12:30\n7\n42 ", &["404 not found", "12:30", "7", "42 "]),
             (Auto, "12345678901 <1>a\n<1>b", &["12345678901 <1>a", "<1>b"]),
+            (Auto, "  \n\t \r\n a \n ", &[" a "]),
             (Auto, "9 <1>a", &["<1>a…"]),
             (Auto, "<1>4567890123456\r\n<1>b", &["<1>4567890123456", "<1>b"]),
             (Auto, "<1>45678901234567\n<1>b", &["<1>4567890123456…", "<1>b"]),

@@ -52,8 +52,8 @@ impl Recorder {
         let message = syslog::parse(text, &self.clock);
 
         out.extend(&self.arrival);
-        field(out, r#","facility":"#, message.facility, plain);
-        field(out, r#","severity":"#, message.severity, plain);
+        field(out, r#","facility":"#, message.facility(), plain);
+        field(out, r#","severity":"#, message.severity(), plain);
         field(out, r#","timestamp":"#, message.timestamp, stamp);
         field(out, r#","host":"#, message.host, string);
         field(out, r#","app":"#, message.app, string);
@@ -61,6 +61,9 @@ impl Recorder {
         field(out, r#","msgid":"#, message.msgid, string);
         field(out, r#","data":"#, message.data, data);
         field(out, r#","message":"#, message.text, string);
+        if message.header.is_some() {
+            field(out, r#","header":"#, message.header, string);
+        }
         if frame.cut {
             out.extend(br#","truncated":true"#);
         }
@@ -92,7 +95,9 @@ fn plain(out: &mut Vec<u8>, text: &str) {
 }
 
 fn stamp(out: &mut Vec<u8>, stamp: Stamp<'_>) {
-    write!(out, r#""{stamp}""#).expect(INFALLIBLE);
+    out.push(b'"');
+    stamp.write(out);
+    out.push(b'"');
 }
 
 fn data(out: &mut Vec<u8>, data: Data<'_>) {

@@ -25,7 +25,8 @@ impl<'a> Data<'a> {
     }
 }
 
-/// Reads `-` or some elements, and returns what follows. `None` if they are malformed.
+/// Reads `-` or some elements, and returns what follows. `None` if they are malformed, or if all
+/// are bare words such as `[INFO]`, which is how a text starts when its sender left out the `-`.
 pub fn parse(mut input: &str) -> Option<(Option<Data<'_>>, &str)> {
     if let Some(rest) = input.strip_prefix('-') {
         return Some((None, rest));
@@ -43,7 +44,10 @@ pub fn parse(mut input: &str) -> Option<(Option<Data<'_>>, &str)> {
         input = rest.strip_prefix(']')?;
     }
     entries.sort_by_key(|entry| (entry.id, entry.name));
-    (!entries.is_empty()).then_some((Some(Data(entries)), input))
+    let is_registered =
+        |id: &str| id.contains('@') || matches!(id, "timeQuality" | "origin" | "meta");
+    let is_data = entries.iter().any(|entry| entry.name.is_some() || is_registered(entry.id));
+    is_data.then_some((Some(Data(entries)), input))
 }
 
 fn name(input: &str) -> Option<(&str, &str)> {
