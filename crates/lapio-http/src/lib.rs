@@ -50,6 +50,7 @@ mod reload;
 mod server;
 
 pub use handler::Handler;
+pub use handlers::admin::Admin;
 pub use handlers::headers::HeaderRule;
 pub use http::{Method, StatusCode, Version};
 pub use limits::Limits;

@@ -112,7 +112,7 @@ impl LineFile {
 
     /// Waits until what was appended is on the disk. A pipe or a terminal has nothing to wait for.
     pub fn sync(&mut self) -> io::Result<()> {
-        let synced = if self.is_regular { self.file.sync_data() } else { Ok(()) };
+        let synced = if self.is_regular { os::sync(&self.file) } else { Ok(()) };
         // The disk may now lack the last line's end, though reading the file still shows it.
         self.is_torn |= synced.is_err();
         synced

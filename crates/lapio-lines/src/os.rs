@@ -8,6 +8,7 @@ pub use windows::*;
 #[cfg(unix)]
 mod unix {
     use crate::Target;
+    use rustix::io::Errno;
     use std::fs::File;
     use std::io;
     use std::os::fd::AsFd;
@@ -29,6 +30,16 @@ mod unix {
 
     pub fn is_regular(file: &File) -> io::Result<bool> {
         Ok(file.metadata()?.is_file())
+    }
+
+    pub fn sync(file: &File) -> io::Result<()> {
+        file.sync_data().or_else(|error| match Errno::from_io_error(&error) {
+            // On macOS `std` asks for `F_FULLFSYNC`, which SMB and some others lack.
+            Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL) if cfg!(target_vendor = "apple") => {
+                Ok(rustix::fs::fsync(file)?)
+            }
+            _ => Err(error),
+        })
     }
 
     pub fn shorten(file: &File, _: &Target, len: u64) -> io::Result<()> {
@@ -61,6 +72,10 @@ mod windows {
     /// `std` takes a pipe for a file.
     pub fn is_regular(file: &File) -> io::Result<bool> {
         Ok(winapi_util::file::typ(file)?.is_disk())
+    }
+
+    pub fn sync(file: &File) -> io::Result<()> {
+        file.sync_data()
     }
 
     /// A handle that appends lacks the right to set the length, so this opens another.

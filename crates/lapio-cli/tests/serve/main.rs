@@ -12,6 +12,9 @@ mod counting;
 mod embedding;
 mod files;
 mod freshness;
+#[cfg(unix)]
+#[path = "../full_pipe/mod.rs"]
+mod full_pipe;
 mod http1;
 mod http2;
 mod listing;

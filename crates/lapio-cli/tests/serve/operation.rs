@@ -72,6 +72,55 @@ fn a_log_that_nobody_reads_stops_neither_requests_nor_the_exit() {
     assert!(server.exit_status().success());
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_tears_no_line_and_each_dropped_one_is_counted() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let site = Site::new(&[("a", "a")]);
+    let log = site.beside("log");
+    let server = site.serve(&["--access-log", &log, "--log-format=json"]);
+    // To the server, a limit on the size of files is a disk that fills up.
+    let set_disk_size = |current| {
+        let limit = Rlimit { current, ..getrlimit(Resource::Fsize) };
+        prlimit(Some(Pid::from_child(&server.process)), Resource::Fsize, limit).unwrap();
+    };
+    let written = || fs::read_to_string(&log).unwrap().matches('\n').count() as u64;
+    set_disk_size(Some(1000));
+    let mut connection = server.connect();
+    (0..50).for_each(|_| connection.ask("/a").reply().assert(200, "a"));
+    server.message("cannot write the access log");
+    eventually("all are counted", || written() + server.metric("log_dropped_lines_total") == 50);
+    let before = written();
+    set_disk_size(None);
+    connection.ask("/b").reply();
+    server.message(&format!("dropped {} lines of the access log", 50 - before));
+    let text = fs::read_to_string(&log).unwrap();
+    let lines = text.lines().map(|line| line.parse::<serde_json::Value>().unwrap());
+    let targets: String = lines.map(|line| line["target"].as_str().unwrap().to_owned()).collect();
+    assert!(before > 0 && targets == "/a".repeat(before as usize) + "/b", "{text}");
+}
+
+#[test]
+fn a_full_standard_error_stops_neither_requests_nor_signals() {
+    let site = Site::new(&[("a", "a")]);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, log) = (listener.local_addr().unwrap(), site.beside("log"));
+    let (_unread, stderr) = crate::full_pipe::new();
+    let script = r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve "$1" 3<&0 </dev/null"#;
+    let mut command = with_defaults(Command::new("sh"));
+    command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    command.env_remove("LAPIO_LISTEN").env("LAPIO_ACCESS_LOG", &log);
+    let mut process = command.stdin(OwnedFd::from(listener)).stderr(stderr).spawn().unwrap();
+    let pid = rustix::process::Pid::from_child(&process);
+    Raw::new(connect(address)).ask("/a").reply().assert(200, "a");
+    fs::remove_file(&log).unwrap();
+    rustix::process::kill_process(pid, Signal::HUP).unwrap();
+    eventually("the log is reopened", || fs::exists(&log).unwrap());
+    rustix::process::kill_process(pid, Signal::TERM).unwrap();
+    eventually("the server exits", || process.try_wait().unwrap().is_some());
+    assert!(process.wait().unwrap().success());
+}
+
 #[test]
 fn metrics_add_up_over_loops_and_addresses() {
     let site = Site::new(&[("a", "text")]);

@@ -1,15 +1,35 @@
 //! The pages on the address for health checks and metrics.
 
+use std::fmt;
+
 use http::{Method, StatusCode};
 
 use crate::handler::Handler;
 use crate::message::{Request, Response};
 
+/// A [`Handler`] that answers `/health` and `/metrics`, for a program with checks and counters of
+/// its own.
 pub struct Admin<Trouble, Metrics> {
-    /// Says what is wrong, if anything is.
-    pub trouble: Trouble,
-    /// Gives the page that Prometheus reads.
-    pub metrics: Metrics,
+    trouble: Trouble,
+    metrics: Metrics,
+}
+
+impl<Trouble, Metrics> Admin<Trouble, Metrics>
+where
+    Trouble: AsyncFn() -> Option<&'static str>,
+    Metrics: Fn() -> String,
+{
+    /// `trouble` says what is wrong, if anything is, and `/health` then answers 503 with that text.
+    /// `metrics` gives the page that Prometheus reads.
+    pub fn new(trouble: Trouble, metrics: Metrics) -> Self {
+        Admin { trouble, metrics }
+    }
+}
+
+impl<Trouble, Metrics> fmt::Debug for Admin<Trouble, Metrics> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
 }
 
 impl<Trouble, Metrics> Handler for Admin<Trouble, Metrics>

@@ -121,8 +121,8 @@ pub const SETTINGS_FILE_BYTES: u64 = 16 * MIB as u64;
 /// A loop hands its log lines to the writer at this size, or after `LOG_DELAY`.
 pub const LOG_BATCH_BYTES: usize = 32 * KIB;
 pub const LOG_DELAY: Duration = Duration::from_millis(50);
-/// Batches waiting for the writer. More are dropped, and counted.
-pub const LOG_BATCHES: usize = 256;
+/// Lines waiting for the writer. More are dropped, and counted.
+pub const LOG_QUEUE_BYTES: usize = 8 * MIB;
 /// How long stopping waits for the log to be written.
 pub const LOG_CLOSE: Duration = Duration::from_secs(2);
 /// The shortest time between two warnings of one kind.

@@ -13,7 +13,7 @@ use super::log::{self, Log};
 use super::metrics::Registry;
 use super::tls;
 use crate::conn::{self, Connections, Journal};
-use crate::counters::Counters;
+use crate::counters::{Counters, Metric};
 use crate::handler::Handler;
 use crate::handlers::admin::Admin;
 use crate::limits;
@@ -37,6 +37,8 @@ pub struct HttpServer {
     config: Arc<HttpConfig>,
     tls: Option<Arc<Reloadable<ServerConfig>>>,
     log: Option<Arc<log::Writer>>,
+    /// The log keeps its own count of drops, which is copied here to be shown.
+    log_counters: Arc<Counters>,
     metrics: Arc<Registry>,
     shutdown: Shutdown,
 }
@@ -45,13 +47,14 @@ impl HttpServer {
     /// Reads the certificate and opens the log. An error names the file at fault.
     pub async fn open(config: HttpConfig) -> io::Result<Self> {
         let metrics = Arc::<Registry>::default();
-        let (target, counters) = (config.access_log.clone(), metrics.register());
-        let log = off_loop(move || log::Writer::start(target, counters)).await??;
+        let target = config.access_log.clone();
+        let log = off_loop(move || log::Writer::start(target)).await??;
         let tls = match &config.tls {
             Some(files) => Some(Arc::new(Reloadable::new(tls::load(files).await?))),
             None => None,
         };
-        Ok(HttpServer { config: config.into(), tls, log, metrics, shutdown: Shutdown::new() })
+        let (log_counters, shutdown) = (metrics.register(), Shutdown::new());
+        Ok(HttpServer { config: config.into(), tls, log, log_counters, metrics, shutdown })
     }
 
     /// Serves on the addresses and loops of `server`, and blocks until [`stop`](Self::stop) has
@@ -112,13 +115,18 @@ impl HttpServer {
         trouble: impl AsyncFn() -> Option<&'static str> + 'static,
     ) -> io::Result<()> {
         let (shutdown, metrics) = (self.shutdown.clone(), self.metrics.clone());
-        let admin = Admin {
-            trouble: async move || match shutdown.is_triggered() {
+        let (log, log_counters) = (self.log.clone(), self.log_counters.clone());
+        let admin = Admin::new(
+            async move || match shutdown.is_triggered() {
                 true => Some("stopping"),
                 false => trouble().await,
             },
-            metrics: move || metrics.to_string(),
-        };
+            move || {
+                let dropped = log.as_ref().map_or(0, |log| log.dropped());
+                log_counters.set(Metric::LogDrops, dropped);
+                metrics.to_string()
+            },
+        );
         let connections = Connections::new(admin, conn::Settings::default());
         server.max_connections(limits::ADMIN_CONNECTIONS).serve(connections).await
     }
@@ -134,8 +142,7 @@ impl HttpServer {
 
     fn connections<H: Handler>(&self, handler: H) -> (Connections<H>, Option<Rc<Log>>) {
         let counters = self.new_counters();
-        let log =
-            self.log.clone().map(|log| Log::new(log, self.config.log_format, counters.clone()));
+        let log = self.log.clone().map(|log| Log::new(log, self.config.log_format));
         let settings = conn::Settings {
             limits: self.config.limits.clone(),
             tls: self.tls.clone(),

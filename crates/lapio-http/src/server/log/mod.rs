@@ -11,7 +11,6 @@ use self::line::Formatter;
 pub use self::writer::Writer;
 use super::config::LogFormat;
 use crate::conn::{Entry, Journal};
-use crate::counters::{Counters, Metric};
 use crate::limits;
 
 /// One loop's end of the log.
@@ -20,26 +19,23 @@ pub struct Log {
     formatter: RefCell<Formatter>,
     batch: RefCell<Vec<u8>>,
     timer_running: Cell<bool>,
-    counters: Arc<Counters>,
 }
 
 impl Log {
-    pub fn new(writer: Arc<Writer>, format: LogFormat, counters: Arc<Counters>) -> Rc<Self> {
+    pub fn new(writer: Arc<Writer>, format: LogFormat) -> Rc<Self> {
         let formatter = RefCell::new(Formatter::new(format));
         Rc::new(Log {
             writer,
             formatter,
             batch: RefCell::default(),
             timer_running: Cell::new(false),
-            counters,
         })
     }
 
     pub fn flush(&self) {
         let mut batch = self.batch.borrow_mut();
         if !batch.is_empty() {
-            let dropped = self.writer.offer(batch.clone());
-            self.counters.add(Metric::LogDrops, dropped);
+            self.writer.offer(&batch);
             batch.clear();
         }
     }
