@@ -35,6 +35,10 @@ impl Inherited {
         Ok(all)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.tcp.is_empty() && self.udp.is_empty() && self.unix.is_empty()
+    }
+
     /// For a program that takes no datagrams.
     pub fn only_tcp(self) -> io::Result<Vec<TcpListener>> {
         if self.udp.is_empty() && self.unix.is_empty() {

@@ -24,7 +24,7 @@ use self::diagnostics::Diagnostics;
 enum Command {
     /// Serve a folder over HTTP and HTTPS
     Serve(Box<serve::Args>),
-    Logd(logd::Args),
+    Logd(Box<logd::Args>),
     /// Show which backends work on this machine, and its limits
     Doctor,
     /// Print the completion script for a shell
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     let _diagnostics = Diagnostics::start();
     let outcome = match command {
         Command::Serve(args) => inherited.and_then(|sockets| serve::run(*args, sockets)),
-        Command::Logd(args) => inherited.and_then(|_| logd::run(args)),
+        Command::Logd(args) => inherited.and_then(|sockets| logd::run(*args, sockets)),
         Command::Doctor => doctor::run(),
         Command::Completions { shell } => print_completions(shell),
     };

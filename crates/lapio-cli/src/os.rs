@@ -11,7 +11,7 @@ pub use unix::*;
 
 #[cfg(unix)]
 mod unix {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    use rustix::process::{Resource, Rlimit, getrlimit};
 
     use super::Limit;
 
@@ -42,10 +42,9 @@ mod unix {
         limit(Resource::Memlock)
     }
 
-    /// Lifts the soft limit, often 1,024, to the hard one. Where that is refused it stays as it was.
+    /// Lifts the soft limit, often 1,024, as far as the system allows.
     pub fn raise_descriptor_limit() {
-        let maximum = descriptor_limit().hard;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let _ = rlimit::increase_nofile_limit(u64::MAX);
     }
 }
 

@@ -13,7 +13,7 @@ mod logd {
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::tz::TimeZone;
 use logd::framing::{Frame, Framer, Framing};
-use logd::record::Recorder;
+use logd::record::{Peer, Recorder, Text};
 use serde_json::Value;
 use std::sync::LazyLock;
 
@@ -32,7 +32,7 @@ const TEXT_KEYS: [&str; 10] = [
 
 static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
     let mut recorder = Recorder::new(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
-    recorder.arrived("2026-10-25T00:30:00Z".parse().unwrap(), "192.0.2.1:514".parse().ok());
+    recorder.arrived("2026-10-25T00:30:00Z".parse().unwrap());
     recorder
 });
 
@@ -53,7 +53,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         check_record(Frame { bytes, cut: *cut });
     }
     if whole.iter().all(|(_, cut)| !cut) {
-        let is_text = |byte: &&u8| !matches!(byte, b'0'..=b'9' | b' ' | b'\r' | b'\n' | 0);
+        let is_text = |byte: &&u8| !matches!(byte, b'0'..=b'9' | 0) && !byte.is_ascii_whitespace();
         let kept = whole.iter().flat_map(|(bytes, _)| bytes).filter(is_text);
         assert!(kept.eq(stream.iter().filter(is_text)), "text was lost without a mark");
     }
@@ -67,10 +67,11 @@ fn frames(framing: Framing, limit: usize, stream: &[u8], read_size: usize) -> Ve
     all
 }
 
-/// The format that `docs/logd.md` promises.
+/// The format that `docs/logd-format.md` promises.
 fn check_record(frame: Frame<'_>) {
     let mut line = Vec::new();
-    RECORDER.write(frame, &mut line);
+    let (text, peer) = (Text::decode(frame), Peer::new("192.0.2.1:514".parse().ok()));
+    RECORDER.write(&text, &RECORDER.parse(&text), &peer, &mut line);
     assert_eq!(line.iter().position(|&byte| byte < b' '), Some(line.len() - 1), "not one line");
     let record: serde_json::Map<String, Value> = serde_json::from_slice(&line).unwrap();
 
@@ -79,13 +80,15 @@ fn check_record(frame: Frame<'_>) {
     assert_eq!(record["peer"], "192.0.2.1:514", "the sender overwrote a key");
     assert_eq!(record.contains_key("truncated"), frame.cut);
     let raw = record.get("raw").map(|raw| BASE64_STANDARD.decode(raw.as_str().unwrap()).unwrap());
-    assert_eq!(record.len(), 11 + usize::from(frame.cut) + usize::from(raw.is_some()));
+    let optional = [frame.cut, raw.is_some(), record.contains_key("header")];
+    assert_eq!(record.len(), 11 + optional.into_iter().filter(|&is_there| is_there).count());
 
     match str::from_utf8(frame.bytes) {
         Ok(text) => {
             assert_eq!(raw, None);
             assert!(text.ends_with(record["message"].as_str().unwrap_or_default()));
-            let mut header = ["host", "app", "pid", "msgid"].into_iter();
+            check_nothing_is_lost(text, &record);
+            let mut header = ["host", "app", "pid", "msgid", "header"].into_iter();
             assert!(header.all(|key| record[key].as_str().is_none_or(|word| text.contains(word))));
         }
         Err(error) if frame.cut && error.error_len().is_none() => {}
@@ -93,6 +96,21 @@ fn check_record(frame: Frame<'_>) {
     }
     if let Some(timestamp) = record["timestamp"].as_str() {
         assert!(is_rfc3339(timestamp), "{timestamp} is not RFC 3339");
+    }
+}
+
+/// Outside the priority, the time and structured data, each letter and digit is in some key.
+fn check_nothing_is_lost(sent: &str, record: &serde_json::Map<String, Value>) {
+    let count = |text: &str| text.bytes().filter(u8::is_ascii_alphanumeric).count();
+    let held = |keys: &[&str]| {
+        keys.iter().filter_map(|&key| record[key].as_str()).map(count).sum::<usize>()
+    };
+    let sent = if record["severity"].is_null() { sent } else { sent.split_once('>').unwrap().1 };
+    if record.contains_key("header") {
+        assert_eq!(held(&["header", "message"]), count(sent));
+    } else if record["timestamp"].is_null() && record["data"].is_null() {
+        // The one is RFC 5424's version.
+        assert!(count(sent) - held(&["host", "app", "pid", "msgid", "message"]) <= 1);
     }
 }
 

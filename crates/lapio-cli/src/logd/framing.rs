@@ -43,6 +43,39 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// The start of a frame that an earlier read left unfinished.
+pub struct Partial {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl Partial {
+    pub fn new(limit: usize) -> Self {
+        Partial { bytes: Vec::new(), limit }
+    }
+
+    pub fn keep(&mut self, bytes: &[u8]) {
+        let most = self.limit + SLACK;
+        let bytes = &bytes[..bytes.len().min(most - self.bytes.len())];
+        // Grown by doubling as usual, but never past what a frame can need.
+        let capacity = (self.bytes.len() + bytes.len()).next_power_of_two().min(most);
+        self.bytes.reserve_exact(capacity - self.bytes.len());
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Gives `take` the frame that ends with `tail`, without a copy if that is all of it.
+    pub fn complete<T>(&mut self, tail: &[u8], take: impl FnOnce(Option<Frame<'_>>) -> T) -> T {
+        if self.bytes.is_empty() {
+            return take(Frame::new(tail, self.limit));
+        }
+        self.keep(tail);
+        let taken = take(Frame::new(&self.bytes, self.limit));
+        self.bytes.clear();
+        self.bytes.shrink_to(IDLE_CAPACITY);
+        taken
+    }
+}
+
 #[derive(Clone, Copy)]
 enum State {
     /// No frame has begun.
@@ -63,17 +96,15 @@ enum State {
 /// The framing state of one connection.
 pub struct Framer {
     framing: Framing,
-    limit: usize,
     state: State,
-    /// The start of a frame that an earlier read left unfinished.
-    partial: Vec<u8>,
+    partial: Partial,
     /// A sender that ended one message with NUL will end the next so, and LFs in it are text.
     after_nul: bool,
 }
 
 impl Framer {
     pub fn new(framing: Framing, limit: usize) -> Self {
-        Framer { framing, limit, state: State::Between, partial: Vec::new(), after_nul: false }
+        Framer { framing, state: State::Between, partial: Partial::new(limit), after_nul: false }
     }
 
     /// Emits each frame that `input` completes.
@@ -181,23 +212,11 @@ impl Framer {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        let most = self.limit + SLACK;
-        let bytes = &bytes[..bytes.len().min(most - self.partial.len())];
-        // Grown by doubling as usual, but never past what a frame can need.
-        let capacity = (self.partial.len() + bytes.len()).next_power_of_two().min(most);
-        self.partial.reserve_exact(capacity - self.partial.len());
-        self.partial.extend_from_slice(bytes);
+        self.partial.keep(bytes);
     }
 
-    /// Emits the frame that ends with `tail`, without a copy if that is all of it.
     fn complete(&mut self, tail: &[u8], emit: &mut impl FnMut(Frame<'_>)) {
-        if self.partial.is_empty() {
-            return Frame::new(tail, self.limit).into_iter().for_each(emit);
-        }
-        self.keep(tail);
-        Frame::new(&self.partial, self.limit).into_iter().for_each(emit);
-        self.partial.clear();
-        self.partial.shrink_to(IDLE_CAPACITY);
+        self.partial.complete(tail, |frame| frame.into_iter().for_each(emit));
     }
 }
 
@@ -220,7 +239,7 @@ mod tests {
         };
         for read in stream.as_bytes().chunks(size) {
             framer.push(read, &mut emit);
-            assert!(framer.partial.capacity() <= LIMIT + SLACK);
+            assert!(framer.partial.bytes.capacity() <= LIMIT + SLACK);
         }
         framer.finish(true, &mut emit);
         all

@@ -16,6 +16,17 @@ pub const BACKLOG: usize = 4096;
 /// Silence after which a connection is probed, so that those of dead hosts do not pile up.
 pub const KEEPALIVE: Duration = Duration::from_secs(300);
 
+/// For a TLS handshake and a RELP `open` together.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A RELP sender with this much in acknowledgements that wait for a sync is not read.
+pub const HELD_REPLY_BYTES: usize = 16 * KIB;
+/// How long a closing connection waits for its sender to take the last replies.
+pub const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
+/// Connections for health and metrics. Past this, an idle one is closed.
+pub const ADMIN_CONNECTIONS: usize = 16;
+/// Descriptors that connections leave free: for rotation, reloading, reports and health checks.
+pub const SPARE_DESCRIPTORS: usize = 32;
+
 /// The rest after a turn that found only a little TCP input...
 pub const GATHER_DELAY: Duration = Duration::from_millis(1);
 /// ...unless a datagram has come within this time.
@@ -25,6 +36,8 @@ pub const GATHER_HOLD_OFF: Duration = Duration::from_millis(100);
 pub const CHUNK_BYTES: usize = 256 * KIB;
 /// ...or the oldest has waited this long.
 pub const CHUNK_DELAY: Duration = Duration::from_millis(10);
+/// The most chunks that the writer takes at once, and so that share a sync.
+pub const CHUNKS_PER_BATCH: usize = 16;
 /// With this much unwritten, senders that can wait are not read.
 pub const PAUSE_BYTES: usize = 8 * MIB;
 /// The writer wakes the loop when it gets below this.
@@ -36,13 +49,19 @@ pub const DROP_BYTES: usize = 16 * MIB;
 pub const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Between complaints about an output that keeps failing.
 pub const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
-/// Between reports of dropped datagrams.
-pub const DROP_REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// An output that has taken nothing for this long fails the health check.
+pub const UNHEALTHY_STALL: Duration = Duration::from_secs(10);
+/// Between reports of dropped datagrams...
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// ...and in that time, how many failed connections are reported.
+pub const FAULTS_PER_REPORT: usize = 20;
 
-/// After a signal to stop, senders are served until all have been silent this long...
+/// After a signal to stop, a connection is read until it has been silent this long...
 pub const STOP_QUIET: Duration = Duration::from_millis(100);
-/// ...or at most this long.
+/// ...or for at most this long, not counting its waits for the output...
 pub const STOP_LINGER: Duration = Duration::from_secs(5);
+/// ...or for this much, which is more than the buffers of both ends hold by default.
+pub const STOP_LINGER_BYTES: usize = 64 * MIB;
 /// A stop is abandoned when the output has taken nothing for this long...
 pub const STOP_STALL: Duration = Duration::from_secs(60);
 /// ...or for this long, after a second signal.

@@ -1,32 +1,35 @@
 //! `lapio logd`: a syslog server that writes JSON Lines, on the public Reactor.
 //!
-//! Bytes come from a `feed`, are cut up by `framing`, parsed by `syslog` and formatted by `record`,
-//! all on the loop in `server`. The `spool` then carries them to the `writer`, the one thread that
-//! waits for the `output`.
+//! Bytes come from an `input`, are cut up by `framing` or `relp`, parsed by `syslog` and formatted
+//! by `record`, all on the loop in `server`. The `sink` then hands them to the `output`, whose
+//! thread is the only one that waits for the disk.
 
+mod admin;
 mod args;
-mod feed;
+mod certificates;
 mod framing;
 mod input;
 mod limits;
-mod listen;
+mod metrics;
 mod os;
 mod output;
-mod pace;
 mod record;
+mod relp;
 mod server;
-mod spool;
+mod sink;
 mod syslog;
-mod writer;
 
 pub use args::Args;
 
+use crate::activation::Inherited;
+use std::io;
+
 /// Serves until a signal asks it to stop.
-pub fn run(args: Args) -> std::io::Result<()> {
-    server::Server::start(&args)?.run()
+pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
+    server::Server::start(&args, inherited)?.run()
 }
 
 /// Puts what was being done before an error's own words.
-fn failed(doing: impl std::fmt::Display, error: std::io::Error) -> std::io::Error {
-    std::io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
+fn failed(doing: impl std::fmt::Display, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
 }

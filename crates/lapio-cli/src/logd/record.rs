@@ -1,74 +1,157 @@
-//! One frame as one line of JSON. This is the output format, version 1: see `docs/logd.md` before
+//! One frame as one line of JSON. This is the output format, version 1: see `docs/logd-format.md` before
 //! changing a byte of it.
 
 use super::framing::Frame;
-use super::syslog::{self, Clock, Data, Stamp};
+use super::syslog::{self, Clock, Data, Message, Stamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use std::borrow::Cow;
+use std::fmt;
 use std::io::Write;
 use std::net::SocketAddr;
 
 const INFALLIBLE: &str = "writing to memory cannot fail";
+
+/// What is known of a sender, as opposed to what it claims.
+pub struct Peer {
+    address: Option<SocketAddr>,
+    ip: String,
+    name: Option<String>,
+    /// Its keys and their values, which all its records share.
+    json: Vec<u8>,
+}
+
+impl Peer {
+    /// The address is `None` on a Unix socket.
+    pub fn new(address: Option<SocketAddr>) -> Peer {
+        // A socket that serves both families shows IPv4 peers as `::ffff:a.b.c.d`.
+        let plain = address.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port()));
+        let ip = plain.map_or("localhost".into(), |plain| plain.ip().to_string());
+        let mut json = Vec::new();
+        field(&mut json, r#","peer":"#, plain, |out, plain| {
+            write!(out, r#""{plain}""#).expect(INFALLIBLE)
+        });
+        Peer { address, ip, name: None, json }
+    }
+
+    pub fn set_address(&mut self, address: Option<SocketAddr>) {
+        if address != self.address {
+            *self = Peer::new(address);
+        }
+    }
+
+    /// Adds the name in its verified certificate.
+    pub fn set_name(&mut self, name: String) {
+        field(&mut self.json, r#","peer_name":"#, Some(&*name), string);
+        self.name = Some(name);
+    }
+
+    pub fn ip(&self) -> &str {
+        &self.ip
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address {
+            Some(peer) => SocketAddr::new(peer.ip().to_canonical(), peer.port()).fmt(f),
+            None => f.write_str(&self.ip),
+        }
+    }
+}
+
+/// A frame as UTF-8.
+pub struct Text<'a> {
+    frame: Frame<'a>,
+    text: Cow<'a, str>,
+    is_exact: bool,
+}
+
+impl<'a> Text<'a> {
+    pub fn decode(frame: Frame<'a>) -> Text<'a> {
+        let (text, is_exact) = match str::from_utf8(frame.bytes) {
+            Ok(text) => (text.into(), true),
+            Err(error) => {
+                // Half a character at a cut is our doing, not the sender's.
+                let by_cut = frame.cut && error.error_len().is_none();
+                let end = if by_cut { error.valid_up_to() } else { frame.bytes.len() };
+                (String::from_utf8_lossy(&frame.bytes[..end]), by_cut)
+            }
+        };
+        Text { frame, text, is_exact }
+    }
+}
 
 /// Formats frames.
 pub struct Recorder {
     clock: Clock,
     /// The start of a line, which all the frames of one read share.
     arrival: Vec<u8>,
+    /// The second that `clock` and `arrival` are set to.
+    second: Option<i64>,
 }
 
 impl Recorder {
     pub fn new(zone: TimeZone) -> Self {
-        Recorder { clock: Clock::new(zone, Timestamp::UNIX_EPOCH), arrival: Vec::new() }
-    }
-
-    /// Notes when and from where the next frames arrived.
-    pub fn arrived(&mut self, now: Timestamp, peer: Option<SocketAddr>) {
-        self.clock.set(now);
-        let out = &mut self.arrival;
-        out.clear();
-        write!(out, r#"{{"received":"{now:.6}","peer":"#).expect(INFALLIBLE);
-        // A socket that serves both families shows IPv4 peers as `::ffff:a.b.c.d`.
-        match peer.map(|peer| SocketAddr::new(peer.ip().to_canonical(), peer.port())) {
-            Some(peer) => write!(out, r#""{peer}""#).expect(INFALLIBLE),
-            None => out.extend(b"null"),
+        Recorder {
+            clock: Clock::new(zone, Timestamp::UNIX_EPOCH),
+            arrival: Vec::new(),
+            second: None,
         }
     }
 
-    /// Appends the line for `frame`.
-    pub fn write(&self, frame: Frame<'_>, out: &mut Vec<u8>) {
-        let repaired;
-        let (text, is_exact) = match str::from_utf8(frame.bytes) {
-            Ok(text) => (text, true),
-            Err(error) => {
-                // Half a character at a cut is our doing, not the sender's.
-                let by_cut = frame.cut && error.error_len().is_none();
-                let end = if by_cut { error.valid_up_to() } else { frame.bytes.len() };
-                repaired = String::from_utf8_lossy(&frame.bytes[..end]);
-                (&*repaired, by_cut)
+    /// Notes when the next frames arrived.
+    pub fn arrived(&mut self, now: Timestamp) {
+        if self.second.replace(now.as_second()) != Some(now.as_second()) {
+            self.clock.set(now);
+            self.arrival.clear();
+            write!(self.arrival, r#"{{"received":"{now:.6}""#).expect(INFALLIBLE);
+        } else {
+            // Only the six digits before the `Z` and the quote have changed.
+            let mut micros = now.subsec_microsecond().unsigned_abs();
+            for digit in self.arrival.iter_mut().rev().skip(2).take(6) {
+                *digit = b'0' + (micros % 10) as u8;
+                micros /= 10;
             }
-        };
-        let message = syslog::parse(text, &self.clock);
+        }
+    }
 
+    /// The day of the last arrival, in the server's zone.
+    pub fn today(&self) -> Date {
+        self.clock.today()
+    }
+
+    pub fn parse<'a>(&self, text: &'a Text<'_>) -> Message<'a> {
+        syslog::parse(&text.text, &self.clock)
+    }
+
+    /// Appends the line for `text`, of which `message` is the parts.
+    pub fn write(&self, text: &Text<'_>, message: &Message<'_>, peer: &Peer, out: &mut Vec<u8>) {
         out.extend(&self.arrival);
+        out.extend(&peer.json);
         field(out, r#","facility":"#, message.facility(), plain);
         field(out, r#","severity":"#, message.severity(), plain);
-        field(out, r#","timestamp":"#, message.timestamp, stamp);
+        field(out, r#","timestamp":"#, message.timestamp.as_ref(), stamp);
         field(out, r#","host":"#, message.host, string);
         field(out, r#","app":"#, message.app, string);
         field(out, r#","pid":"#, message.pid, string);
         field(out, r#","msgid":"#, message.msgid, string);
-        field(out, r#","data":"#, message.data, data);
+        field(out, r#","data":"#, message.data.as_ref(), data);
         field(out, r#","message":"#, message.text, string);
         if message.header.is_some() {
             field(out, r#","header":"#, message.header, string);
         }
-        if frame.cut {
+        if text.frame.cut {
             out.extend(br#","truncated":true"#);
         }
-        if !is_exact {
-            field(out, r#","raw":"#, Some(&*BASE64_STANDARD.encode(frame.bytes)), plain);
+        if !text.is_exact {
+            field(out, r#","raw":"#, Some(&*BASE64_STANDARD.encode(text.frame.bytes)), plain);
         }
         out.extend(b"}\n");
     }
@@ -94,13 +177,13 @@ fn plain(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
 }
 
-fn stamp(out: &mut Vec<u8>, stamp: Stamp<'_>) {
+fn stamp(out: &mut Vec<u8>, stamp: &Stamp<'_>) {
     out.push(b'"');
     stamp.write(out);
     out.push(b'"');
 }
 
-fn data(out: &mut Vec<u8>, data: Data<'_>) {
+fn data(out: &mut Vec<u8>, data: &Data<'_>) {
     list(out, b"{}", data.elements(), |out, (id, parameters)| {
         string(out, id);
         out.push(b':');
@@ -140,9 +223,11 @@ mod tests {
 
     fn record(bytes: &[u8], cut: bool) -> Value {
         let (mut recorder, mut line) = (Recorder::new(TimeZone::UTC), Vec::new());
-        let peer = "[::ffff:192.0.2.1]:514".parse().ok();
-        recorder.arrived("2026-10-12T12:00:00Z".parse().unwrap(), peer);
-        recorder.write(Frame { bytes, cut }, &mut line);
+        let peer = Peer::new("[::ffff:192.0.2.1]:514".parse().ok());
+        recorder.arrived("2026-10-12T12:00:00.999999Z".parse().unwrap());
+        recorder.arrived("2026-10-12T12:00:00.0042Z".parse().unwrap());
+        let text = Text::decode(Frame { bytes, cut });
+        recorder.write(&text, &recorder.parse(&text), &peer, &mut line);
         assert_eq!(line.iter().position(|&byte| byte < b' '), Some(line.len() - 1));
         serde_json::from_slice(&line).unwrap()
     }
@@ -150,7 +235,7 @@ mod tests {
     #[test]
     fn arrival_has_a_fixed_width_and_a_plain_address() {
         let record = record(b"hi", false);
-        assert_eq!(record["received"], "2026-10-12T12:00:00.000000Z");
+        assert_eq!(record["received"], "2026-10-12T12:00:00.004200Z");
         assert_eq!(record["peer"], "192.0.2.1:514");
     }
 

@@ -41,6 +41,35 @@ fn every_key_of_version_1_keeps_its_value() {
 }
 
 #[test]
+fn file_that_release_0_1_wrote_is_appended_to_unchanged() {
+    // It ends in the middle of a record, as a kill can leave it.
+    let released = include_bytes!("release-0.1.jsonl");
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("out"), released).unwrap();
+    let mut server = Server::start_in(dir, &[]);
+    server.send_udp("<14>new");
+    server.terminate();
+    let now = std::fs::read(server.path()).unwrap();
+    let added = now.strip_prefix(released).unwrap().strip_prefix(b"\n").unwrap();
+    let old: Value = parse(&released[..]).next().unwrap();
+    let new: Value = serde_json::from_slice(added).unwrap();
+    assert_eq!(new["message"], "new");
+    assert!(old.as_object().unwrap().keys().eq(new.as_object().unwrap().keys()));
+}
+
+#[test]
+fn header_with_a_part_that_has_no_key_is_kept_whole() {
+    let mut server = Server::start(&[]);
+    server.send_tcp(
+        "<189>41: rt1: *Oct  6 2026 14:15:17 UTC: %LINK-5-UP: up\n \t \n<14>app[1]: hi\n",
+    );
+    let records = server.stop();
+    assert_eq!(messages(&records), ["up", "hi"]);
+    assert_eq!(records[0]["header"], "41: rt1: *Oct  6 2026 14:15:17 UTC: %LINK-5-UP:");
+    assert_eq!(records[1].get("header"), None);
+}
+
+#[test]
 fn file_of_version_1_is_appended_to_unchanged() {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("out"), STORED).unwrap();

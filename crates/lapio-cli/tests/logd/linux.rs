@@ -1,26 +1,20 @@
-//! Full disks, dropped datagrams, syncs and idleness, which only Linux lets a test arrange or see.
+//! Full disks, dropped datagrams and idleness, which only Linux lets a test arrange or see.
 
 use crate::support::*;
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
+use rustix::process::Signal;
 use std::io::Write;
 use std::net::UdpSocket;
 use std::time::Duration;
 use std::{fs, thread};
 
-/// To the server, a limit on the size of files is a disk that fills up, and it needs no privilege.
-fn set_disk_size(server: &Server, bytes: Option<u64>) {
-    let limit = Rlimit { current: bytes, ..getrlimit(Resource::Fsize) };
-    prlimit(Some(server.pid()), Resource::Fsize, limit).unwrap();
-}
-
 #[test]
 fn full_disk_is_reported_and_retried_and_loses_nothing() {
     let mut server = Server::start(&[]);
-    set_disk_size(&server, Some(10_000));
+    server.set_disk_size(Some(10_000));
     let mut stream = server.connect();
     let (sent, rest) = send_until_blocked(&stream);
     server.says("cannot write to out: File too large");
-    set_disk_size(&server, None);
+    server.set_disk_size(None);
     server.says("writing to out again");
     stream.write_all(&rest).unwrap();
     stream.shutdown(std::net::Shutdown::Write).unwrap();
@@ -31,7 +25,7 @@ fn full_disk_is_reported_and_retried_and_loses_nothing() {
 #[test]
 fn stop_waits_for_a_full_disk_and_rotation_frees_it() {
     let mut server = Server::start(&[]);
-    set_disk_size(&server, Some(10_000));
+    server.set_disk_size(Some(10_000));
     server.send_tcp((0..4).map(|number| numbered(0, number)).collect::<String>());
     server.says("cannot write to out");
     server.signal(Signal::TERM);
@@ -92,27 +86,4 @@ fn idle_server_does_not_wake() {
         thread::sleep(Duration::from_millis(1200));
         (switches() == before && !before.is_empty()).then_some(())
     });
-}
-
-#[test]
-#[ignore = "needs strace"]
-fn records_are_synced_after_the_interval_and_at_a_stop() {
-    for (interval, syncs_while_running) in [("50ms", 2), ("off", 0)] {
-        let mut command = isolated("strace");
-        command.args(["-f", "-o", "trace", "-e", "trace=execve,fdatasync", LAPIO, "logd"]);
-        command.args(["--output", "out", "--sync-interval", interval]);
-        let mut server = Server::spawn(tempfile::tempdir().unwrap(), &mut command);
-        let path = server.dir.path().join("trace");
-        let trace = || fs::read_to_string(&path).unwrap();
-        let syncs = || trace().matches("fdatasync(").count();
-        for count in 1..=2 {
-            server.send_udp("<14>hi");
-            server.record(count);
-            eventually(|| (syncs() == count.min(syncs_while_running)).then_some(()));
-        }
-        let traced = trace().split(' ').next().unwrap().parse().unwrap();
-        kill_process(Pid::from_raw(traced).unwrap(), Signal::TERM).unwrap();
-        assert!(server.exit_status().success());
-        assert_eq!(syncs(), syncs_while_running.max(1));
-    }
 }

@@ -6,13 +6,27 @@
 #[cfg(windows)]
 #[path = "../console/mod.rs"]
 mod console;
+mod files;
 mod format;
+#[cfg(unix)]
+#[path = "../full_pipe/mod.rs"]
+mod full_pipe;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(unix)]
+mod operation;
 mod output;
+mod relp;
+#[cfg(target_os = "linux")]
+mod rsyslog;
 #[cfg(unix)]
 mod senders;
 mod sockets;
+#[cfg(target_os = "linux")]
+mod stopping;
 mod support;
+#[cfg(target_os = "linux")]
+mod syncs;
+mod tls;
 #[cfg(windows)]
 mod windows;

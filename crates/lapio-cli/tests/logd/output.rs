@@ -125,9 +125,9 @@ fn closed_standard_output_ends_the_server_with_an_error() {
 #[test]
 fn second_signal_gives_up_on_a_stuck_output_and_says_so() {
     let (mut server, _output) = Server::start_piped(&[]);
-    server.send_tcp(numbered(0, 0).repeat(100));
+    server.send_tcp("a\n".repeat(1000));
     server.signal(Signal::TERM);
     server.signal(Signal::INT);
-    server.says("bytes of records are lost");
+    server.says("up to 1000 records are lost");
     assert_eq!(server.exit_status().code(), Some(1));
 }

@@ -2,7 +2,6 @@
 
 use crate::support::*;
 use serde_json::json;
-use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
@@ -79,14 +78,6 @@ except ZeroDivisionError: logging.exception('failed')
     }
 }
 
-/// Starts a daemon with `config` in the file `conf`. Debian keeps them off a user's `PATH`.
-fn daemon(server: &Server, config: &str, program: &str, args: &[&str]) -> Process {
-    fs::write(server.dir.path().join("conf"), config).unwrap();
-    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
-    let mut command = isolated(program);
-    Process(command.env("PATH", path).current_dir(&server.dir).args(args).spawn().unwrap())
-}
-
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_access_log_with_and_without_a_host() {
@@ -102,7 +93,8 @@ fn nginx_access_log_with_and_without_a_host() {
            access_log syslog:server=unix:{dir}/sock,nohostname,tag=web brief;
            server {{ listen unix:{dir}/http; return 204; }} }}"
     );
-    let _nginx = daemon(&server, &config, "nginx", &["-e", "stderr", "-p", dir, "-c", "conf"]);
+    let _nginx =
+        daemon(server.dir.path(), &config, "nginx", &["-e", "stderr", "-p", dir, "-c", "conf"]);
     let mut client = eventually(|| UnixStream::connect(format!("{dir}/http")).ok());
     client.write_all(b"GET /a:b HTTP/1.0\r\n\r\n").unwrap();
     for record in [server.record(1), server.record(2)] {
@@ -135,8 +127,7 @@ fn rsyslog_forwarding_in_each_of_its_formats() {
             );
         }
     }
-    let (conf, pid) = (format!("{dir}/conf"), format!("{dir}/pid"));
-    let _rsyslog = daemon(&server, &config, "rsyslogd", &["-n", "-f", &conf, "-i", &pid]);
+    let _rsyslog = rsyslog(server.dir.path(), &config);
     let client = std::os::unix::net::UnixDatagram::unbound().unwrap();
     let message = b"<155>Oct 11 22:14:15 shop[42]: disk full";
     eventually(|| client.send_to(message, format!("{dir}/relay")).ok());

@@ -47,13 +47,13 @@ fn frames_give_the_same_records_joined_or_a_byte_at_a_time() {
 #[cfg(unix)]
 #[test]
 fn frame_over_the_limit_is_cut_and_marked_and_the_next_is_whole() {
-    let mut server = Server::start(&["--max-frame", "1000"]);
+    let mut server = Server::start(&["--max-frame", "1K"]);
     let long = format!("<14>{}", "x".repeat(200_000));
     server.send_tcp(format!("{long}\n<14>next\n{} {long}8 <14>next", long.len()));
     server.record(4);
     server.send_udp(&long[..2000]);
     server.send_unix(&long[..2000]);
-    let (records, cut) = (server.stop(), &long[4..1000]);
+    let (records, cut) = (server.stop(), &long[4..1024]);
     assert_eq!(messages(&records), [cut, "next", cut, "next", cut, cut]);
     for record in records {
         assert_eq!(record["truncated"] == true, record["message"] == cut);
@@ -140,7 +140,8 @@ fn every_flag_has_a_variable() {
         flags.filter_map(|line| line.split_once("--")?.1.split_once(" <")).collect();
     assert!(names.len() >= 9, "{help}");
     for (name, _) in names {
-        assert!(help.contains(&format!("LAPIO_{}=", name.to_uppercase().replace('-', "_"))));
+        let variable = format!("LAPIO_{}", name.to_uppercase().replace('-', "_"));
+        assert!(help.split([' ', '=', ']']).any(|word| word == variable), "{variable}");
     }
     let settings = [("LAPIO_OUTPUT", "out"), ("LAPIO_FRAMING", "nul")];
     let server = Server::spawn(tempfile::tempdir().unwrap(), logd(&[]).envs(settings));

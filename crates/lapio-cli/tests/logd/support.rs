@@ -42,6 +42,44 @@ pub fn logd(args: &[&str]) -> Command {
     command
 }
 
+/// `lapio logd`, started by a shell `script` that ends with `exec "$@"`.
+#[cfg(unix)]
+pub fn logd_under(script: &str, args: &[&str]) -> Command {
+    let mut command = isolated("sh");
+    command.args(["-c", script, "sh", LAPIO, "logd"]).args(args);
+    command
+}
+
+/// As systemd starts it: `socket` is descriptor 3, and two variables say so.
+#[cfg(unix)]
+pub fn logd_activated(socket: impl std::os::fd::AsFd, args: &[&str]) -> Command {
+    let mut command = logd_under(r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null"#, args);
+    command.stdin(socket.as_fd().try_clone_to_owned().unwrap());
+    command
+}
+
+/// Starts a daemon with `config` in the file `conf`. Debian keeps them off a user's `PATH`.
+#[cfg(unix)]
+pub fn daemon(dir: &Path, config: &str, program: &str, args: &[&str]) -> Process {
+    fs::write(dir.join("conf"), config).unwrap();
+    let path = format!("{}:/usr/sbin", env::var("PATH").unwrap());
+    Process(isolated(program).env("PATH", path).current_dir(dir).args(args).spawn().unwrap())
+}
+
+#[cfg(unix)]
+pub fn rsyslog(dir: &Path, config: &str) -> Process {
+    let [conf, pid] = ["conf", "pid"].map(|name| dir.join(name).to_str().unwrap().to_owned());
+    daemon(dir, config, "rsyslogd", &["-n", "-f", &conf, "-i", &pid])
+}
+
+/// Runs a command that must refuse to start, and returns its message.
+#[track_caller]
+pub fn refusal(command: &mut Command) -> String {
+    let mut process = Process(command.stderr(Stdio::piped()).spawn().unwrap());
+    assert!(!eventually(|| process.0.try_wait().unwrap()).success());
+    io::read_to_string(process.0.stderr.take().unwrap()).unwrap()
+}
+
 /// A child that does not outlive its test.
 pub struct Process(pub Child);
 
@@ -81,6 +119,16 @@ impl Server {
         command.args(["--tcp", "127.0.0.1:0", "--udp", "127.0.0.1:0"]);
         #[cfg(unix)]
         command.args(["--unix", "sock"]);
+        let server = Server::spawn_as_is(dir, command);
+        let [tcp, udp] = ["tcp", "udp"].map(|kind| server.address_of(kind));
+        if cfg!(unix) {
+            server.says("listening on unix sock");
+        }
+        Server { tcp, udp, ..server }
+    }
+
+    /// A server with only the sockets that `command` names, so `tcp` and `udp` are no addresses.
+    pub fn spawn_as_is(dir: TempDir, command: &mut Command) -> Server {
         #[cfg(windows)]
         crate::console::give_own(command);
         let mut process =
@@ -88,15 +136,21 @@ impl Server {
         let lines = BufReader::new(process.0.stderr.take().unwrap()).lines();
         let (sender, stderr) = mpsc::channel();
         thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let address = |kind| {
-            let line = stderr.recv_timeout(PATIENCE).unwrap();
-            line.strip_prefix(&format!("listening on {kind} ")).expect(&line).to_owned()
-        };
-        let [tcp, udp] = ["tcp", "udp"].map(address);
-        if cfg!(unix) {
-            address("unix");
-        }
-        Server { process, tcp: tcp.parse().unwrap(), udp: udp.parse().unwrap(), dir, stderr }
+        let none = SocketAddr::from(([127, 0, 0, 1], 0));
+        Server { process, tcp: none, udp: none, dir, stderr }
+    }
+
+    /// The address of a further listener, which must be the next in the banner to be asked for.
+    pub fn address_of(&self, kind: &str) -> SocketAddr {
+        self.says(&format!("listening on {kind} ")).rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// To the server, a limit on the size of files is a disk that fills up, and it needs no privilege.
+    #[cfg(target_os = "linux")]
+    pub fn set_disk_size(&self, bytes: Option<u64>) {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let limit = Rlimit { current: bytes, ..getrlimit(Resource::Fsize) };
+        prlimit(Some(self.pid()), Resource::Fsize, limit).unwrap();
     }
 
     pub fn path(&self) -> PathBuf {

@@ -10,4 +10,17 @@ mod windows;
 #[cfg(windows)]
 pub use windows::*;
 #[cfg(unix)]
-pub use {local::LocalSocket, unix::*};
+pub use {local::local_sockets, unix::*};
+
+/// What a signal asks for.
+#[cfg_attr(windows, allow(dead_code))]
+pub enum Request {
+    /// Open the output's files again.
+    Reopen,
+    /// That, and read the certificates again.
+    Reload,
+    Stop,
+}
+
+/// A local socket, and what to call it.
+pub type NamedSocket = (Box<dyn super::input::DatagramSocket>, String);

@@ -1,66 +1,66 @@
 //! Signals, files and limits on Unix.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use super::Request;
+use rustix::io::Errno;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::iterator::Signals;
-use std::fs::{self, File};
-use std::net::UdpSocket;
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::net::{Shutdown, TcpStream, UdpSocket};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::{io, thread};
+use std::thread;
 
-/// Lets a restart bind while the old connections are in `TIME_WAIT`.
-pub const REUSE_ADDRESS: bool = true;
-/// Opens for reading the file that standard output was redirected to.
-pub const STDOUT_PATH: &str = "/dev/stdout";
-/// Logs hold secrets, so a new one is not for everyone to read.
-const LOG_MODE: u32 = 0o640;
+/// Logs hold secrets, and so may their names.
+const FOLDER_MODE: u32 = 0o750;
 
-/// Calls `reopen` and `stop`, on a thread of their own, whenever a signal asks for that.
-pub fn watch_signals(
-    reopen: impl Fn() + Send + 'static,
-    stop: impl Fn() + Send + 'static,
-) -> io::Result<()> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ])?;
+/// Calls `obey`, on a thread of its own, at each signal.
+pub fn watch_signals(obey: impl Fn(Request) + Send + 'static) -> io::Result<()> {
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGUSR1])?;
     let watch = move || {
         for signal in &mut signals {
-            match signal {
-                SIGHUP => reopen(),
-                // Caught only so that a file size limit is an error, like a full disk, not death.
-                SIGXFSZ => {}
-                _ => stop(),
-            }
+            obey(match signal {
+                SIGHUP => Request::Reload,
+                SIGUSR1 => Request::Reopen,
+                _ => Request::Stop,
+            });
         }
     };
     thread::Builder::new().name("logd-signals".into()).spawn(watch).map(drop)
 }
 
-/// Standard output, with no buffer in between.
-pub fn stdout() -> io::Result<File> {
-    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+pub fn create_folders(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)
 }
 
-/// Opens or creates a file for appending.
-pub fn open_log(path: &Path) -> io::Result<File> {
-    let file = File::options().append(true).create(true).mode(LOG_MODE).open(path)?;
-    // A new name survives a power cut only if its directory is synced. Not every directory can be.
-    if let Some(directory) = fs::canonicalize(path).ok().as_deref().and_then(Path::parent) {
-        let _ = File::open(directory).and_then(|directory| directory.sync_all());
+/// Syncs the `count` folders above the file at `path`, or those of them that can be synced.
+pub fn sync_folders(path: &Path, count: usize) -> io::Result<()> {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    for folder in path.ancestors().skip(1).take(count) {
+        let synced = File::open(folder).and_then(|folder| Ok(rustix::fs::fsync(folder)?));
+        let cannot =
+            [Errno::NOENT, Errno::ACCESS, Errno::PERM, Errno::INVAL, Errno::NOTSUP, Errno::ROFS];
+        match synced {
+            Err(error) if !Errno::from_io_error(&error).is_some_and(|e| cannot.contains(&e)) => {
+                return Err(error);
+            }
+            _ => {}
+        }
     }
-    Ok(file)
+    Ok(())
 }
 
-/// The length of a file on a disk, and `None` for a pipe or a terminal.
-pub fn regular_len(file: &File) -> io::Result<Option<u64>> {
-    let metadata = file.metadata()?;
-    Ok(metadata.is_file().then_some(metadata.len()))
+/// How many descriptors the process has open, or 0 if the system does not tell.
+pub fn open_descriptors() -> usize {
+    fs::read_dir("/dev/fd").map_or(0, Iterator::count)
 }
 
-/// The usual soft limit of 1,024 is too low for a fleet of senders.
-pub fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+/// Has the kernel acknowledge nothing more, so that all it ever took can be read. Only Linux can:
+/// the others would discard what they hold.
+pub fn refuse_more(stream: &TcpStream) {
+    if cfg!(target_os = "linux") {
+        let _ = stream.shutdown(Shutdown::Both);
+    }
 }
 
 /// How many datagrams the kernel has dropped on their way into `socket`. Only Linux tells.

@@ -1,7 +1,7 @@
 //! Letting TCP messages gather. Waking for a message costs several times as much as recording it,
 //! so after a turn that found little, the loop rests for a moment and then finds many.
 
-use super::limits::{GATHER_DELAY, GATHER_HOLD_OFF, READ_BYTES};
+use crate::logd::limits::{GATHER_DELAY, GATHER_HOLD_OFF, READ_BYTES};
 use std::time::{Duration, Instant};
 
 /// What has been read since the last turn.

@@ -1,0 +1,87 @@
+//! Stopping and rotating when something has run out.
+
+use crate::support::*;
+use rustix::process::Signal;
+use std::io::{BufRead, Write};
+use std::time::Duration;
+use std::{fs, thread};
+
+fn with_few_descriptors() -> Server {
+    let mut command = logd_under(r#"ulimit -n 64; exec "$@""#, &["--output", "out"]);
+    Server::spawn(tempfile::tempdir().unwrap(), &mut command)
+}
+
+#[test]
+fn at_the_descriptor_limit_rotation_works_and_a_stop_writes_the_whole_backlog() {
+    let mut server = with_few_descriptors();
+    server.says("there are descriptors for only");
+    let mut streams: Vec<_> = (0..120).map(|_| server.connect()).collect();
+    for (sender, stream) in streams.iter_mut().enumerate() {
+        stream.write_all(numbered(sender, 0).as_bytes()).unwrap();
+    }
+    server.record(10);
+    let rotated = server.dir.path().join("out.1");
+    fs::rename(server.path(), &rotated).unwrap();
+    server.signal(Signal::USR1);
+    eventually(|| server.path().exists().then_some(()));
+    let newest = server.stop();
+    assert_eq!(count_in_order(records(&rotated).into_iter().chain(newest), 120), [1; 120]);
+}
+
+#[test]
+fn output_that_stalls_past_the_time_of_serving_costs_nothing_in_flight() {
+    let (mut server, output) = Server::start_piped(&[]);
+    let stream = server.connect();
+    let (sent, rest) = send_until_blocked(&stream);
+    // The last of it is now in the sender's own buffer.
+    drop(stream);
+    server.signal(Signal::TERM);
+    thread::sleep(Duration::from_secs(6));
+    let whole =
+        parse(output).filter(|record| record["message"].as_str().is_some_and(|m| m.len() == 4000));
+    assert_eq!(count_in_order(whole, 1), [sent - usize::from(rest.len() > 1)]);
+    assert!(server.exit_status().success());
+}
+
+#[test]
+fn giving_up_counts_what_was_not_yet_read_or_accepted() {
+    let (mut server, output) = Server::start_piped(&["--max-connections", "1"]);
+    let stream = server.connect();
+    send_until_blocked(&stream);
+    (0..20).for_each(|_| server.send_tcp("a\n".repeat(1000)));
+    server.signal(Signal::TERM);
+    server.signal(Signal::INT);
+    let report = server.says("records are lost");
+    assert_eq!(server.exit_status().code(), Some(1));
+    let lost: usize = report.split(' ').rev().nth(3).unwrap().parse().unwrap();
+    // The 8 MiB at which senders wait are some 1,900 of these records.
+    assert!(lost + output.lines().count() >= 20 * 1000 + 1900, "{report}");
+}
+
+#[test]
+fn signal_between_listening_and_serving_is_a_stop_that_loses_nothing() {
+    // Opening a named pipe waits for its reader, which holds the server at that moment.
+    let dir = tempfile::tempdir().unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, dir.path().join("out"), 0o600.into()).unwrap();
+    let mut server = Server::spawn_as_is(dir, &mut logd(&["--unix", "sock", "--output", "out"]));
+    eventually(|| server.socket_path().exists().then_some(()));
+    server.send_unix("<14>early");
+    server.signal(Signal::STOP);
+    server.signal(Signal::TERM);
+    let path = server.path();
+    let reader = thread::spawn(move || records(&path));
+    server.signal(Signal::CONT);
+    assert!(server.exit_status().success());
+    assert_eq!(messages(&reader.join().unwrap()), ["early"]);
+}
+
+#[test]
+fn output_that_never_opens_does_not_prevent_a_stop() {
+    let dir = tempfile::tempdir().unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, dir.path().join("out"), 0o600.into()).unwrap();
+    let mut server = Server::spawn_as_is(dir, &mut logd(&["--unix", "sock", "--output", "out"]));
+    eventually(|| server.socket_path().exists().then_some(()));
+    server.signal(Signal::TERM);
+    server.says("before the output could be opened");
+    assert_eq!(server.exit_status().code(), Some(1));
+}
