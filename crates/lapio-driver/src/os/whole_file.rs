@@ -1,7 +1,7 @@
 //! Reading, copying and replacing a whole file, each in one trip to a pool thread.
 
 use super::{attributes, file};
-use crate::os::FileKind;
+use crate::os::{FileKind, Volume};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -30,18 +30,30 @@ pub(crate) fn read(path: &Path, opened: Option<File>, limit: u64) -> io::Result<
     }
     let mut content = Vec::new();
     content.try_reserve_exact(usize::try_from(len).unwrap_or(usize::MAX))?;
-    if len > STEP && super::place_of(&file)?.local_volume().is_some() {
-        super::prefetch(&file, 0..len.min(PREFETCH));
-        for offset in (PREFETCH..len).step_by(STEP as usize) {
-            (&file).take(STEP).read_to_end(&mut content)?;
-            super::prefetch(&file, offset..len.min(offset + STEP));
-        }
+    if len > STEP
+        && let Some(volume) = super::place_of(&file)?.local_volume()
+    {
+        read_large(&file, volume, len, &mut content)?;
     }
     file.take(limit.saturating_add(1) - content.len() as u64).read_to_end(&mut content)?;
     match content.len() as u64 > limit {
         true => Err(too_large(limit)),
         false => Ok(content),
     }
+}
+
+/// Reads most of a file of `len` bytes. From the first that is not in memory, it keeps the kernel
+/// reading ahead.
+fn read_large(file: &File, volume: Volume, len: u64, content: &mut Vec<u8>) -> io::Result<()> {
+    // If this fails, the reads that follow will say why.
+    let cached = super::read_into_cached(file, volume, None, len as usize, content).unwrap_or(0);
+    let ahead = len.min(cached as u64 + PREFETCH);
+    super::prefetch(file, cached as u64..ahead);
+    for offset in (ahead..len).step_by(STEP as usize) {
+        file.take(STEP).read_to_end(content)?;
+        super::prefetch(file, offset..len.min(offset + STEP));
+    }
+    Ok(())
 }
 
 /// A file's content as text.

@@ -10,6 +10,8 @@ mod harness;
 mod support;
 
 mod checksum;
+#[cfg(unix)]
+mod copy_tree;
 mod echo;
 mod proxy;
 mod wal;
@@ -59,10 +61,13 @@ impl Drop for Running {
 }
 
 fn main() -> ExitCode {
-    harness::run(
-        [checksum::cases(), echo::cases(), proxy::cases(), wal::cases()]
-            .into_iter()
-            .flatten()
-            .collect(),
-    )
+    let modules = [
+        checksum::cases(),
+        #[cfg(unix)]
+        copy_tree::cases(),
+        echo::cases(),
+        proxy::cases(),
+        wal::cases(),
+    ];
+    harness::run(modules.into_iter().flatten().collect())
 }
