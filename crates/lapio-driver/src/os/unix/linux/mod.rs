@@ -1,6 +1,7 @@
 //! What Linux does its own way, mostly to learn that a call will not wait.
 
 mod cached_paths;
+mod congestion;
 mod mounts;
 mod page_cache;
 mod send_file;

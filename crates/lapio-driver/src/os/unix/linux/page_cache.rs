@@ -1,12 +1,14 @@
 //! Reading a file's bytes without waiting, where the page cache has them.
 
+use super::congestion;
 use crate::buf::BufMut;
 use crate::os::unix::file;
 use crate::os::{Handle, Volume};
-use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::io::{self, ErrorKind, Seek};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 /// The same on every architecture. The `libc` crate lacks it.
 const SYS_CACHESTAT: libc::c_long = 451;
@@ -78,15 +80,30 @@ pub(crate) fn read_into_cached(
         Volume::Disk | Volume::Overlay if !*NOWAIT_FEIGNS_THE_END => libc::RWF_NOWAIT,
         _ => return Err(ErrorKind::Unsupported.into()),
     };
+    let began = Instant::now();
+    if flags != 0 && congestion::is_congested(began) && !is_known_cached(file, offset, len) {
+        return Err(ErrorKind::WouldBlock.into());
+    }
     let room = buffer.chunk_mut();
     let piece = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: len.min(room.len()) };
     let offset = offset.map_or(Ok(-1), TryInto::try_into).map_err(|_| ErrorKind::InvalidInput)?;
     // SAFETY: `piece` lies within the buffer's spare room.
     let count = unsafe { libc::preadv2(file.as_raw_fd(), &piece, 1, offset, flags) };
-    let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+    let count = usize::try_from(count).map_err(|_| io::Error::last_os_error());
+    let count = count.inspect_err(|_| congestion::note_miss(began))?;
     // SAFETY: the kernel wrote that many bytes.
     unsafe { buffer.advance_mut(count) };
     Ok(count)
+}
+
+/// Whether the page cache has all that the file holds of a range. Asking starts no disk.
+#[cold]
+fn is_known_cached(mut file: &std::fs::File, offset: Option<u64>, len: usize) -> bool {
+    let offset = offset.map_or_else(|| file.stream_position(), Ok);
+    offset.ok().zip(file.metadata().ok()).is_some_and(|(offset, status)| {
+        let len = status.len().saturating_sub(offset).min(len as u64);
+        has_pages(file.as_raw_fd(), offset, len) == Some(true)
+    })
 }
 
 /// Whether all of a range is in the page cache, or `None` if the kernel will not say. Pages that are
@@ -99,24 +116,27 @@ pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
         _ if traits.flags.direct => Some(false),
         // `cachestat` looks at the overlay's own cache, which is always empty.
         Volume::Overlay => None,
-        Volume::Disk if len == 0 => Some(true),
-        Volume::Disk => {
-            let page = rustix::param::page_size() as u64;
-            let pages = offset.saturating_add(len).div_ceil(page) - offset / page;
-            cached_pages(file, offset, len).map(|cached| cached >= pages)
-        }
+        Volume::Disk => has_pages(file.descriptor().as_raw_fd(), offset, len),
     }
 }
 
+fn has_pages(file: RawFd, offset: u64, len: u64) -> Option<bool> {
+    if len == 0 {
+        return Some(true);
+    }
+    let page = rustix::param::page_size() as u64;
+    let pages = offset.saturating_add(len).div_ceil(page) - offset / page;
+    cached_pages(file, offset, len).map(|cached| cached >= pages)
+}
+
 /// Needs Linux 6.5, and a caller who owns the file or may write to it.
-fn cached_pages(file: &Handle, offset: u64, len: u64) -> Option<u64> {
+fn cached_pages(descriptor: RawFd, offset: u64, len: u64) -> Option<u64> {
     // A sandbox may kill for a call that it does not know, as older systemds do for this one.
     // SAFETY: this request takes no arguments, and changes nothing.
     if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
         return None;
     }
     let (range, mut counts) = ([offset, len], [0u64; 5]);
-    let descriptor = file.descriptor().as_raw_fd();
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
     let result = unsafe { libc::syscall(SYS_CACHESTAT, descriptor, &range, &mut counts, 0) };
     (result == 0).then_some(counts[0])

@@ -9,6 +9,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::num::NonZero;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -51,10 +52,10 @@ pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Place
 }
 
 /// Unlike the kernel's own reading ahead, this keeps many requests at the device at once.
-pub(crate) fn prefetch(file: &File, range: Range<u64>) {
+pub(crate) fn prefetch(file: impl AsFd, range: Range<u64>) {
     for offset in range.clone().step_by(ADVICE as usize) {
         let len = NonZero::new(ADVICE.min(range.end - offset));
-        if rustix::fs::fadvise(file, offset, len, Advice::WillNeed).is_err() {
+        if rustix::fs::fadvise(&file, offset, len, Advice::WillNeed).is_err() {
             return;
         }
     }

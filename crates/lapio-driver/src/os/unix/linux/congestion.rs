@@ -1,0 +1,36 @@
+//! Notices when a read that may not wait has waited all the same.
+//!
+//! Such a read starts the disk on the bytes that it does not find, and if the device's queue is full
+//! it sleeps until there is room. After one has, reads are tried only on what is known to be cached.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+/// Starting a disk takes far less than this, unless its queue is full.
+const STALL: Duration = Duration::from_millis(1);
+/// A stall is remembered for so many times its length, so that stalls take a hundredth of the time.
+const MEMORY: u32 = 100;
+const LONGEST_MEMORY: Duration = Duration::from_secs(30);
+
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// Microseconds from `EPOCH`.
+static CONGESTED_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+fn micros(time: Instant) -> u64 {
+    time.saturating_duration_since(*EPOCH).as_micros() as u64
+}
+
+#[inline]
+pub(super) fn is_congested(now: Instant) -> bool {
+    micros(now) < CONGESTED_UNTIL.load(Ordering::Relaxed)
+}
+
+/// Notes that a read which `began` then has come back without its bytes.
+pub(super) fn note_miss(began: Instant) {
+    let took = began.elapsed();
+    if took > STALL {
+        let until = began + (took * MEMORY).min(LONGEST_MEMORY);
+        CONGESTED_UNTIL.fetch_max(micros(until), Ordering::Relaxed);
+    }
+}
