@@ -5,6 +5,7 @@
 mod control;
 mod disk;
 mod faults;
+mod files;
 mod network;
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod replay;

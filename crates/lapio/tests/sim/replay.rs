@@ -158,8 +158,8 @@ fn isolated_failure_has_its_story() {
 #[test]
 fn isolated_run_that_ends_its_process_fails() {
     let report =
-        report_of(|| Simulator::new().isolated().check(3..9, async || std::process::exit(0)));
-    assert!(report.contains("seed 3 failed to finish: its process ended early"), "{report}");
+        report_of(|| Simulator::new().isolated().check(0..9, async || std::process::exit(0)));
+    assert!(report.contains("seed 0 failed to finish: its process ended early"), "{report}");
 }
 
 #[test]

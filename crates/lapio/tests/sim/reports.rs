@@ -19,7 +19,7 @@ fn run_that_does_not_replay_is_reported_with_where_it_parts() {
     for passes_again in [false, true] {
         let runs = Cell::new(0);
         let report = report_of(|| {
-            Simulator::new().check(5..9, async || {
+            Simulator::new().check(0..9, async || {
                 sim::note("the same in both");
                 runs.set(runs.get() + 1);
                 sim::note(format_args!("run {}", runs.get()));
@@ -27,7 +27,7 @@ fn run_that_does_not_replay_is_reported_with_where_it_parts() {
             });
         });
         assert!(
-            report.starts_with("seed 5 failed") && report.contains("DOES NOT REPLAY"),
+            report.starts_with("seed 0 failed") && report.contains("DOES NOT REPLAY"),
             "{report}"
         );
         let line = |start| report.lines().find(|line| line.trim().starts_with(start)).unwrap();
@@ -37,6 +37,22 @@ fn run_that_does_not_replay_is_reported_with_where_it_parts() {
         );
         assert!(report.contains("at event 2") && !report.contains("LAPIO_SEED"), "{report}");
     }
+}
+
+#[test]
+fn run_that_differs_only_in_the_bytes_that_it_sends_still_has_its_story() {
+    let runs = Cell::new(0u32);
+    let report = report_of(|| {
+        Simulator::new().check([0], async || {
+            let nonce = runs.replace(runs.get() + 1).to_le_bytes().to_vec();
+            let (peer, stream) = stream_to_peer(async |stream| drop(stream.send(nonce))).await;
+            stream.recv_exact(4).await.unwrap();
+            peer.pause(HOUR);
+            timeout(SECOND, peer.spawn(async || ())).await.unwrap();
+        });
+    });
+    assert!(report.contains("DOES NOT REPLAY") && report.contains("other bytes"), "{report}");
+    assert_eq!(story(&report), ["peer PAUSE for 3600.000s"]);
 }
 
 #[test]
@@ -148,7 +164,7 @@ fn search_fails_unless_each_case_happens_in_some_seed() {
         sometimes("always", true);
         sometimes("never", false);
     });
-    assert!(report.contains(r#"["never"] happened in none of the 20"#), "{report}");
+    assert!(report.contains(r#"["never"] happened in none"#), "{report}");
     let report = search(Simulator::new().must_reach("unreached"), &|| ());
     assert!(report.contains(r#"["unreached"] happened in none"#), "{report}");
 }

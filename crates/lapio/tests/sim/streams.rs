@@ -1,6 +1,6 @@
 //! lapio's promises for streams, under every fault.
 
-use crate::support::{HOUR, pattern, pause};
+use crate::support::{HOUR, pattern, pause, stream_to_peer};
 use lapio::fs::File;
 use lapio::net::{TcpListener, TcpStream};
 use lapio::sim::{self, Faults, Host, Simulator};
@@ -137,4 +137,28 @@ fn each_host_has_its_own_standard_output() {
         stream.recv_until("peer", 100).await.unwrap().to_vec()
     });
     assert_eq!(received.unwrap(), b"for the peer");
+}
+
+#[test]
+fn dropped_stream_delivers_all_that_was_sent_to_a_slow_peer_that_keeps_talking() {
+    let slow = Faults::NONE.stalls(0.05).slow_links(0.05).clock_drifts(0.02).clock_jumps(0.02);
+    Simulator::new().faults(slow).check(0..300, async || {
+        let len = sim::random(0..6000) as usize;
+        let (_, stream) = stream_to_peer(async move |stream| {
+            drop(stream.set_send_buffer_size(sim::random(500..4000) as usize));
+            pause(1000).await;
+            drop(stream.send(pattern(2, len)));
+        })
+        .await;
+        stream.set_recv_buffer_size(sim::random(500..4000) as usize).unwrap();
+        let mut received = Vec::new();
+        while received.len() < len {
+            drop(stream.send("never read"));
+            pause(2000).await;
+            let data = stream.recv().await.unwrap();
+            assert!(!data.is_empty(), "it ended after {} bytes of {len}", received.len());
+            received.extend_from_slice(&data);
+        }
+        assert!(received == pattern(2, len), "wrong bytes");
+    });
 }

@@ -35,7 +35,8 @@ pub(super) struct Strike {
 
 pub(super) struct Strikes {
     pub plan: Plan,
-    chances: BTreeMap<(HostId, &'static str), u64>,
+    /// Each chance takes one number from its host's sequence for its kind, which is also its id.
+    chances: BTreeMap<(HostId, &'static str), Random>,
     pub story: Story,
 }
 
@@ -49,10 +50,9 @@ impl Strikes {
         if chance == 0.0 {
             return None;
         }
-        let count = self.chances.entry((host, kind)).or_default();
-        *count += 1;
-        let mut random = Random::of(self.plan.seed, kind, (host as u64) << 48 | *count);
-        let id = random.next();
+        let sequence = || Random::of(self.plan.seed, kind, host as u64);
+        let id = self.chances.entry((host, kind)).or_insert_with(sequence).next();
+        let mut random = Random::new(id);
         let is_allowed = self.plan.only.as_ref().is_none_or(|only| only.contains(&id));
         (is_allowed && random.chance(chance)).then_some(Strike { id, random })
     }

@@ -2,9 +2,10 @@
 //!
 //! A copy of the caller's process would not do: other tests have changed its statics, and may hold
 //! its locks. So the program is started again, for the calling test alone. When that copy comes to
-//! the same search, it forks once for each run, and never runs one itself.
+//! the same search, it forks once for each run, and never runs the scenario itself.
 
 use super::{Record, Runner, Search};
+use crate::sim::Simulator;
 use lapio_driver::proactor::sim::process::in_forked_child;
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader};
@@ -69,6 +70,8 @@ fn start_copy(name: &str) -> io::Result<Result<(), String>> {
 }
 
 fn search_and_exit(search: Search<'_>, runner: Runner<'_>) -> ! {
+    // What lapio sets up once in a process is then not set up in each fork.
+    Simulator::new().run(0, async || ()).expect("it does nothing");
     eprintln!("{BEGUN}");
     let verdict = search.run(&|attempt| {
         let bytes = in_forked_child(|| runner(attempt).to_bytes());

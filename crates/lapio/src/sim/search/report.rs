@@ -17,12 +17,19 @@ pub(super) fn explain(
     is_replay: bool,
     runner: Runner<'_>,
 ) -> String {
+    // It may take a while, and the seed must not be lost if it is cut short.
+    eprintln!("Running seed {seed} again, to explain its failure.");
     panics::prepare();
     let failure = Failure { seed, reason: first.failure.clone().expect("it has failed") };
     let plan = Plan { seed, ..Plan::default() };
     let second = runner(Attempt { plan, max_turns, is_repeat: true });
+    let (mut parts, mut again) = (vec![failure.to_string()], "It ran again in the same way");
     if let Some(parting) = parting(first, &second) {
-        return format!("seed {seed} failed {}\n\n{parting}", failure.reason);
+        if !course(first).eq(course(&second)) {
+            return format!("seed {seed} failed {}\n\n{parting}", failure.reason);
+        }
+        parts.push(parting);
+        again = "It ran again with other bytes but the same events";
     }
 
     let all = faults_of(&second).len();
@@ -30,13 +37,12 @@ pub(super) fn explain(
     let (is_least, best) = (shrinker.shrink(), shrinker.best);
     let needed = faults_of(&best).len();
     let verb = if is_least { "needs" } else { "was too long to shrink further than to" };
-    let mut parts = vec![failure.to_string()];
     let story = match (all, best.story.len() - needed) {
-        (0, 0) => "It ran again in the same way, and had no fault.".to_owned(),
-        (0, _) => "It ran again in the same way, with no fault but the scenario's own:".to_owned(),
-        (_, 0) => format!("It ran again in the same way, and {verb} {needed} of its {all} faults:"),
+        (0, 0) => format!("{again}, and had no fault."),
+        (0, _) => format!("{again}, with no fault but the scenario's own:"),
+        (_, 0) => format!("{again}, and {verb} {needed} of its {all} faults:"),
         _ => format!(
-            "It ran again in the same way, and {verb} {needed} of its {all} faults, shown with the \
+            "{again}, and {verb} {needed} of its {all} faults, shown with the \
              scenario's own crashes, kills and repairs:"
         ),
     };
@@ -49,6 +55,13 @@ pub(super) fn explain(
     parts.join("\n\n")
 }
 
+/// A run's events, without the bytes that they show. Those may be a cipher's, which has randomness
+/// of its own, and need not matter.
+fn course(run: &Record) -> impl Iterator<Item = &str> {
+    let events = run.trace.lines().filter_map(|line| line.split(" bytes \"").next());
+    events.chain(run.failure.as_deref())
+}
+
 /// Describes the first event in which two runs differ, if there is one.
 fn parting(first: &Record, second: &Record) -> Option<String> {
     let endings = [first, second].map(ending);
@@ -56,7 +69,7 @@ fn parting(first: &Record, second: &Record) -> Option<String> {
         .map(|(run, ending)| run.trace.lines().chain([ending.as_str()]).collect::<Vec<_>>());
     let at = iter::zip(&one, &other).position(|(one, other)| one != other)?;
     let title = format!(
-        "This seed DOES NOT REPLAY: a second run took another course. They part at event {}:",
+        "This seed DOES NOT REPLAY: a second run was different. They part at event {}:",
         at + 1
     );
     let common = one[at.saturating_sub(SHOWN_BEFORE_PARTING)..at].iter();

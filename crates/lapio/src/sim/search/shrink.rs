@@ -5,7 +5,7 @@ use lapio_driver::proactor::sim::{FaultId, Plan};
 
 /// What may be spent on one failure. They count work and not time, so that a seed has one story.
 const MAX_RUNS: u64 = 1_000;
-const MAX_TURNS: u64 = 2_000_000;
+const MAX_TURNS: u64 = 1_000_000;
 /// A fault that does not matter still shifts the timing of all that follows it, which can hide the
 /// failure. So in the end each is also left out under this many other orders of events.
 const OTHER_SCHEDULES: u64 = 7;

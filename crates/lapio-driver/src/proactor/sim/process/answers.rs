@@ -1,13 +1,13 @@
 //! What a simulated thread is told when it asks the system for the time or for random bytes.
 
 use crate::proactor::sim::{Random, limits};
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::time::Duration;
 
 thread_local! {
     /// `None` on every thread but a simulation's. It needs no allocation and has no destructor, so
     /// an allocator or a signal handler may read it.
-    static ANSWERS: Cell<Option<Answers>> = const { Cell::new(None) };
+    static ANSWERS: RefCell<Option<Answers>> = const { RefCell::new(None) };
 }
 
 #[derive(Clone, Copy)]
@@ -57,10 +57,8 @@ pub(super) fn install(answers: Answers) {
 
 /// Runs `action` if this thread is simulated.
 pub(super) fn if_simulated<R>(action: impl FnOnce(&mut Answers) -> R) -> Option<R> {
-    let mut answers = ANSWERS.get()?;
-    let result = action(&mut answers);
-    install(answers);
-    Some(result)
+    // It is borrowed only if this is a signal handler, which is no part of the run.
+    ANSWERS.with(|answers| answers.try_borrow_mut().ok()?.as_mut().map(action))
 }
 
 /// Runs `code` with the real clocks and real randomness, and draws nothing from the seed.
