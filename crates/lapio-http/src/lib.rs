@@ -36,6 +36,7 @@
 
 // Imports point down only. `tests/layers.rs` says which module may use which.
 mod buffers;
+mod cache;
 mod conn;
 mod counters;
 mod error;

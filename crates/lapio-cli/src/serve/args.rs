@@ -64,6 +64,9 @@ struct Site {
     /// Repeatable, or one a line
     #[arg(long, env = "LAPIO_HEADER", value_name = "[GLOB] NAME: VALUE")]
     header: Vec<String>,
+    /// The charset of text files, or none to let each page say its own
+    #[arg(long, env = "LAPIO_CHARSET", value_name = "NAME|none", default_value = "utf-8")]
+    charset: String,
     /// Set Cache-Control: '/assets/* max-age=31536000, immutable'. Repeatable, or one a line
     #[arg(long, env = "LAPIO_CACHE_CONTROL", value_name = "[GLOB] VALUE")]
     cache_control: Vec<String>,
@@ -165,6 +168,8 @@ impl Args {
         config.cors = site.cors.clone();
         config.precompressed = !site.no_precompressed;
         config.headers = rules("--header", &site.header, str::parse)?;
+        let charset = site.charset.trim();
+        config.charset = (!charset.eq_ignore_ascii_case("none")).then(|| charset.into());
         let cache_control = |rule: &str| HeaderRule::named("Cache-Control", rule);
         config.headers.extend(rules("--cache-control", &site.cache_control, cache_control)?);
 

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod auth;
 pub mod cors;
+pub mod error_page;
 pub mod files;
 pub mod headers;
 mod jobs;

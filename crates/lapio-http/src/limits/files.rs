@@ -31,6 +31,8 @@ pub const CLOCK_TICK: Duration = Duration::from_millis(25);
 pub const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
 /// A precompressed file that is older than its original by more than this is out of date.
 pub const SIBLING_LAG: Duration = Duration::from_secs(2);
+/// The files of one secret folder that are known by identity, and as many that were secret earlier.
+pub const SECRET_FILES: usize = 4096;
 
 // Listings.
 

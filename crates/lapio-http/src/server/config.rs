@@ -7,6 +7,7 @@ use crate::error::invalid;
 use crate::handlers::headers::HeaderRule;
 use crate::handlers::path;
 use crate::limits::Limits;
+use crate::message::syntax::is_token;
 
 /// The settings of a [`FileServer`](crate::FileServer). Start from [`Config::new`], and set fields.
 #[derive(Clone, Debug)]
@@ -30,6 +31,8 @@ pub struct Config {
     pub dotfiles: bool,
     /// Follow symlinks that lead out of the root.
     pub external_symlinks: bool,
+    /// The `charset` in the type of a text file. `utf-8` by default. With `None`, each page says its own.
+    pub charset: Option<String>,
     /// Headers to add.
     pub headers: Vec<HeaderRule>,
     /// The origins whose pages may read the files, such as `https://example.com`, or `*` for all.
@@ -114,6 +117,7 @@ impl Config {
             precompressed: true,
             dotfiles: false,
             external_symlinks: false,
+            charset: Some("utf-8".into()),
             headers: Vec::new(),
             cors: Vec::new(),
             htpasswd: None,
@@ -135,6 +139,9 @@ impl Config {
         let is_name = |name: &&String| !matches!(&name[..], "" | "." | "..") && !name.contains('/');
         if let Some(name) = self.index.iter().find(|name| !is_name(name)) {
             return Err(invalid(format!("the index {name:?} is not a name such as index.html")));
+        }
+        if let Some(name) = self.charset.as_ref().filter(|name| !is_token(name.as_bytes())) {
+            return Err(invalid(format!("the charset {name:?} is not a name such as utf-8")));
         }
         self.cors =
             self.cors.iter().map(|origin| normalized_origin(origin)).collect::<Result<_, _>>()?;

@@ -121,6 +121,8 @@ fn site_settings(config: Config) -> files::Settings {
         index: config.index,
         list: config.list,
         spa: config.spa,
+        spa_folder: String::new(),
+        charset: config.charset,
         clean_urls: config.clean_urls,
         precompressed: config.precompressed,
         dotfiles: config.dotfiles,

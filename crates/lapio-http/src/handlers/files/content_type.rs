@@ -2,7 +2,7 @@
 
 use crate::handlers::path;
 
-pub fn of(key: &[u8]) -> String {
+pub fn of(key: &[u8], charset: Option<&str>) -> String {
     let extension = String::from_utf8_lossy(path::extension(key).unwrap_or_default());
     let essence = match extension.to_ascii_lowercase().as_str() {
         // Where the library's table is not what browsers and players expect.
@@ -15,8 +15,10 @@ pub fn of(key: &[u8]) -> String {
         "zst" => "application/zstd",
         other => mime_guess::from_ext(other).first_raw().unwrap_or("application/octet-stream"),
     };
-    let charset = if essence.starts_with("text/") { "; charset=utf-8" } else { "" };
-    format!("{essence}{charset}")
+    match charset.filter(|_| essence.starts_with("text/")) {
+        Some(charset) => format!("{essence}; charset={charset}"),
+        None => essence.into(),
+    }
 }
 
 #[cfg(test)]
@@ -35,7 +37,7 @@ mod tests {
             ("/a.tar.gz", "application/gzip"),
             ("/a.html/LICENSE", "application/octet-stream"),
         ] {
-            assert_eq!(super::of(key.as_bytes()), expected, "{key}");
+            assert_eq!(super::of(key.as_bytes(), Some("utf-8")), expected, "{key}");
         }
     }
 }

@@ -16,6 +16,7 @@ use http::{Method, StatusCode};
 
 pub use self::site::{Settings, Site};
 use self::store::{Kind, Store};
+use super::error_page::{error_page, wants_html};
 use super::jobs::Jobs;
 use super::path::{self, Target};
 use super::{headers, redirect};
@@ -48,7 +49,9 @@ impl Handler for Files {
             return file.and_then(|file| file.ok_or(StatusCode::NOT_FOUND)).into();
         }
         match self.route(request, &target).await {
-            Err(StatusCode::NOT_FOUND) => self.not_found().await.into(),
+            Err(StatusCode::NOT_FOUND) => {
+                self.not_found().await.unwrap_or_else(|status| error_page(request, status, "/"))
+            }
             answer => answer.into(),
         }
     }
@@ -144,11 +147,13 @@ impl Files {
     /// The root's index file, for what looks like a page. A missing script or image stays a 404.
     async fn app_shell(&self, request: &Request, target: &Target) -> Answer {
         let has_extension = !target.trailing_slash && path::extension(&target.key).is_some();
-        let wants_html = |accept: &[u8]| accept.windows(9).any(|range| range == b"text/html");
-        if has_extension && !request.headers.get_all("accept").any(wants_html) {
+        if has_extension && !wants_html(request) {
             return Err(StatusCode::NOT_FOUND);
         }
-        let response = self.index(request, b"").await?.ok_or(StatusCode::NOT_FOUND)?;
+        let response = self
+            .index(request, self.settings().spa_folder.as_bytes())
+            .await?
+            .ok_or(StatusCode::NOT_FOUND)?;
         Ok(if has_extension { response.with_header("Vary", "Accept") } else { response })
     }
 

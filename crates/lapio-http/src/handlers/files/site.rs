@@ -19,6 +19,9 @@ pub struct Settings {
     pub index: Vec<String>,
     pub list: bool,
     pub spa: bool,
+    /// The key of the folder whose index file is the app.
+    pub spa_folder: String,
+    pub charset: Option<String>,
     pub clean_urls: bool,
     pub precompressed: bool,
     pub dotfiles: bool,
@@ -36,6 +39,9 @@ pub struct Site {
 
 impl Site {
     pub async fn open(settings: Settings) -> io::Result<Self> {
+        for path in &settings.secrets {
+            crate::cache::secrets::declare(path).await;
+        }
         Ok(Site { root: Root::new(&settings).await?, settings })
     }
 
@@ -57,7 +63,7 @@ impl Site {
         }
         all.append("Accept-Ranges", "bytes");
         if all.get("content-type").is_none() {
-            all.append("Content-Type", content_type::of(key));
+            all.append("Content-Type", content_type::of(key, self.settings.charset.as_deref()));
         }
         SharedHeaders::new(&all)
     }

@@ -110,7 +110,8 @@ impl Display for Page<'_> {
         writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
         writeln!(f, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
         writeln!(f, "<title>Index of {}{}/</title>", Text(self.base), Text(self.key))?;
-        writeln!(f, "<style>\n{}</style>\n<main>", include_str!("page.css"))?;
+        let style = concat!(include_str!("../../page.css"), include_str!("page.css"));
+        writeln!(f, "<style>\n{style}</style>\n<main>")?;
         self.breadcrumbs(f)?;
         self.summary(f)?;
         if !self.rows.is_empty() {

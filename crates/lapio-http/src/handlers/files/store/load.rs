@@ -61,8 +61,11 @@ impl Store {
         let Some((file, real)) = self.site.root.open(full).await? else {
             return Ok(Look::Refused(StatusCode::NOT_FOUND));
         };
-        let real = if real == **full { full.clone() } else { real.into() };
+        let real: Arc<Path> = if real == **full { full.clone() } else { real.into() };
         let metadata = *file.opened_metadata();
+        if crate::cache::secrets::include(&real, &metadata).await {
+            return Ok(Look::Refused(StatusCode::NOT_FOUND));
+        }
         let unsettled = unsettled_for(metadata.changed(), clock);
         let kind = if metadata.is_dir() {
             Kind::Folder(real)

@@ -1,0 +1,3 @@
+//! The files that a loop serves. Nothing here knows of HTTP.
+
+pub mod secrets;
