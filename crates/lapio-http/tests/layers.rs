@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[(&str, &[&str])] = &[
     ("server", &["conn", "handlers"]),
     ("handlers", &["handler", "cache"]),
-    ("conn", &["handler", "proto", "reload"]),
+    ("conn", &["handler", "proto", "reload", "off_loop"]),
     ("handler", &["message"]),
     ("proto", &["message"]),
     ("cache", &["message", "reload", "off_loop"]),

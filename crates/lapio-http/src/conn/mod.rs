@@ -9,6 +9,8 @@ mod resources;
 mod responder;
 mod service;
 mod spares;
+#[allow(dead_code, unused_imports, reason = "no setting leads here yet")]
+pub mod upstream;
 mod waiting;
 
 #[cfg(test)]

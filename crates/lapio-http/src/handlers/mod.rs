@@ -8,6 +8,8 @@ pub mod files;
 pub mod headers;
 mod jobs;
 pub mod path;
+#[allow(dead_code, reason = "no setting leads here yet")]
+pub mod proxy;
 pub mod redirect;
 
 use crate::message::Request;

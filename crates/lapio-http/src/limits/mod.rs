@@ -1,6 +1,7 @@
 //! Every limit of the server: those an operator can set, then the fixed ones.
 
 pub mod http2;
+pub mod proxy;
 
 mod files;
 

@@ -1,6 +1,6 @@
 //! A request, whichever protocol carried it.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
 use http::{Method, Version};
@@ -20,6 +20,10 @@ pub struct Request {
     pub(crate) is_encrypted: bool,
     /// Who logged in, for the access log.
     pub(crate) user: Option<Rc<str>>,
+    /// The trusted proxy that passed it on, if one did.
+    pub(crate) relay: Option<IpAddr>,
+    /// Why no backend answered it, for the access log.
+    pub(crate) failure: Option<Rc<str>>,
 }
 
 impl Request {
@@ -34,6 +38,8 @@ impl Request {
             peer: (Ipv4Addr::UNSPECIFIED, 0).into(),
             is_encrypted: false,
             user: None,
+            relay: None,
+            failure: None,
         }
     }
 
@@ -114,7 +120,7 @@ impl Request {
         self.target.clear();
         self.target.shrink_to(limits::SPARE_HEAD_BYTES);
         self.headers.clear();
-        (self.body, self.user) = (Body::empty(), None);
+        (self.body, self.user, self.relay, self.failure) = (Body::empty(), None, None, None);
     }
 }
 

@@ -10,3 +10,5 @@ mod tls;
 pub use self::config::{AccessLog, Config, HttpConfig, LogFormat, TlsFiles};
 pub use self::file_server::FileServer;
 pub use self::http_server::HttpServer;
+#[cfg(test)]
+mod proxy_tests;

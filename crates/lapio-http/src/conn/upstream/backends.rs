@@ -1,0 +1,98 @@
+//! The backends of one rule, as all loops share them.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use lapio::tls::rustls::{ClientConfig, RootCertStore};
+
+use super::address::Address;
+use crate::error::invalid;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub backends: Vec<Address>,
+    /// The authorities that vouch for backends with TLS, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// For the lookup, the connection and the handshake together.
+    pub connect_timeout: Duration,
+    /// How long a backend may take over a response's head, be silent within its body, or leave a
+    /// request's body unread.
+    pub timeout: Duration,
+}
+
+pub struct Backends {
+    pub(super) settings: Settings,
+    pub(super) tls: Option<Arc<ClientConfig>>,
+    /// One for each of the settings' backends.
+    pub(super) counts: Vec<Counts>,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Counts {
+    pub requests: AtomicU64,
+    pub failures: AtomicU64,
+    pub is_resting: AtomicBool,
+}
+
+pub struct Report<'a> {
+    pub address: &'a Address,
+    /// Attempts, so a request that is sent again counts again.
+    pub requests: u64,
+    pub failures: u64,
+    /// It was given a rest, and has not answered since.
+    pub is_resting: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (connect_timeout, timeout) = (Duration::from_secs(5), Duration::from_secs(60));
+        Settings { backends: Vec::new(), ca: None, connect_timeout, timeout }
+    }
+}
+
+impl Backends {
+    /// Reads the authorities, if they are needed. It does not connect: a backend may start later.
+    pub async fn open(settings: Settings) -> io::Result<Self> {
+        if settings.backends.is_empty() {
+            return Err(invalid("a proxy needs at least one backend"));
+        }
+        let roots = match &settings.ca {
+            Some(path) => Some(lapio::tls::load_roots(path).await?),
+            None if settings.backends.iter().all(|it| it.tls_name().is_none()) => None,
+            None => Some(system_roots().await?),
+        };
+        let tls = roots.map(|roots| {
+            let mut config = lapio::tls::client_config(roots, None);
+            config.alpn_protocols = vec![b"http/1.1".into()];
+            Arc::new(config)
+        });
+        let counts = settings.backends.iter().map(|_| Counts::default()).collect();
+        Ok(Backends { settings, tls, counts })
+    }
+
+    pub fn reports(&self) -> impl Iterator<Item = Report<'_>> {
+        self.settings.backends.iter().zip(&self.counts).map(|(address, counts)| Report {
+            address,
+            requests: counts.requests.load(Relaxed),
+            failures: counts.failures.load(Relaxed),
+            is_resting: counts.is_resting.load(Relaxed),
+        })
+    }
+}
+
+async fn system_roots() -> io::Result<RootCertStore> {
+    let found = crate::off_loop::off_loop(rustls_native_certs::load_native_certs).await?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
+        return Err(invalid(format!(
+            "the system has no authorities to check an https backend with{cause}: name a CA file"
+        )));
+    }
+    Ok(roots)
+}

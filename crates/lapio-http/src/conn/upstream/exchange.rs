@@ -1,0 +1,256 @@
+//! One request and its response, on one connection to a backend.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::{io, mem};
+
+use futures_util::{FutureExt, stream};
+use http::StatusCode;
+use lapio::time::{self, Sleep};
+use lapio::{Buf, BufMut, Op};
+
+use super::pool::{Link, Pool};
+use super::socket::Socket;
+use super::tunnel;
+use super::upload::{self, Upload};
+use crate::buffers::join;
+use crate::error::context;
+use crate::limits;
+use crate::message::{Body, Headers, Request, Response};
+use crate::proto::h1::{self, BodyDecoder, Framing, ResponseHead};
+
+/// Dropping it before the response has ended resets the connection, which tells the backend to stop.
+pub struct Exchange {
+    pool: Rc<Pool>,
+    /// Gone once the response has ended.
+    socket: Option<Socket>,
+    receiving: Option<Op<Buf>>,
+    buffered: Buf,
+    upload: Option<Upload>,
+    /// Runs while the backend alone is waited for. During an upload the wait is bounded by the
+    /// client's timeout for its body, or by the socket's for a send.
+    timer: Option<Sleep>,
+    has_heard: bool,
+    is_reusable: bool,
+}
+
+pub enum Failure {
+    /// The connection ended before the first byte of a response.
+    Unanswered(io::Error),
+    Backend(io::Error),
+    /// The request's body could not be read.
+    Client(io::Error),
+}
+
+impl Exchange {
+    /// Sends the request. `whole` is its body if that is in memory, and otherwise the request's is taken.
+    pub fn start(pool: Rc<Pool>, link: Link, request: &mut Request, whole: Option<&Buf>) -> Self {
+        let Link { socket, receiving } = link;
+        let len = whole.map_or(request.body.remaining(), |body| Some(body.len() as u64));
+        let framing = len.map_or(Framing::Chunked, Framing::Length);
+        let mut head = BufMut::with_capacity(1024);
+        h1::write_request(request, pool.address().authority(), framing, &mut head);
+        // If this fails, so does the receive.
+        drop(match whole {
+            Some(body) if !body.is_empty() => socket.send_vectored([head.freeze(), body.clone()]),
+            _ => socket.send(head.freeze()),
+        });
+        let upload =
+            whole.is_none().then(|| Upload::start(socket.clone(), mem::take(&mut request.body)));
+        Exchange {
+            pool,
+            socket: Some(socket),
+            receiving: Some(receiving),
+            buffered: Buf::new(),
+            upload,
+            timer: None,
+            has_heard: false,
+            is_reusable: !h1::must_be_last(&request.method, framing),
+        }
+    }
+
+    /// Waits for the head of the final response.
+    pub async fn read_head(&mut self) -> Result<(ResponseHead, Headers), Failure> {
+        let mut interim = 0;
+        loop {
+            if !poll_fn(|cx| self.poll_more(cx)).await? {
+                return Err(self.blame(closed("before it had answered")));
+            }
+            let mut headers = Headers::new();
+            while let Some(head) = h1::parse_response(&self.buffered, &mut headers).map_err(bad)? {
+                self.buffered.advance(head.len);
+                if !head.status.is_informational() || head.status == StatusCode::SWITCHING_PROTOCOLS
+                {
+                    self.timer = None;
+                    return Ok((head, headers));
+                }
+                interim += 1;
+                if interim > limits::proxy::INTERIM_RESPONSES {
+                    return Err(bad("too many interim responses come before it"));
+                }
+                headers.clear();
+            }
+        }
+    }
+
+    /// The response, whose body is plain bytes if all of it is here.
+    pub fn into_response(
+        mut self,
+        request: &Request,
+        head: ResponseHead,
+        headers: Headers,
+    ) -> Result<Response, Failure> {
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return self.into_tunnel(request, headers);
+        }
+        let mut response = Response::new(head.status);
+        response.headers = headers;
+        let mut decoder = BodyDecoder::new(head.body);
+        let len = decoder.remaining();
+        let with_len = |body: Body| if let Some(len) = len { body.with_len(len) } else { body };
+        if request.is_head() {
+            self.finish(&head);
+            return Ok(response.with_body(with_len(Body::stream::<Buf>(stream::empty()))));
+        }
+        let mut first = self.decode(&mut decoder, &head)?;
+        if decoder.is_finished() {
+            return Ok(response.with_body(first));
+        }
+        let chunks = stream::poll_fn(move |cx| {
+            if !first.is_empty() {
+                return Poll::Ready(Some(Ok(mem::take(&mut first))));
+            }
+            let chunk = ready!(self.poll_chunk(&mut decoder, &head, cx));
+            Poll::Ready(chunk.map_err(|failure| self.report(failure)).transpose())
+        });
+        Ok(response.with_body(with_len(Body::stream(chunks))))
+    }
+
+    fn into_tunnel(mut self, request: &Request, headers: Headers) -> Result<Response, Failure> {
+        let both = request.headers.get("upgrade").zip(headers.get("upgrade"));
+        if !both.is_some_and(|(asked, agreed)| asked.eq_ignore_ascii_case(agreed)) {
+            return Err(bad("it switches to a protocol that was not asked for"));
+        }
+        let (backend, pool) = (self.socket.take().expect("it has not ended"), self.pool.clone());
+        backend.unread(mem::take(&mut self.buffered));
+        let mut response = Response::upgrade("", async move |client| {
+            tunnel::run(&Socket::Tcp(client), &backend, pool.timeout()).await;
+        });
+        response.headers = headers;
+        Ok(response)
+    }
+
+    fn poll_chunk(
+        &mut self,
+        decoder: &mut BodyDecoder,
+        head: &ResponseHead,
+        cx: &mut Context,
+    ) -> Poll<Result<Option<Buf>, Failure>> {
+        while self.socket.is_some() {
+            let has_more = ready!(self.poll_more(cx))?;
+            self.timer = None;
+            if has_more {
+                let chunk = self.decode(decoder, head)?;
+                if !chunk.is_empty() {
+                    return Poll::Ready(Ok(Some(chunk)));
+                }
+            } else if head.body == Framing::UntilClose {
+                self.socket = None;
+            } else {
+                return Poll::Ready(Err(self.blame(closed("in the middle of a response"))));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    /// All of the body that has arrived.
+    fn decode(&mut self, decoder: &mut BodyDecoder, head: &ResponseHead) -> Result<Buf, Failure> {
+        let mut all = Buf::new();
+        while let Some(data) = decoder.decode(&mut self.buffered).map_err(bad)? {
+            all = join(all, data);
+        }
+        if decoder.is_finished() {
+            self.finish(head);
+        }
+        Ok(all)
+    }
+
+    /// After the response. The connection is kept only if both sides are known to be between messages.
+    fn finish(&mut self, head: &ResponseHead) {
+        let socket = self.socket.take().expect("a response ends once");
+        if let Some(mut upload) = self.upload.take() {
+            match poll_fn(|cx| upload.poll(cx)).now_or_never() {
+                Some(end) => self.is_reusable &= matches!(end, upload::End::Sent),
+                // A backend that accepts a request early may still want the rest of it.
+                None if head.keep_alive && head.status.is_success() => return upload.detach(),
+                None => return socket.abort(),
+            }
+        }
+        let is_in_step = self.buffered.is_empty() && socket.queued_bytes() == 0;
+        if self.is_reusable && head.keep_alive && is_in_step {
+            self.pool.keep(socket);
+        }
+    }
+
+    /// Adds to what is buffered. False at the end of the stream.
+    fn poll_more(&mut self, cx: &mut Context) -> Poll<Result<bool, Failure>> {
+        if let Some(Poll::Ready(end)) = self.upload.as_mut().map(|upload| upload.poll(cx)) {
+            self.upload = None;
+            match end {
+                upload::End::Sent => {}
+                upload::End::Refused => self.is_reusable = false,
+                upload::End::Broken(error) => return Poll::Ready(Err(Failure::Client(error))),
+            }
+        }
+        let socket = self.socket.as_ref().expect("the response has not ended");
+        let receiving = self.receiving.get_or_insert_with(|| socket.recv());
+        let Poll::Ready(received) = receiving.poll_unpin(cx) else {
+            return if self.upload.is_some() { Poll::Pending } else { self.poll_late(cx).map(Err) };
+        };
+        self.receiving = None;
+        let received = received.map_err(|it| self.blame(context("the connection failed", it)))?;
+        let has_more = !received.is_empty();
+        self.has_heard |= has_more;
+        self.buffered = join(mem::take(&mut self.buffered), received);
+        Poll::Ready(Ok(has_more))
+    }
+
+    fn poll_late(&mut self, cx: &mut Context) -> Poll<Failure> {
+        let timeout = self.pool.timeout();
+        ready!(self.timer.get_or_insert_with(|| time::sleep(timeout)).poll_unpin(cx));
+        let message = format!("it kept a response waiting for {timeout:?}");
+        Poll::Ready(Failure::Backend(io::Error::new(io::ErrorKind::TimedOut, message)))
+    }
+
+    fn blame(&self, error: io::Error) -> Failure {
+        let is_alive = self.has_heard || error.kind() == io::ErrorKind::TimedOut;
+        if is_alive { Failure::Backend(error) } else { Failure::Unanswered(error) }
+    }
+
+    /// For a failure that comes too late to change the status.
+    fn report(&self, failure: Failure) -> io::Error {
+        match failure {
+            Failure::Client(error) => error,
+            Failure::Backend(error) | Failure::Unanswered(error) => {
+                // Not the error itself, or a TLS failure would be taken for one of the client's.
+                io::Error::other(self.pool.note_failure(&error))
+            }
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.socket.iter().for_each(Socket::abort);
+    }
+}
+
+pub fn closed(when: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection {when}"))
+}
+
+fn bad(why: impl std::fmt::Display) -> Failure {
+    let message = format!("its response cannot be used: {why}");
+    Failure::Backend(io::Error::new(io::ErrorKind::InvalidData, message))
+}

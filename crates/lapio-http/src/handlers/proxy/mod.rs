@@ -1,0 +1,149 @@
+//! Makes a client's request fit to be passed to a backend: takes out what was meant for this server
+//! or could mislead the next, and says who is asking.
+
+pub mod spelling;
+
+use http::{Method, StatusCode, Version};
+
+use crate::handler::Handler;
+use crate::message::syntax::{has_item, is_about_connection, items};
+use crate::message::{BodyFault, Request, Response};
+
+pub struct Proxy<H> {
+    /// The largest body that is passed on.
+    pub body_bytes: u64,
+    pub inner: H,
+}
+
+impl<H: Handler> Handler for Proxy<H> {
+    async fn handle(&self, request: &mut Request) -> Response {
+        if request.method == Method::CONNECT {
+            return StatusCode::NOT_IMPLEMENTED.into();
+        } else if spelling::readings(request.path()).is_none() {
+            return StatusCode::BAD_REQUEST.into();
+        } else if request.body.remaining().is_some_and(|len| len > self.body_bytes) {
+            return std::io::Error::from(BodyFault::TooLarge(self.body_bytes)).into();
+        }
+        request.set_body_limit(self.body_bytes);
+        drop_headers(request);
+        add_origin(request);
+        self.inner.handle(request).await
+    }
+}
+
+fn drop_headers(request: &mut Request) {
+    let is_trusted = request.relay.is_some();
+    let is_unfit = |name: &[u8]| is_for_this_hop(name) || (claims_origin(name) && !is_trusted);
+    if !request.headers.fields().any(|(name, _)| is_unfit(name)) {
+        return;
+    }
+    let is_websocket = asks_for_websocket(request);
+    let given = std::mem::take(&mut request.headers);
+    let options = given.joined("connection").unwrap_or_default();
+    for (name, value) in given.fields() {
+        // Without `Host`, the backend would take the request for another site's.
+        let is_option = items(&options).any(|option| option.eq_ignore_ascii_case(name));
+        if is(name, "host") || !(is_option || is_unfit(name)) {
+            request.headers.push_checked(name, value);
+        }
+    }
+    if is_websocket {
+        request.headers.push_checked(b"Upgrade", b"websocket");
+    }
+}
+
+/// No other upgrade passes: after one to `h2c`, a client could send requests that no rule sees.
+fn asks_for_websocket(request: &Request) -> bool {
+    let has = |name, item| request.headers.get_all(name).any(|list| has_item(list, item));
+    has("upgrade", "websocket")
+        && has("connection", "upgrade")
+        && (&request.method, request.version) == (&Method::GET, Version::HTTP_11)
+        && request.body.is_finished()
+}
+
+/// Backends of CGI's descent make no difference between `_` and `-` in a name.
+fn is(name: &[u8], known: &str) -> bool {
+    let plain = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == known.len() && name.iter().map(plain).eq(known.bytes())
+}
+
+fn is_for_this_hop(name: &[u8]) -> bool {
+    // CGI makes `HTTP_PROXY` of `Proxy`, which then redirects the backend's own requests.
+    let others = [
+        "content-length",
+        "expect",
+        "proxy",
+        "proxy-authorization",
+        "trailer",
+        "transfer-encoding",
+    ];
+    is_about_connection(name) || others.iter().any(|known| is(name, known))
+}
+
+fn claims_origin(name: &[u8]) -> bool {
+    const FAMILY: &str = "x-forwarded-";
+    name.get(..FAMILY.len()).is_some_and(|start| is(start, FAMILY))
+        || is(name, "forwarded")
+        || is(name, "x-real-ip")
+}
+
+/// What a trusted proxy has said stands, and is added to.
+fn add_origin(request: &mut Request) {
+    let (headers, sender) = (&mut request.headers, request.relay.unwrap_or(request.peer.ip()));
+    match headers.joined("x-forwarded-for") {
+        Some(earlier) => {
+            let chain = format!("{}, {sender}", String::from_utf8_lossy(&earlier));
+            headers.insert("X-Forwarded-For", chain);
+        }
+        None => headers.append_formatted("X-Forwarded-For", request.peer.ip()),
+    }
+    if headers.get("x-forwarded-proto").is_none() {
+        let scheme = if request.is_encrypted { "https" } else { "http" };
+        headers.push_checked(b"X-Forwarded-Proto", scheme.as_bytes());
+    }
+    if let (None, Some(host)) = (headers.get("x-forwarded-host"), headers.get("host")) {
+        let host = smallvec::SmallVec::<[u8; 64]>::from_slice(host);
+        headers.push_checked(b"X-Forwarded-Host", &host);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn forwarded(relay: Option<&str>, headers: &str) -> String {
+        let mut request = Request::default();
+        request.peer = "192.0.2.1:9".parse().unwrap();
+        request.relay = relay.map(|relay| relay.parse().unwrap());
+        for (name, value) in headers.split('|').filter_map(|line| line.split_once(": ")) {
+            request.headers.append(name, value);
+        }
+        drop_headers(&mut request);
+        add_origin(&mut request);
+        let lines = request.headers.lines().collect::<Vec<_>>().concat();
+        String::from_utf8(lines).unwrap().trim_end().replace("\r\n", "|")
+    }
+
+    #[test]
+    fn a_client_can_neither_claim_an_origin_nor_have_the_real_one_dropped() {
+        let expected =
+            "Host: a|X-Forwarded-For: 192.0.2.1|X-Forwarded-Proto: http|X-Forwarded-Host: a";
+        for headers in [
+            "",
+            "X-Forwarded-For: 10.0.0.1|x-forwarded-proto: https|X-Forwarded-Host: b",
+            "X_Forwarded_For: 10.0.0.1|Forwarded: for=10.0.0.1|X-Real-IP: 10.0.0.1",
+            "Connection: Host, X-Forwarded-For|Connection: secret|Secret: 1",
+            "Transfer_Encoding: chunked|Content_Length: 1|Proxy: b|TE: trailers|Keep-Alive: 1",
+            "Connection: Upgrade, HTTP2-Settings|Upgrade: h2c|HTTP2-Settings: AA",
+        ] {
+            assert_eq!(forwarded(None, &format!("Host: a|{headers}")), expected, "{headers}");
+        }
+    }
+
+    #[test]
+    fn what_a_trusted_proxy_says_is_kept_and_added_to() {
+        let said =
+            "Host: a|X-Forwarded-Proto: https|X-Forwarded-Host: b|X-Forwarded-For: 192.0.2.1";
+        assert_eq!(forwarded(Some("10.0.0.7"), said), format!("{said}, 10.0.0.7"));
+    }
+}

@@ -1,0 +1,206 @@
+//! HTTP/1.1 as a client speaks it: writes the head of a request, and parses that of a response.
+
+use std::mem::MaybeUninit;
+
+use http::{Method, StatusCode};
+use lapio::BufMut;
+
+use super::Framing;
+use crate::limits;
+use crate::message::syntax::{decimal, has_item, is_about_connection, items};
+use crate::message::{Headers, Request};
+
+/// What the head of a response says about its connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ResponseHead {
+    /// The bytes that the head took.
+    pub len: usize,
+    pub status: StatusCode,
+    /// After `HEAD` this describes the body that `GET` would have had.
+    pub body: Framing,
+    /// Whether the server is willing to take another request.
+    pub keep_alive: bool,
+}
+
+/// Whether the connection must end with this request. Many servers do not look for a body where
+/// the method has no use for one, and would read it as the next request.
+pub fn must_be_last(method: &Method, body: Framing) -> bool {
+    body != Framing::Length(0) && method.is_safe()
+}
+
+/// The framing is `body`'s alone, whatever the request's headers say. `host` is for a request that
+/// names none.
+pub fn write_request(request: &Request, host: &str, body: Framing, out: &mut BufMut) {
+    let mut write = |parts: &[&[u8]]| parts.iter().for_each(|part| out.extend_from_slice(part));
+    let (method, headers) = (&request.method, &request.headers);
+    write(&[method.as_str().as_bytes(), b" ", request.target.as_bytes(), b" HTTP/1.1\r\n"]);
+    if headers.get("host").is_none() {
+        write(&[b"Host: ", host.as_bytes(), b"\r\n"]);
+    }
+    for (name, value) in headers.fields() {
+        if !(is_about_connection(name) || name.eq_ignore_ascii_case(b"content-length")) {
+            write(&[name, b": ", value, b"\r\n"]);
+        }
+    }
+    match body {
+        Framing::Length(0) if method.is_safe() => {}
+        Framing::Length(len) => {
+            write(&[b"Content-Length: ", itoa::Buffer::new().format(len).as_bytes(), b"\r\n"]);
+        }
+        _ => write(&[b"Transfer-Encoding: chunked\r\n"]),
+    }
+    if must_be_last(method, body) {
+        write(&[b"Connection: close\r\n"]);
+    } else if let Some(protocol) = headers.get("upgrade") {
+        write(&[b"Connection: Upgrade\r\nUpgrade: ", protocol, b"\r\n"]);
+    }
+    write(&[b"\r\n"]);
+}
+
+/// Adds the headers that are meant for the final recipient to `headers`, and `Upgrade` if the status
+/// is 101. `None` while the head is incomplete. An error says what is wrong with it.
+pub fn parse_response(
+    input: &[u8],
+    headers: &mut Headers,
+) -> Result<Option<ResponseHead>, &'static str> {
+    let mut fields = [const { MaybeUninit::uninit() }; limits::HEADERS];
+    let mut raw = httparse::Response::new(&mut []);
+    let allowed = &input[..input.len().min(limits::HEAD_BYTES)];
+    let parser = httparse::ParserConfig::default();
+    match parser.parse_response_with_uninit_headers(&mut raw, allowed, &mut fields) {
+        Ok(httparse::Status::Complete(len)) => interpret(&raw, len, headers).map(Some),
+        Ok(_) if allowed.len() < limits::HEAD_BYTES => Ok(None),
+        Ok(_) => Err("its head is too long"),
+        Err(httparse::Error::TooManyHeaders) => Err("it has too many headers"),
+        Err(httparse::Error::Version | httparse::Error::Status) => Err("it is not HTTP/1"),
+        Err(_) => Err("a header is malformed"),
+    }
+}
+
+fn interpret(
+    raw: &httparse::Response,
+    len: usize,
+    headers: &mut Headers,
+) -> Result<ResponseHead, &'static str> {
+    let status = raw.code.and_then(|code| StatusCode::from_u16(code).ok());
+    let status = status.ok_or("its status is below 100")?;
+    let is_current = raw.version == Some(1);
+    let (mut length, mut is_chunked) = (None, false);
+    let (mut close, mut keep_alive, mut names_others) = (false, is_current, false);
+    for &httparse::Header { name, value } in raw.headers.iter() {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        if is("content-length") {
+            let stated = decimal(value).filter(|&len| len < u64::MAX);
+            let stated = stated.ok_or("its Content-Length is not a number")?;
+            if length.replace(stated).is_some_and(|earlier| earlier != stated) {
+                return Err("it has two lengths");
+            }
+        } else if is("transfer-encoding") {
+            let is_only_chunked = items(value).count() == 1 && has_item(value, "chunked");
+            if !is_only_chunked || std::mem::replace(&mut is_chunked, true) || !is_current {
+                return Err("its Transfer-Encoding is not HTTP/1.1's `chunked`");
+            }
+        } else if is("connection") {
+            close |= has_item(value, "close");
+            keep_alive |= has_item(value, "keep-alive");
+            names_others |= items(value).any(|option| !is_about_connection(option));
+        } else if !(is_about_connection(name.as_bytes()) || is("date") || is("trailer"))
+            || (is("upgrade") && status == StatusCode::SWITCHING_PROTOCOLS)
+        {
+            headers.push_checked(name.as_bytes(), value);
+        }
+    }
+    if names_others {
+        let lists = raw.headers.iter().filter(|it| it.name.eq_ignore_ascii_case("connection"));
+        let named = lists.flat_map(|list| items(list.value)).filter(|it| !is_about_connection(it));
+        named.filter_map(|name| str::from_utf8(name).ok()).for_each(|name| headers.remove(name));
+    }
+    let body = match (is_chunked, length) {
+        (true, Some(_)) => return Err("it has both a length and chunks"),
+        _ if matches!(status.as_u16(), 100..200 | 204 | 304) => Framing::Length(0),
+        (true, None) => Framing::Chunked,
+        (false, length) => length.map_or(Framing::UntilClose, Framing::Length),
+    };
+    Ok(ResponseHead { len, status, body, keep_alive: keep_alive && !close })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(input: &str) -> Result<Option<ResponseHead>, &'static str> {
+        parse_response(input.as_bytes(), &mut Headers::new())
+    }
+
+    #[test]
+    fn a_response_whose_end_is_in_doubt_is_refused() {
+        let (long, many) = ("a".repeat(limits::HEAD_BYTES), "\r\nA: b".repeat(limits::HEADERS + 1));
+        for head in [
+            "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
+            "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2",
+            "HTTP/1.1 200 OK\r\nContent-Length: -1",
+            "HTTP/1.1 200 OK\r\nContent-Length: 99999999999999999999",
+            "HTTP/1.1 200 OK\r\nContent-Length : 1",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked",
+            "HTTP/1.1 200 OK\r\nA: b\r\n folded",
+            "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked",
+            "HTTP/1.1 099 Low",
+            "SSH-2.0",
+            &format!("HTTP/1.1 200 OK\r\nA: {long}"),
+            &format!("HTTP/1.1 200 OK{many}"),
+        ] {
+            assert!(parse(&format!("{head}\r\n\r\n")).is_err(), "{head:.70}");
+        }
+    }
+
+    #[test]
+    fn the_status_and_the_headers_say_where_the_body_ends_and_whether_more_may_follow() {
+        for (head, body, keep_alive) in [
+            ("1.1 200 OK\r\nContent-Length: 3\r\ncontent-length: 3", Framing::Length(3), true),
+            ("1.1 200\r\nTransfer-Encoding: Chunked\r\nConnection: Close", Framing::Chunked, false),
+            ("1.0 200 OK", Framing::UntilClose, false),
+            ("1.0 204 \r\nConnection: keep-alive", Framing::Length(0), true),
+            ("1.1 304 Not Modified\r\nContent-Length: 9", Framing::Length(0), true),
+        ] {
+            let parsed = parse(&format!("HTTP/{head}\r\n\r\n")).unwrap().unwrap();
+            assert_eq!((parsed.body, parsed.keep_alive), (body, keep_alive), "{head}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::message::syntax::seeded())]
+
+        #[test]
+        fn a_head_ends_in_the_same_place_however_it_arrives(
+            head in "HTTP/1\\.[01] [1-5]0[0-4]( [a-z ]{0,5})?\r?\n(X-[a-z]:[ -~]{0,9}\r?\n){0,3}\r?\n",
+            after in "[ -~\r\n]{0,20}",
+        ) {
+            for cut in 0..head.len() {
+                prop_assert_eq!(parse(&head[..cut]), Ok(None));
+            }
+            prop_assert_eq!(parse(&format!("{head}{after}")).unwrap().unwrap().len, head.len());
+        }
+
+        #[test]
+        fn a_server_finds_the_body_that_was_meant_whatever_the_headers_claim(
+            method in "GET|POST|DELETE|PURGE",
+            headers in prop::collection::vec(
+                ("Content-Length|transfer-encoding|Connection|TE|X-A", "chunked|0|7|close"), 0..5,
+            ),
+            len in prop::option::of(0..3_u64),
+        ) {
+            let mut request = Request::new(method.parse().unwrap(), "/a%2Fb?c");
+            headers.iter().for_each(|(name, value)| request.headers.append(name, value));
+            let (body, mut out) = (len.map_or(Framing::Chunked, Framing::Length), BufMut::with_capacity(9));
+            write_request(&request, "backend", body, &mut out);
+            let mut read = Request::new(Method::GET, "");
+            let head = crate::proto::h1::parse(&out, &mut read).unwrap().unwrap();
+            prop_assert_eq!((head.len, head.body), (out.len(), body));
+            prop_assert_eq!(head.keep_alive, method != "GET" || len == Some(0));
+            prop_assert_eq!((&read.method, read.target()), (&request.method, request.target()));
+            prop_assert!(read.headers.get_all("x-a").eq(request.headers.get_all("x-a")));
+        }
+    }
+}
