@@ -6,7 +6,7 @@ mod shared;
 mod unique;
 
 pub use foreign::{next_postponed, postponing_drops};
-pub use pool::blocks_in_use;
+pub use pool::{blocks_in_use, free_cached_blocks};
 pub use shared::{Buf, join};
 pub use unique::BufMut;
 

@@ -35,6 +35,11 @@ pub fn blocks_in_use() -> isize {
     ALLOCATED.get() - cached as isize
 }
 
+/// Frees the blocks that this thread keeps for reuse.
+pub fn free_cached_blocks() {
+    CACHE.with(|cache| cache.borrow_mut().fill_with(Vec::new));
+}
+
 struct Memory {
     start: NonNull<u8>,
     layout: Layout,

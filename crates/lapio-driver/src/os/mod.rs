@@ -5,6 +5,7 @@ mod dir_scan;
 mod exit;
 mod file_info;
 mod handle;
+mod heap;
 #[cfg(not(target_os = "linux"))]
 pub(crate) mod opaque_cache;
 pub(crate) mod process;
@@ -22,6 +23,7 @@ pub use dir_scan::*;
 pub use exit::{at_exit, is_process_ending};
 pub use file_info::*;
 pub use handle::*;
+pub use heap::trim_heap;
 pub use platform::*;
 pub use process::{Owner, Process, Spawned};
 pub use signal_info::*;

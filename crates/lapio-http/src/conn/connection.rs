@@ -11,6 +11,7 @@ use lapio::net::TcpStream;
 use lapio::tls::TlsStream;
 use lapio::tls::rustls::ServerConfig;
 
+use super::reclaim::Reclaimer;
 use super::resources::Resources;
 use super::responder::{Client, Responder};
 use super::spares::Spares;
@@ -29,6 +30,7 @@ pub struct Protocols<H> {
     pub http2: h2::Server<H>,
     pub tls: Option<Arc<Reloadable<ServerConfig>>>,
     pub spares: Spares,
+    pub reclaimer: Reclaimer,
 }
 
 struct Connection {
@@ -169,6 +171,7 @@ impl<H> Open<H> {
         let counters = &protocols.resources.recorder.counters;
         counters.add(Metric::Connections, 1);
         counters.add(Metric::OpenConnections, 1);
+        protocols.reclaimer.note_opened();
         Open(protocols)
     }
 
@@ -180,6 +183,7 @@ impl<H> Open<H> {
 impl<H> Drop for Open<H> {
     fn drop(&mut self) {
         self.0.resources.recorder.counters.subtract(Metric::OpenConnections, 1);
+        self.0.reclaimer.note_closed();
     }
 }
 

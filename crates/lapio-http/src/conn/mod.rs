@@ -4,6 +4,7 @@ mod connection;
 mod h1;
 mod h2;
 mod output;
+mod reclaim;
 mod record;
 mod resources;
 mod responder;

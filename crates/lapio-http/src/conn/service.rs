@@ -49,7 +49,8 @@ impl<H: Handler> Connections<H> {
         };
         let responder = Rc::new(Responder::new(handler));
         let http2 = h2::Server::new(responder.clone());
-        let protocols = Protocols { resources, responder, http2, tls, spares: Default::default() };
+        let (spares, reclaimer) = Default::default();
+        let protocols = Protocols { resources, responder, http2, tls, spares, reclaimer };
         Connections { protocols: Rc::new(protocols), tls_refusals: Rc::default() }
     }
 }

@@ -87,6 +87,13 @@ pub const DAWDLING: Duration = Duration::from_secs(1);
 pub const FIRST_PROBE: Duration = Duration::from_millis(10);
 /// Boxes kept for the next connections that become busy.
 pub const SPARE_BOXES: usize = 256;
+/// Once a loop has had this many connections, and has had under a quarter of its peak for
+/// `RECLAIM_DELAY`, it gives its spare memory back to the system.
+pub const CROWD: usize = 16;
+pub const RECLAIM_DELAY: Duration = Duration::from_secs(1);
+/// Calls of a tower service that its handler's loop has yet to begin. More wait.
+#[cfg(feature = "tower")]
+pub const TOWER_QUEUE: usize = 1024;
 pub const ADMIN_CONNECTIONS: usize = 64;
 /// TLS clients past the connection limit that are being told so. More are reset.
 pub const TLS_REFUSALS: usize = 32;

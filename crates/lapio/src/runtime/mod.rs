@@ -32,3 +32,12 @@ pub fn backend() -> Backend {
 pub fn turn() -> u64 {
     current::engine(|engine| engine.turns)
 }
+
+/// Gives memory back to the system: the buffers that this thread keeps for reuse, and then the free
+/// pages of the C library's heap. Call it when a burst of work is over, since the next one has to take
+/// them again.
+pub async fn release_memory() {
+    lapio_driver::buf::free_cached_blocks();
+    // It walks the whole heap, which is too slow for the loop. If that cannot start, nothing is lost.
+    let _ = crate::spawn_blocking(lapio_driver::os::trim_heap).await;
+}
