@@ -1,27 +1,30 @@
 //! The pure parts of lapio-http, compiled from its own source files under their own module paths,
 //! so that nothing is made public for the sake of fuzzing.
 
-#![allow(dead_code)]
+#![allow(dead_code, unexpected_cfgs, unused_imports)]
 
-#[path = "../../crates/lapio-http/src/h1/head.rs"]
-pub mod head;
-#[path = "../../crates/lapio-http/src/limits.rs"]
+#[path = "../../crates/lapio-http/src/buffers.rs"]
+mod buffers;
+#[path = "../../crates/lapio-http/src/counters.rs"]
+mod counters;
+#[path = "../../crates/lapio-http/src/error.rs"]
+mod error;
+#[path = "../../crates/lapio-http/src/limits/mod.rs"]
 pub mod limits;
-#[path = "../../crates/lapio-http/src/request.rs"]
-pub mod request;
-#[path = "../../crates/lapio-http/src/rules/mod.rs"]
-pub mod rules;
+#[path = "../../crates/lapio-http/src/message/mod.rs"]
+pub mod message;
+#[path = "../../crates/lapio-http/src/os/mod.rs"]
+mod os;
+#[path = "../../crates/lapio-http/src/proto/mod.rs"]
+pub mod proto;
 
-/// The real one needs a loop, and only the settings use it.
-mod error {
-    pub fn invalid(message: impl ToString) -> std::io::Error {
-        std::io::Error::other(message.to_string())
-    }
-}
+#[path = "../../crates/lapio-http/src/handlers"]
+pub mod handlers {
+    pub mod path;
 
-/// The real one needs a loop too. This is its rule on Unix.
-mod os {
-    pub fn is_plain_name(_: &[u8]) -> bool {
-        true
+    pub mod files {
+        pub mod conditions;
+        pub mod encoding;
+        pub mod range;
     }
 }

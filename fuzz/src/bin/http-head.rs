@@ -2,35 +2,40 @@
 
 #![no_main]
 
-use http::Version;
-use lapio_fuzz::head::{self, Head};
+use http::{Method, StatusCode, Version};
+use lapio_fuzz::handlers::files::conditions::{Validators, Verdict};
+use lapio_fuzz::handlers::files::encoding;
 use lapio_fuzz::limits;
-use lapio_fuzz::request::{Field, Request};
-use lapio_fuzz::rules::conditions::{Validators, Verdict};
-use lapio_fuzz::rules::encoding;
+use lapio_fuzz::message::Request;
+use lapio_fuzz::proto::h1::{self, Framing, Head};
 use std::time::{Duration, UNIX_EPOCH};
 
+fn parse(input: &[u8]) -> Result<Option<Head>, StatusCode> {
+    h1::parse(input, &mut Request::new(Method::GET, ""))
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let head = match head::parse(input) {
+    let mut request = Request::new(Method::GET, "");
+    let head = match h1::parse(input, &mut request) {
         Ok(Some(head)) => head,
         Ok(None) => return assert!(input.len() < limits::HEAD_BYTES, "it would wait without end"),
         Err(status) => {
             assert!(matches!(status.as_u16(), 400 | 414 | 431 | 501 | 505));
             let longer = [input, b"\r\n\r\n"].concat();
-            return assert!(head::parse(&longer).is_err(), "a refusal depends on the packets");
+            return assert!(parse(&longer).is_err(), "a refusal depends on the packets");
         }
     };
     let bytes = &input[..head.len];
-    assert_eq!(head::parse(bytes).unwrap().as_ref(), Some(&head));
+    assert_eq!(parse(bytes), Ok(Some(head)));
     for cut in [1, head.len / 3, head.len / 2, head.len - 2, head.len - 1] {
-        assert_eq!(head::parse(&bytes[..cut]), Ok(None), "the first {cut} bytes were judged");
+        assert_eq!(parse(&bytes[..cut]), Ok(None), "the first {cut} bytes were judged");
     }
-    check_framing(bytes, &head);
-    check_fields(&head.request);
+    check_framing(bytes, &head, request.version());
+    check_fields(&request);
 });
 
 /// A proxy in front, which reads line by line, finds the next request in the same place.
-fn check_framing(bytes: &[u8], head: &Head<'_>) {
+fn check_framing(bytes: &[u8], head: &Head, version: Version) {
     let text = String::from_utf8_lossy(bytes).to_ascii_lowercase();
     let lines: Vec<_> = text.lines().skip_while(|line| line.is_empty()).collect();
     let [_request_line, headers @ .., ""] = &lines[..] else { panic!("no empty line ends it") };
@@ -43,41 +48,46 @@ fn check_framing(bytes: &[u8], head: &Head<'_>) {
     };
 
     let (lengths, codings) = (values("content-length"), values("transfer-encoding"));
-    assert!(codings.is_empty() || (lengths.is_empty() && !head.keep_alive));
+    assert!(codings.is_empty() || (lengths.is_empty() && codings.len() == 1));
     match lengths[..] {
-        [] => assert_eq!(head.body, 0),
+        [] if codings.is_empty() => assert_eq!(head.body, Framing::Length(0)),
+        [] => assert_eq!(
+            (head.body, codings[0].trim_matches([',', ' ', '\t'])),
+            (Framing::Chunked, "chunked")
+        ),
         [length] => {
             assert!(!length.is_empty() && length.bytes().all(|byte| byte.is_ascii_digit()));
-            assert_eq!(head.body, length.parse().unwrap_or(u64::MAX));
+            assert_eq!(head.body, Framing::Length(length.parse().unwrap_or(u64::MAX)));
         }
         _ => panic!("two lengths were accepted"),
     }
     let asks_to_close = |value: &&str| value.split(',').any(|item| item.trim_ascii() == "close");
-    let must_close =
-        head.body > limits::SKIPPED_BODY_BYTES || values("connection").iter().any(asks_to_close);
+    let must_close = values("connection").iter().any(asks_to_close);
     assert!(!(must_close && head.keep_alive));
     let hosts = values("host").len();
-    assert!(hosts == 1 || (hosts == 0 && head.request.version == Version::HTTP_10));
+    assert!(hosts == 1 || (hosts == 0 && version == Version::HTTP_10));
 }
 
-fn check_fields(request: &Request<'_>) {
-    // These are copied into replies.
-    let echoed = [Field::Host, Field::Origin, Field::RequestHeaders].map(|name| request.get(name));
-    let echoed = echoed.into_iter().flatten().flatten().chain(request.target.as_bytes());
+fn check_fields(request: &Request) {
+    // These may be copied into replies, or passed on.
+    let echoed =
+        request.headers().iter().flat_map(|(_, value)| value).chain(request.target().as_bytes());
     assert!(echoed.into_iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()));
-    assert_eq!([request.path(), request.query()].concat(), request.target);
+    let parts: Vec<_> = [Some(request.path()), request.query()].into_iter().flatten().collect();
+    assert_eq!(parts.join("?"), request.target());
 
-    let accepted = request.get(Field::AcceptEncoding).unwrap_or_default().to_ascii_lowercase();
+    let accepted =
+        request.headers().get("accept-encoding").unwrap_or_default().to_ascii_lowercase();
     let accepted = String::from_utf8_lossy(&accepted);
     for encoding in encoding::preferred(accepted.as_bytes()) {
         assert!(accepted.contains(encoding.name) || accepted.contains('*'));
     }
 
     let at = |seconds| UNIX_EPOCH + Duration::from_secs(seconds);
-    let has_any = |fields: [Field; 2]| fields.iter().any(|&field| request.get(field).is_some());
+    let has_any = |names: [&str; 2]| names.iter().any(|name| request.headers().get(name).is_some());
     match Validators::new(0xab, true, at(10), at(99)).evaluate(request) {
         Verdict::Send => {}
-        Verdict::NotModified => assert!(has_any([Field::IfNoneMatch, Field::IfModifiedSince])),
-        Verdict::PreconditionFailed => assert!(has_any([Field::IfMatch, Field::IfUnmodifiedSince])),
+        Verdict::NotModified => assert!(has_any(["if-none-match", "if-modified-since"])),
+        Verdict::PreconditionFailed => assert!(has_any(["if-match", "if-unmodified-since"])),
     }
 }

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use lapio_fuzz::rules::path;
+use lapio_fuzz::handlers::path;
 use percent_encoding::percent_decode_str;
 
 libfuzzer_sys::fuzz_target!(|url_path: &str| {

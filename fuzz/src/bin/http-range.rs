@@ -3,7 +3,7 @@
 #![no_main]
 
 use lapio_fuzz::limits;
-use lapio_fuzz::rules::range::{Selection, select};
+use lapio_fuzz::handlers::files::range::{Selection, select};
 use std::ops::Range;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
