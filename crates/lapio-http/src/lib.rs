@@ -51,9 +51,15 @@ mod reload;
 mod server;
 
 pub use handler::Handler;
+#[cfg(feature = "tower")]
+pub use handler::tower;
 pub use handlers::admin::Admin;
 pub use handlers::headers::HeaderRule;
 pub use http::{Method, StatusCode, Version};
 pub use limits::Limits;
 pub use message::{Body, BodySender, Headers, Request, Response};
 pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogFormat, TlsFiles};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/handlers.md")]
+struct Guide;

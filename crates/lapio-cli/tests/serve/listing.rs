@@ -100,11 +100,7 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
     let server = site.serve(&["--list"]);
     let profile = format!("--user-data-dir={}", site.beside("profile"));
     let url = format!("http://{}/probe.html", server.addresses[0]);
-    let flags = "--headless --no-sandbox --disable-gpu --disable-background-networking \
-                 --no-proxy-server --virtual-time-budget=20000 --dump-dom";
-    let offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
-    let page =
-        run("chromium", &flags.split(' ').chain([offline, &profile, &url]).collect::<Vec<_>>());
+    let page = chromium(&[&profile, &url]);
     let expected = "<pre>images 0;fits true;fetched 0;largest a-very-long;Index of /deep/;</pre>";
     assert!(page.contains(expected), "{page}");
 }

@@ -17,6 +17,9 @@ mod freshness;
 mod full_pipe;
 mod http1;
 mod http2;
+#[cfg(unix)]
+mod http2_clients;
+mod http2_defences;
 mod listing;
 #[cfg(unix)]
 mod operation;

@@ -1,5 +1,8 @@
 //! The one thing that a connection knows of what it serves: a request goes in, and a response comes out.
 
+#[cfg(feature = "tower")]
+pub mod tower;
+
 use crate::message::{Request, Response};
 
 /// Answers requests. An async function or closure that takes a `&mut Request` is one, if what it

@@ -2,7 +2,10 @@
 //!
 //! `LAPIO_SEEDS=100000` runs that many seeds in each test.
 
+mod app;
 mod client;
+mod http1;
+mod http2;
 mod site;
 
 use client::Tally;

@@ -210,3 +210,11 @@ pub fn run(program: &str, arguments: &[&str]) -> String {
     assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
+
+/// What headless Chromium makes of a page on this machine. The last argument is its URL.
+pub fn chromium(arguments: &[&str]) -> String {
+    let flags = "--headless --no-sandbox --disable-gpu --disable-background-networking \
+                 --no-proxy-server --virtual-time-budget=20000 --dump-dom";
+    let offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
+    run("chromium", &[&Vec::from_iter(flags.split(' '))[..], &[offline], arguments].concat())
+}

@@ -1,0 +1,68 @@
+//! Real HTTP/2 clients, each loading a page of 200 resources over TLS.
+
+use std::fs;
+
+use crate::support::*;
+
+const RESOURCES: usize = 200;
+
+/// Scripts of many sizes, each of which counts itself. The page then writes down what it saw.
+fn page_site() -> (Site, Server, String) {
+    let site = Site::new(&[]);
+    let mut page = String::from("<pre></pre><script>let sum = 0</script>");
+    for number in 0..RESOURCES {
+        site.write(format!("{number}.js"), script(number));
+        page += &format!(r#"<script src="/{number}.js" defer></script>"#);
+    }
+    page += r#"<script>onload = () => {
+        const loaded = performance.getEntriesByType("resource").filter(it => it.name.endsWith(".js"));
+        const over = loaded.filter(it => it.nextHopProtocol == "h2").length;
+        document.querySelector("pre").append(`${over} over h2, sum ${sum}`);
+    }</script>"#;
+    site.write("index.html", page);
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let pem = site.beside("both.pem");
+    fs::write(&pem, issued.cert.pem() + &issued.signing_key.serialize_pem()).unwrap();
+    let server = site.serve(&["--tls-cert", &pem, "--tls-key", &pem]);
+    let url = format!("https://{}/", server.addresses[0]);
+    (site, server, url)
+}
+
+fn script(number: usize) -> String {
+    format!("/*{}*/ sum += {number};", "x".repeat(number.pow(3) % 300_000))
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_loads_the_page() {
+    let (site, _server, url) = page_site();
+    let profile = format!("--user-data-dir={}", site.beside("profile"));
+    let page = chromium(&[&profile, "--ignore-certificate-errors", &url]);
+    let expected = format!("<pre>{RESOURCES} over h2, sum {}</pre>", (0..RESOURCES).sum::<usize>());
+    assert!(page.contains(&expected), "{page:.200}");
+}
+
+#[test]
+#[ignore = "needs nghttp"]
+fn nghttp_loads_the_page() {
+    let (_site, _server, url) = page_site();
+    let table = run("nghttp", &["--get-assets", "--null-out", "--stat", &url]);
+    let is_ok = |row: &&str| row.split_whitespace().rev().nth(2) == Some("200");
+    assert_eq!(table.lines().filter(is_ok).count(), 1 + RESOURCES, "{table}");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn curl_loads_every_resource_on_one_connection() {
+    let (site, server, url) = page_site();
+    let (urls, copies) = (format!("{url}[0-{}].js", RESOURCES - 1), site.beside("copy-#1"));
+    let flags = ["-sS", "--noproxy", "*", "--cacert", &site.beside("both.pem"), "--parallel"];
+    let versions =
+        run("curl", &[&flags[..], &["-w", "%{http_version}", "-o", &copies, &urls]].concat());
+    assert_eq!((versions, server.metric("connections_total")), ("2".repeat(RESOURCES), 1));
+    for number in 0..RESOURCES {
+        assert!(
+            fs::read_to_string(site.beside(&format!("copy-{number}"))).unwrap() == script(number)
+        );
+    }
+}

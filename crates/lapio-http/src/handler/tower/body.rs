@@ -1,0 +1,116 @@
+//! Bodies between a loop, where they stay on their thread, and tower, where they may not.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use bytes::{Buf, Bytes};
+use futures_channel::{mpsc, oneshot};
+use futures_util::future::{self, Either};
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body::{Frame, SizeHint};
+
+use super::{BoxError, HandlerService};
+use crate::message::Body;
+
+type Chunk = Option<io::Result<Bytes>>;
+
+/// A [`Body`] as an [`http_body::Body`] that any thread can poll. A stream or a file stays on its loop,
+/// which reads each chunk when it is asked for.
+pub struct SendBody {
+    ready: Option<Bytes>,
+    /// Holds at most one request, which is for the next chunk.
+    requests: Option<mpsc::UnboundedSender<oneshot::Sender<Chunk>>>,
+    awaited: Option<oneshot::Receiver<Chunk>>,
+    remaining: Option<u64>,
+    /// Keeps the loop going, where that is one that ends with its service.
+    _service: Option<HandlerService>,
+}
+
+impl SendBody {
+    pub(super) fn new(mut body: Body) -> Self {
+        let (remaining, ready) = (body.remaining(), body.take_bytes(usize::MAX));
+        let requests = ready.is_none().then(|| {
+            let (sender, receiver) = mpsc::unbounded();
+            lapio::spawn(answer(body, receiver));
+            sender
+        });
+        let ready = ready.filter(|bytes| !bytes.is_empty()).map(Bytes::from);
+        SendBody { ready, requests, awaited: None, remaining, _service: None }
+    }
+
+    pub(super) fn keeping_alive(self, service: HandlerService) -> Self {
+        SendBody { _service: Some(service), ..self }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Chunk> {
+        let Some(requests) = &self.requests else { return Poll::Ready(self.ready.take().map(Ok)) };
+        let awaited = self.awaited.get_or_insert_with(|| {
+            let (sender, receiver) = oneshot::channel();
+            // If the loop has gone, so has the sender, which the receiver reports.
+            let _ = requests.unbounded_send(sender);
+            receiver
+        });
+        let chunk = ready!(awaited.poll_unpin(cx));
+        self.awaited = None;
+        Poll::Ready(
+            chunk.unwrap_or_else(|_| Some(Err(io::Error::other("the body's loop has ended")))),
+        )
+    }
+}
+
+/// Reads `body` as it is asked to, and drops it as soon as the other end is dropped.
+async fn answer(mut body: Body, mut requests: mpsc::UnboundedReceiver<oneshot::Sender<Chunk>>) {
+    while let Some(mut reply) = requests.next().await {
+        let next = future::select(StreamExt::next(&mut body), reply.cancellation());
+        let Either::Left((chunk, _)) = next.await else { return };
+        let _ = reply.send(chunk.map(|chunk| chunk.map(Bytes::from)));
+    }
+}
+
+impl http_body::Body for SendBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let chunk = ready!(self.poll_chunk(cx)).transpose()?;
+        let len = chunk.as_ref().map(|chunk| chunk.len() as u64);
+        self.remaining = len.map_or(Some(0), |len| Some(self.remaining? - len));
+        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.remaining == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.remaining.map_or_else(SizeHint::new, SizeHint::with_exact)
+    }
+}
+
+impl fmt::Debug for SendBody {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("SendBody").field("remaining", &self.remaining).finish_non_exhaustive()
+    }
+}
+
+/// The data of `body`, for this loop.
+pub(super) fn local(body: impl http_body::Body<Error: Into<BoxError>> + 'static) -> Body {
+    let len = body.size_hint().exact();
+    if len == Some(0) {
+        return Body::empty();
+    }
+    let mut body = Box::pin(body);
+    let chunks = stream::poll_fn(move |cx| body.as_mut().poll_frame(cx)).map(|frame| {
+        let data = frame.map_err(io::Error::other)?.into_data();
+        Ok(data.map_or_else(|_| Bytes::new(), |mut data| data.copy_to_bytes(data.remaining())))
+    });
+    let body = Body::stream(chunks);
+    match len {
+        Some(len) => body.with_len(len),
+        None => body,
+    }
+}
