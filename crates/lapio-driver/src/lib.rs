@@ -11,5 +11,3 @@ pub mod slots;
 pub mod sync;
 pub mod threads;
 pub mod timers;
-
-pub use threads::lend_thread;

@@ -14,7 +14,7 @@ const MAX_THREADS: usize = 512;
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
 /// What a job waits for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Reads, writes and syncs on one device.
     Data(u64),
@@ -30,9 +30,23 @@ pub enum Lane {
     Stream,
     /// The destructors of work that was cancelled.
     Discard,
+    /// A lane that one user has to itself.
+    Own {
+        /// Tells it from the others.
+        serial: u64,
+        /// Its share.
+        threads: usize,
+    },
 }
 
 impl Lane {
+    /// A new lane with a share of `threads`.
+    pub fn own(threads: usize) -> Lane {
+        let mut pool = lock();
+        pool.serials += 1;
+        Lane::Own { serial: pool.serials, threads }
+    }
+
     /// For a copy. Each pair of devices has a lane, so that the slower does not fill the other's.
     pub fn between(from: u64, to: u64) -> Lane {
         Lane::Data(if from == to { from } else { !(from.rotate_left(32) ^ to) })
@@ -43,6 +57,7 @@ impl Lane {
             Lane::Data(_) => 32,
             Lane::Names(_) | Lane::Lookup | Lane::Spawn | Lane::Discard => 16,
             Lane::Compute | Lane::Stream => 64,
+            Lane::Own { threads, .. } => threads,
         }
     }
 }

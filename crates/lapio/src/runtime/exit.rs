@@ -53,7 +53,7 @@ fn finish(runtime: &Runtime) {
     });
     while runtime.engine(|engine| engine.owes_work()) {
         if cfg!(windows) {
-            lapio_driver::lend_thread();
+            lapio_driver::threads::lend_thread();
         }
         runtime.turn(cfg!(windows).then_some(LENDING), None);
     }

@@ -152,12 +152,13 @@ impl<'a, S: Service> Loop<'a, S> {
 
     /// Whether there is room for one more after all, if need be at the cost of another connection.
     fn make_room(&self) -> bool {
-        let Some(excess) = self.balancer.total().checked_sub(self.balancer.max_connections) else {
-            return true;
-        };
-        let closing = self.balancer.workers[self.index].closing.get();
-        self.connections.close_a_delivered_one()
-            || (excess.min(closing) < OVERSHOOT && self.service.make_room())
+        while let Some(excess) = self.balancer.total().checked_sub(self.balancer.max_connections) {
+            if !self.connections.close_a_delivered_one() {
+                let closing = self.balancer.workers[self.index].closing.get();
+                return excess.min(closing) < OVERSHOOT && self.service.make_room();
+            }
+        }
+        true
     }
 
     fn admit(&self, mut arrival: Arrival) {

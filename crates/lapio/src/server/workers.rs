@@ -5,7 +5,9 @@ use crate::net::TcpStream;
 use crate::runtime::{Backend, current};
 use crate::task::JoinError;
 use async_channel::{Receiver, Sender};
-use futures_lite::{Stream, future};
+use futures_channel::oneshot;
+use futures_lite::future;
+use lapio_driver::threads::{self, Lane};
 use std::io::{self, ErrorKind};
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
@@ -17,13 +19,15 @@ use std::{fmt, thread};
 /// reads holds only so much of the queue.
 const READ_AHEAD: usize = 16;
 
-type Job = Box<dyn FnOnce() + Send>;
+/// Holds one `()` for each job that has not begun.
+type Waiting = (Sender<()>, Receiver<()>);
 
 /// A fixed number of threads behind a bounded queue: the loop reads, a worker computes, and the
 /// loop writes.
 ///
-/// Clones share the threads, and may be used on any loop. When the last is dropped the threads
-/// finish what is queued and exit.
+/// They are a share of the process's one pool, which has 512 at most, and which starts a thread when
+/// there is work for it. Clones have the same share, and may be used on any loop. What is queued
+/// is finished even when the last is dropped.
 ///
 /// ```
 /// # use lapio::{net::TcpStream, server::Workers};
@@ -34,11 +38,12 @@ type Job = Box<dyn FnOnce() + Send>;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Workers {
-    queue: Sender<Job>,
+    lane: Lane,
+    waiting: Arc<Waiting>,
 }
 
 impl Workers {
-    /// Starts `threads` threads, for which `queue` jobs may wait. Neither may be zero.
+    /// Sets aside `threads` threads, for which `queue` jobs may wait. Neither may be zero.
     pub fn new(threads: usize, queue: usize) -> io::Result<Workers> {
         if threads == 0 || queue == 0 {
             let message = "workers need at least one thread, and a queue of at least one job";
@@ -49,17 +54,7 @@ impl Workers {
             let message = "the simulator cannot control worker threads: use `spawn_blocking`";
             return Err(io::Error::new(ErrorKind::Unsupported, message));
         }
-        let (queue, jobs) = async_channel::bounded::<Job>(queue);
-        for index in 0..threads {
-            let jobs = jobs.clone();
-            thread::Builder::new().name(format!("lapio-worker-{index}")).spawn(move || {
-                while let Ok(job) = jobs.recv_blocking() {
-                    // The job catches its own panic. This is for its destructors'.
-                    drop(panic::catch_unwind(AssertUnwindSafe(job)));
-                }
-            })?;
-        }
-        Ok(Workers { queue })
+        Ok(Workers { lane: Lane::own(threads), waiting: Arc::new(async_channel::bounded(queue)) })
     }
 
     /// Queues `work`, waiting for room if need be. That wait is the back-pressure.
@@ -67,9 +62,8 @@ impl Workers {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Computation<T> {
-        let (job, computation) = prepare(work);
-        self.queue.send(job).await.expect("the threads outlive the queue");
-        computation
+        self.waiting.0.send(()).await.expect("`self` has the receiver");
+        self.start(work)
     }
 
     /// Queues `work`, or fails at once with `QuotaExceeded` if the queue is full.
@@ -77,9 +71,25 @@ impl Workers {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<Computation<T>> {
-        let (job, computation) = prepare(work);
         let full = |_| io::Error::new(ErrorKind::QuotaExceeded, "the workers' queue is full");
-        self.queue.try_send(job).map(|()| computation).map_err(full)
+        self.waiting.0.try_send(()).map(|()| self.start(work)).map_err(full)
+    }
+
+    /// Hands over `work`, whose place in the queue has been taken.
+    fn start<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Computation<T> {
+        let ((sender, receiver), place) = (oneshot::channel(), Place(self.waiting.clone()));
+        let job = move || {
+            drop(place);
+            if !sender.is_canceled() {
+                drop(sender.send(panic::catch_unwind(AssertUnwindSafe(work))));
+            }
+        };
+        // The job catches its own panic. This is for its destructors'.
+        threads::run_detached(self.lane, || drop(panic::catch_unwind(AssertUnwindSafe(job))));
+        Computation(AssertUnwindSafe(receiver))
     }
 
     /// Answers requests until `next_request` gives `None`. Up to 16 are computed at once, and their
@@ -123,28 +133,30 @@ impl Workers {
     }
 }
 
-fn prepare<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> (Job, Computation<T>) {
-    let (sender, receiver) = async_channel::bounded(1);
-    let job = move || {
-        if !sender.is_closed() {
-            drop(sender.try_send(panic::catch_unwind(AssertUnwindSafe(work))));
-        }
-    };
-    (Box::new(job), Computation(Box::pin(receiver)))
+/// A job's place in the queue, given back on drop.
+struct Place(Arc<Waiting>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.1.try_recv().expect("it was taken");
+    }
 }
 
 /// Work given to [`Workers`]. It awaits to the result, or to the panic.
 ///
 /// Dropping it skips the work if that has not begun.
 #[must_use = "dropping a computation skips its work"]
-pub struct Computation<T>(Pin<Box<Receiver<thread::Result<T>>>>);
+pub struct Computation<T>(AssertUnwindSafe<oneshot::Receiver<thread::Result<T>>>);
 
 impl<T> Future for Computation<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = std::task::ready!(self.0.as_mut().poll_next(cx));
-        Poll::Ready(result.expect("a computation returns once").map_err(JoinError::panicked))
+        let result = std::task::ready!(Pin::new(&mut self.0.0).poll(cx));
+        // The job was dropped only if not one thread could be started.
+        Poll::Ready(
+            result.map_or(Err(JoinError::cancelled()), |ran| ran.map_err(JoinError::panicked)),
+        )
     }
 }
 

@@ -268,3 +268,16 @@ fn pinned_loops_have_a_core_each_and_the_pool_keeps_them_all() {
         running.join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn lingering_connection_that_gave_up_its_place_does_not_give_it_again() {
+    on_every_backend(|runtime| {
+        let server = Running::start(runtime, 1, 1);
+        let mut idle = server.connect().0;
+        assert_eq!(ask(&mut idle, b'~').unwrap(), b'~');
+        let mut busy = server.connect().0;
+        assert_eq!(ask(&mut busy, b'a').unwrap(), b'a');
+        assert_eq!(server.connect().1, b'F');
+        server.stop(Duration::ZERO);
+    });
+}
