@@ -57,12 +57,6 @@ pub async fn declare(path: &Path) {
     }
 }
 
-/// Goes up when a file is found to be secret, after which no earlier verdict may be used.
-#[inline]
-pub fn generation() -> u64 {
-    GENERATION.load(Relaxed)
-}
-
 /// Whether the file at `real`, a path with no symlink, must not be served.
 pub async fn include(real: &Path, file: &Metadata) -> bool {
     // Simulated files have no identity in this process, and a run must not depend on another.
