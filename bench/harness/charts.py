@@ -11,8 +11,8 @@ from .results import Results, judge
 from .tables import goal_title, number
 
 # One row for each kind of work. It is fixed here, so that no run chooses its own best rows.
-HEADLINE = """http-1k http-site http-100k http-close http-10m https-1k h2-1k slow-disk-transfer
-    echo-64 echo-10000 op-read op-spawn op-timeout direct-reads hyper logd-5424""".split()
+HEADLINE = """http-1k http-site http-100k http-close http-10m https-1k h2-site handshake-full proxy hello
+    local-disk-transfer echo-64 echo-10000 op-read op-spawn op-timeout direct-reads logd-5424""".split()
 
 
 @dataclass(frozen=True)

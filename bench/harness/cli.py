@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import machine, report, results, tables
-from .comparisons import COMPARISONS, SECTIONS
+from .comparisons import COMPARISONS, SECTIONS, WEB
 from .model import Comparison
 from .processes import BENCH, CORES, Failure, allow_descriptors
 from .rounds import compare
@@ -28,24 +28,28 @@ def arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="comparisons, groups or patterns like '*-1k'; default: all")
     add("--list", action="store_true", help="list the groups and their comparisons")
     add("--report", action="store_true", help="only write the tables and charts, from the stored results")
-    add("--rounds", type=int, metavar="N", help="default: 3")
-    add("--seconds", type=float, metavar="S", help="the length of a measurement; default: 1")
+    add("--slices", type=int, metavar="N", help="how many turns each gets in a paired comparison; default: 40")
+    add("--rounds", type=int, metavar="N", help="how many rounds the other comparisons have; default: 3")
+    add("--seconds", type=float, metavar="S", help="the length of such a round; default: 1")
     add("--quick", action="store_true", help="only check that everything runs, and write to bench/target/quick")
     add("--no-build", action="store_true", help="use what is already built")
     args = parser.parse_intermixed_args()
+    if args.slices is None:
+        args.slices = 2 if args.quick else 40
     if args.rounds is None:
         args.rounds = 1 if args.quick else 3
     if args.seconds is None:
         args.seconds = 0.1 if args.quick else 1.0
-    if args.rounds < 1 or not 0.1 <= args.seconds <= 60:
-        parser.error("it takes at least one round, of 0.1 to 60 seconds")
+    if min(args.rounds, args.slices) < 1 or not 0.1 <= args.seconds <= 60:
+        parser.error("it takes at least one slice and one round, of 0.1 to 60 seconds")
     return args
 
 
 def choose(patterns: Sequence[str]) -> list[Comparison]:
     chosen: set[str] = set()
     for pattern in patterns or ["*"]:
-        found = {each.name for section in SECTIONS if section.name == pattern for each in section.comparisons}
+        sections = WEB if pattern == "web" else [section for section in SECTIONS if section.name == pattern]
+        found = {each.name for section in sections for each in section.comparisons}
         found |= set(fnmatch.filter([each.name for each in COMPARISONS], pattern))
         if not found:
             sys.exit(f"no comparison or group is named {pattern!r} (see bench/run --list)")
@@ -68,7 +72,7 @@ def run_all(chosen: Sequence[Comparison], args: argparse.Namespace, stored: Path
     with tempfile.TemporaryDirectory(prefix="lapio-bench-") as folder:
         work = Workspace(Path(folder), args.seconds, args.quick)
         work.folder.chmod(0o755)
-        context = machine.describe(work.folder) | {"Rounds": f"{args.rounds} of {args.seconds:g} s"}
+        context = machine.describe(work.folder)
         for position, comparison in enumerate(chosen, 1):
             minutes, seconds = divmod(int(time.monotonic() - start), 60)
             progress = f"[{position}/{len(chosen)} {minutes}:{seconds:02}]"
@@ -77,7 +81,7 @@ def run_all(chosen: Sequence[Comparison], args: argparse.Namespace, stored: Path
                 print(f"was skipped: bench/build failed for {', '.join(missing)}", file=sys.stderr)
                 failed.append(comparison.name)
                 continue
-            result = compare(comparison, work, args.rounds, context)
+            result = compare(comparison, work, args.rounds, args.slices, context)
             results.store(stored, comparison.name, result)
             print(outcome(comparison, result), file=sys.stderr)
             if result.failures:
@@ -88,7 +92,7 @@ def run_all(chosen: Sequence[Comparison], args: argparse.Namespace, stored: Path
 
 def outcome(comparison: Comparison, result: results.Result) -> str:
     cells = (tables.verdict_cells(goal, results.judge(comparison, goal, result)) for goal in comparison.goals)
-    return "; ".join(f"{ratio} ({target}: {met.strip('*')})" if target else ratio for ratio, target, met in cells)
+    return "; ".join(", ".join(filter(None, each)).replace("*", "") for each in cells)
 
 
 def show(chosen: Sequence[Comparison], stored: results.Results) -> None:

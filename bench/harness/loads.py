@@ -1,100 +1,112 @@
-"""HTTP clients: curl checks the bytes, and wrk or h2load makes the load."""
+"""Loads that give a server one short slice of work at a time, and clients that check its bytes."""
 
-import json
+import contextlib
 import math
+import random
 import re
-import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .model import Sample
-from .processes import ON_LOAD_CORE, PATIENCE_SECONDS, Command, Failure, Server, finish, output, started
+from .model import Sample, Turn
+from .processes import ON_LOAD_CORE, PATIENCE_SECONDS, Command, Failure, Server, output, program, started
 from .workspace import CIPHER, KEY_EXCHANGE
 
-WRK_REPORT = """
-done = function(all)
-  print(string.format('{"requests": %d, "us": %d, "bytes": %d, "refused": %d, "broken": %d}',
-    all.requests, all.duration, all.bytes, all.errors.status, all.errors.read + all.errors.write))
-end"""
-WRK_PICK = """
-local requests = {}
-init = function() for i, path in ipairs(paths) do requests[i] = wrk.format(nil, "/" .. path) end end
-request = function() return requests[math.random(#requests)] end"""
+SLICE_SECONDS = 0.05
 CURL = ["curl", "-q", "--silent", "--show-error", "--fail", "--noproxy", "*"]
 
 
 @dataclass(frozen=True)
 class Traffic:
-    paths: Sequence[str]
+    """Requests for files that are numbered from 0.bin on, at random."""
+
+    files: int
     size: int  # of each body
     connections: int = 64
     keep_alive: bool = True
     tls: Path | None = None
     http2_streams: int = 0
+    gzip: bool = False  # for 0.html
 
-    def url(self, server: Server, path: str) -> str:
-        return f"{'https' if self.tls else 'http'}://{server.address}/{path}"
+    def path(self, number: int) -> str:
+        return f"{number}.{'html' if self.gzip else 'bin'}"
 
-
-def check_bytes(server: Server, traffic: Traffic, root: Path, most: int | None = None) -> None:
-    paths, version = traffic.paths[:most], "2" if traffic.http2_streams else "1.1"
-    trust = ["--cacert", traffic.tls / "cert.pem"] if traffic.tls else []
-    urls = [traffic.url(server, path) for path in paths]
-    got = output([*CURL, *trust, f"--http{version}", "--write-out", "%{http_version}", *urls])
-    if got != b"".join((root / path).read_bytes() + version.encode() for path in paths):
-        raise Failure("the server answered with the wrong bytes, or in the wrong protocol")
+    def url(self, server: Server, number: int) -> str:
+        return f"{'https' if self.tls else 'http'}://{server.address}/{self.path(number)}"
 
 
-def wrk(server: Server, traffic: Traffic, seconds: float, prefix: Command = ON_LOAD_CORE) -> tuple[int, float]:
-    """How many requests were answered, and in how many seconds."""
-    pick = f"paths = {{{json.dumps(list(traffic.paths))[1:-1]}}}{WRK_PICK}" if len(traffic.paths) > 1 else ""
-    options = [] if traffic.keep_alive else ["-H", "Connection: close"]
-    cipher = ["env", f"OPENSSL_CONF={traffic.tls}/client.cnf"] if traffic.tls else []
-    with tempfile.NamedTemporaryFile("w") as script:
-        print(pick, WRK_REPORT, file=script, flush=True)
-        options += ["-t1", f"-c{traffic.connections}", f"-d{math.ceil(seconds) + 1}", "-s", script.name]
-        command = [*prefix, *cipher, "stdbuf", "-oL", "wrk", *options, traffic.url(server, traffic.paths[0])]
-        with started(command, subprocess.PIPE) as load:
-            # wrk counts only whole seconds. After its first line it reports when it is interrupted.
-            assert load.stdout
-            load.stdout.read(1)
-            time.sleep(seconds)
-            load.send_signal(signal.SIGINT)
-            report = json.loads(finish(load).splitlines()[-1])
-    requests = report["requests"]
-    if report["refused"] or report["broken"] or report["bytes"] < requests * traffic.size:
-        raise Failure(f"wrk saw errors or short bodies: {report}")
-    return requests, report["us"] / 1e6
+def check_bytes(server: Server, traffic: Traffic, root: Path, numbers: Sequence[int]) -> None:
+    version = "2" if traffic.http2_streams else "1.1"
+    options: list[object] = [f"--http{version}", "--write-out", "%{http_version}%header{content-encoding}"]
+    options += ["--cacert", traffic.tls / "cert.pem"] if traffic.tls else []
+    options += ["--compressed", "-H", "Accept-Encoding: gzip"] if traffic.gzip else []
+    got = output([*CURL, *options, *(traffic.url(server, number) for number in numbers)])
+    ending = version.encode() + b"gzip" * traffic.gzip
+    if got != b"".join((root / traffic.path(number)).read_bytes() + ending for number in numbers):
+        raise Failure("the server answered with the wrong bytes, or in the wrong protocol or encoding")
 
 
-def h2load(server: Server, traffic: Traffic, seconds: float) -> tuple[int, float]:
-    """Sends about as many requests as fit the time. Given a time, h2load never ends if a handshake outlasts it."""
-    count = int(seconds * 1e9 / (traffic.size + 12_000))
-    options = [f"-n{count}", f"-c{traffic.connections}", f"-m{traffic.http2_streams}"]
-    options += [f"--tls13-ciphers={CIPHER}", f"--groups={KEY_EXCHANGE}", traffic.url(server, traffic.paths[0])]
-    start = time.monotonic()
-    report = output([*ON_LOAD_CORE, "h2load", *options], seconds).decode()
-    requests, failed = map(int, re.findall(r"(\d+) succeeded, (\d+) failed", report)[0])
+def cost_of(server: Server, load: Callable[[], int]) -> Turn:
+    """`load` does one slice, and says how many requests were answered."""
+
+    def turn() -> Sample:
+        cpu, start = server.cpu_seconds(), time.monotonic()
+        replies = load()
+        rate = replies / (time.monotonic() - start)
+        return {"cpu_us": (server.cpu_seconds() - cpu) * 1e6 / replies, "rate": rate}
+
+    return turn
+
+
+@contextlib.contextmanager
+def sliced(name: str, server: Server, connections: int, *mode: object, on: Command = ON_LOAD_CORE) -> Iterator[Turn]:
+    """One of the benchmarks' own loads, which does a slice for each line that it is given."""
+    command = [*on, program(name), server.address, connections, SLICE_SECONDS, *mode]
+    with started(command, subprocess.PIPE, subprocess.PIPE) as load:
+
+        def one_slice() -> int:
+            assert load.stdin and load.stdout
+            load.stdin.write(b"\n")
+            load.stdin.flush()
+            if not (replies := load.stdout.readline()):
+                raise Failure("the load failed")
+            return int(replies)
+
+        yield cost_of(server, one_slice)
+
+
+def h2load(server: Server, traffic: Traffic) -> int:
+    """A burst on new connections. Every server gets as many requests, so the handshakes weigh the same."""
+    count = 600 if traffic.gzip else (12_000 if traffic.http2_streams else 4000) // math.isqrt(1 + traffic.size // 1025)
+    options = [f"-n{count}", f"-c{traffic.connections}", f"--tls13-ciphers={CIPHER}", f"--groups={KEY_EXCHANGE}"]
+    options += [f"-m{traffic.http2_streams}"] if traffic.http2_streams else ["--h1"]
+    options += ["-H", "Accept-Encoding: gzip"] if traffic.gzip else []
+    numbers = random.choices(range(traffic.files), k=min(traffic.files, count // traffic.connections))
+    report = output([*ON_LOAD_CORE, "h2load", *options, *(traffic.url(server, each) for each in numbers)]).decode()
     body_bytes = int(re.findall(r"\((\d+)\) data", report)[0])
-    if requests != count or failed or body_bytes < requests * traffic.size or "protocol: h2" not in report:
-        raise Failure(f"h2load saw errors or short bodies:\n{report[-700:]}")
-    return requests, time.monotonic() - start
+    is_whole = 0 < body_bytes < count * traffic.size // 2 if traffic.gzip else body_bytes == count * traffic.size
+    if f" {count} 2xx" not in report or not is_whole or ("protocol: h2" in report) != bool(traffic.http2_streams):
+        raise Failure(f"h2load saw errors, wrong lengths or the wrong protocol:\n{report[-700:]}")
+    return count
 
 
-def cost_per_request(server: Server, load: Callable[[float], tuple[int, float]], seconds: float) -> Sample:
-    """After a warm-up. A measurement too short for any answer is made again, for longer."""
-    load(max(seconds / 10, 0.1))
-    for span in (seconds, seconds + 2):
-        before = server.cpu_seconds()
-        requests, elapsed = load(span)
-        if requests:
-            return {"cpu_us": (server.cpu_seconds() - before) * 1e6 / requests, "rate": requests / elapsed}
-    raise Failure("nothing was answered")
+def visit_all(server: Server, traffic: Traffic) -> None:
+    """Asks for every file once, so that each cache starts as full as it can be."""
+    with tempfile.NamedTemporaryFile("w") as urls:
+        print(*(traffic.url(server, number) for number in range(traffic.files)), sep="\n", file=urls, flush=True)
+        protocol = [] if traffic.http2_streams else ["--h1"]
+        output([*ON_LOAD_CORE, "h2load", *protocol, "-m8", f"-n{traffic.files}", "-i", urls.name])
+
+
+def loading(server: Server, traffic: Traffic, on: Command = ON_LOAD_CORE) -> contextlib.AbstractContextManager[Turn]:
+    if traffic.tls or traffic.http2_streams or traffic.gzip:
+        return contextlib.nullcontext(cost_of(server, lambda: h2load(server, traffic)))
+    kind = "get" if traffic.keep_alive else "get-close"
+    return sliced("slice-load", server, traffic.connections, kind, traffic.size, traffic.files, on=on)
 
 
 def connect(server: Server) -> socket.socket:

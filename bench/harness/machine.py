@@ -7,9 +7,9 @@ import time
 import tomllib
 from pathlib import Path
 
-from .processes import BENCH, CORES, ENVIRONMENT, ROOT
+from .processes import BENCH, CORES, ENVIRONMENT, NGINX, ROOT
 
-PACKAGES = "nginx h2o lighttpd rsyslog redis-server fio libboost-dev wrk nghttp2-client".split()
+PACKAGES = "nginx h2o lighttpd haproxy rsyslog redis-server fio libboost-dev nghttp2-client".split()
 CRATES = ["tokio", "compio", "monoio", "hyper"]
 
 
@@ -25,13 +25,15 @@ def describe(folder: Path) -> dict[str, str]:
     changed = _ask("git", "status", "--porcelain", "crates")
     commit = _ask("git", "log", "-1", "--format=%h", "--", "crates") + (" with changes" if changed else "")
     packages = _ask("dpkg-query", "--show", "--showformat=${Package} ${source:Upstream-Version}\n", *PACKAGES)
+    nginx = subprocess.run([NGINX, "-V"], capture_output=True, text=True).stderr if NGINX.exists() else ""
+    versions = [" on ".join(re.findall(r"nginx/\S+|OpenSSL \S+", nginx)[:2]).replace("/", " "), *packages.splitlines()]
     return {
         "Hardware": f"{processor[0]}, {len(CORES)} cores, {memory_gib:.0f} GiB",
         "Kernel": f"Linux {os.uname().release}, files on {_ask('findmnt', '-no', 'FSTYPE', '-T', str(folder))}",
         "lapio": "another build" if "LAPIO_BINARY" in os.environ else commit,
         "Compiler": _ask("rustc", "--version"),
         "Crates": ", ".join(f"{crate['name']} {crate['version']}" for crate in locked if crate["name"] in CRATES),
-        "Programs": ", ".join(packages.splitlines()),
+        "Programs": ", ".join(filter(None, versions)),
         "Date": time.strftime("%Y-%m-%d"),
     }
 

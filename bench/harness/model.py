@@ -1,13 +1,24 @@
 """What a comparison is."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from .workspace import Workspace
 
 # One contestant's figures from one round, by their metric's key.
 Sample = dict[str, float]
+# Starts a contestant, measures it once, and stops it.
 Measure = Callable[[Workspace], Sample]
+# Gives a contestant that is already running one short slice of its work.
+Turn = Callable[[], Sample]
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A contestant that stays up for the whole comparison, and takes turns with the others."""
+
+    start: Callable[[Workspace], AbstractContextManager[Turn]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +48,17 @@ class Goal:
 class Comparison:
     name: str
     title: str
-    contestants: Mapping[str, Measure]
+    contestants: Mapping[str, Measure | Resident]
     needs: Sequence[str]  # parts of bench/build
     goals: Sequence[Goal] = ()
     subject: str = "lapio"
     references: Sequence[str] = ()  # shown, but no peers
     once: bool = False  # for what does not vary between rounds
+    turn_slices: int = 1  # for residents whose turn lasts several slices, and who get fewer turns
+
+    @property
+    def is_paired(self) -> bool:
+        return all(isinstance(contestant, Resident) for contestant in self.contestants.values())
 
 
 @dataclass(frozen=True)

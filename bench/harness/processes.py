@@ -17,6 +17,7 @@ from pathlib import Path
 BENCH = Path(__file__).resolve().parent.parent
 ROOT = BENCH.parent
 LAPIO = Path(os.environ.get("LAPIO_BINARY", ROOT / "target/release/lapio")).absolute()
+NGINX = BENCH / "target/nginx/sbin/nginx"
 # lapio takes settings from its environment, and is to run with its defaults.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LAPIO_")}
 ENVIRONMENT["PATH"] = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
@@ -103,11 +104,13 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def started(command: Command, stdout: int = subprocess.DEVNULL) -> Iterator[subprocess.Popen[bytes]]:
+def started(
+    command: Command, stdout: int = subprocess.DEVNULL, stdin: int = subprocess.DEVNULL
+) -> Iterator[subprocess.Popen[bytes]]:
     """Kills the program and its children on leaving. A failure meanwhile carries what it complained of."""
     argv = [str(word) for word in command]
     with tempfile.TemporaryFile("w+", errors="replace") as errors, subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=stdout, stderr=errors, env=ENVIRONMENT, process_group=0
+        argv, stdin=stdin, stdout=stdout, stderr=errors, env=ENVIRONMENT, process_group=0
     ) as process:
         try:
             yield process

@@ -1,6 +1,7 @@
 """The stored figures, and how they are judged."""
 
 import json
+import math
 import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -49,8 +50,15 @@ class Standing:
     peer: str | None = None
     best: float | None = None
     ratio: float | None = None  # above one, the subject is better
-    spread: tuple[float, float] | None = None  # the lowest and highest ratio within a round
+    spread: tuple[float, float] | None = None  # see `interval`
     met: bool | None = None
+
+
+def interval(values: list[float]) -> tuple[float, float] | None:
+    """The 95 % interval of the median. With fewer than ten values it is their whole range."""
+    ordered = sorted(values)
+    outside = max(0, math.floor(len(values) / 2 - 0.98 * math.sqrt(len(values)) - 0.5))
+    return (ordered[outside], ordered[-1 - outside]) if len(values) > 1 else None
 
 
 def judge(comparison: Comparison, goal: Goal, result: Result) -> Standing:
@@ -69,10 +77,12 @@ def judge(comparison: Comparison, goal: Goal, result: Result) -> Standing:
         above, below = (subject, other) if metric.more_is_better else (other, subject)
         return max(above, 1e-9) / max(below, 1e-9)
 
-    peer = min(peers, key=lambda name: times_better(own, peers[name]))
-    ratio = times_better(own, peers[peer])
-    each = list(map(times_better, result.values(comparison.subject, metric), result.values(peer, metric)))
+    # The machine's speed drifts within seconds, so each figure is compared with the peer's of the same round.
+    owns = result.values(comparison.subject, metric)
+    ratios = {name: list(map(times_better, owns, result.values(name, metric))) for name in peers}
+    peer = min(peers, key=lambda name: statistics.median(ratios[name]))
+    ratio = statistics.median(ratios[peer])
     met = within_limit
     if goal.ratio is not None:
         met = False if ratio < goal.ratio else True if len(peers) == len(names) else None
-    return Standing(own, peer, peers[peer], ratio, (min(each), max(each)) if len(each) > 1 else None, met)
+    return Standing(own, peer, peers[peer], ratio, interval(ratios[peer]), met)

@@ -1,30 +1,54 @@
-"""Runs one comparison in alternating rounds."""
+"""Runs one comparison, with the contestants taking turns."""
 
+import contextlib
 import sys
 import traceback
+from collections.abc import Iterator
+from functools import partial
 
-from .model import Comparison
+from .model import Comparison, Resident, Turn
 from .results import Result
 from .workspace import Workspace
 
+WARM_UP_SLICES = 4
 
-def compare(comparison: Comparison, work: Workspace, rounds: int, context: dict[str, str]) -> Result:
+
+def compare(comparison: Comparison, work: Workspace, rounds: int, slices: int, context: dict[str, str]) -> Result:
     """A contestant that fails is recorded as such and has no figures. The others go on."""
-    result, names = Result(context), list(comparison.contestants)
-    for number in range(1 if comparison.once else rounds):
-        # Each round has another contestant first, so that none always follows the same one.
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
-            if name in result.failures:
-                continue
-            try:
-                sample = comparison.contestants[name](work)
-            except Exception as error:
-                print(f"\n{name}: {''.join(traceback.format_exception_only(error))}", end="", file=sys.stderr)
-                result.failures[name] = type(error).__name__
-                result.rounds.pop(name, None)
-            else:
-                result.rounds.setdefault(name, []).append({key: float(f"{value:.5g}") for key, value in sample.items()})
-                print(".", end="", file=sys.stderr, flush=True)
-        print(" ", end="", file=sys.stderr, flush=True)
+    warm_up, count = 0, 1 if comparison.once else rounds
+    if comparison.is_paired:
+        warm_up, count = (max(1, each // comparison.turn_slices) for each in (WARM_UP_SLICES, slices))
+    result = Result(context | {"Rounds": str(count)})
+    turns: dict[str, Turn] = {}
+
+    @contextlib.contextmanager
+    def blaming(name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            print(f"\n{name}: {''.join(traceback.format_exception_only(error))}", end="", file=sys.stderr)
+            result.failures[name] = type(error).__name__
+            result.rounds.pop(name, None)
+
+    with contextlib.ExitStack() as running:
+        stacks = {name: contextlib.ExitStack() for name in comparison.contestants}
+        for name, contestant in comparison.contestants.items():
+            running.enter_context(blaming(name))
+            running.enter_context(stacks[name])
+            with blaming(name):
+                if isinstance(contestant, Resident):
+                    turns[name] = stacks[name].enter_context(contestant.start(work))
+                else:
+                    turns[name] = partial(contestant, work)
+        names = list(comparison.contestants)
+        for number in range(-warm_up, count):
+            # Each round has another contestant first, so that none always follows the same one.
+            first = number % len(names)
+            for name in (name for name in names[first:] + names[:first] if name not in result.failures):
+                with blaming(name), contextlib.ExitStack() as on_failure:
+                    on_failure.push(stacks[name])
+                    sample = {key: float(f"{value:.4g}") for key, value in turns[name]().items()}
+                    on_failure.pop_all()
+                    if number >= 0:
+                        result.rounds.setdefault(name, []).append(sample)
     return result

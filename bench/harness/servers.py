@@ -4,9 +4,10 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from .processes import LAPIO, ON_SERVER_CORE, Command, Server, built, free_port, listening, program
+from .processes import LAPIO, NGINX, ON_SERVER_CORE, Command, Server, built, free_port, listening, program
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,15 @@ class Conditions:
     pinned: bool = True
     tls: Path | None = None
     small_files: bool = False  # where copying beats sendfile
-    # The rest are for lapio and nginx only.
-    epoll: bool = False
     access_log: bool = False
     as_nobody: bool = False
+    # For lapio, nginx and haproxy.
+    backend: str | None = None
+    # For lapio and nginx.
+    compress: bool = False
+    cleartext_http2: bool = False
+    # For lapio.
+    epoll: bool = False
     lapio: Path = LAPIO
 
 
@@ -30,29 +36,53 @@ def lapio(given: Conditions, port: int, scratch: Path) -> Command:
         command += ["--tls-cert", given.tls / "cert.pem", "--tls-key", given.tls / "key.pem"]
     if given.epoll:
         command += ["--backend", "epoll"]
+    if given.backend:
+        command += ["--proxy", f"/=http://{given.backend}"]
+    if given.compress:
+        command += ["--compress"]
     if given.as_nobody:
         command[:0] = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
     return command
 
 
-def nginx(given: Conditions, port: int, scratch: Path, tuning: str = "open_file_cache max=8000;") -> Command:
-    tls = f"ssl_protocols TLSv1.3; ssl_certificate {given.tls}/cert.pem; ssl_certificate_key {given.tls}/key.pem;"
-    listen = ["backlog=4096", "ssl http2" if given.tls else "", "reuseport" if given.threads > 1 else ""]
+def nginx(
+    given: Conditions, port: int, scratch: Path, tuning: str = "open_file_cache max=15000;", debian: bool = False
+) -> Command:
+    listen = ["backlog=4096", "ssl" if given.tls else "", "reuseport" if given.threads > 1 else ""]
+    log = f"{scratch}/access.log combined buffer=64k flush=1s" if given.access_log else "off"
+    http = [tuning, *(f"{kind}_temp_path {scratch};" for kind in "client_body proxy fastcgi uwsgi scgi".split())]
+    server = [f"root {given.root};"]
+    if not given.small_files and not given.tls:
+        http.append("sendfile on; tcp_nopush on;")
+    if given.tls:
+        server.append(f"ssl_certificate {given.tls}/cert.pem; ssl_certificate_key {given.tls}/key.pem;")
+        server.append("ssl_protocols TLSv1.3;")
+    if given.tls or given.cleartext_http2:
+        # Before 1.25 this was a word in `listen`.
+        if debian:
+            listen.append("http2")
+        else:
+            server.append("http2 on;")
+    if given.compress:
+        http.append("gzip on;")
+    if given.backend:
+        http.append(f"upstream app {{ server {given.backend}; keepalive 128; keepalive_requests 100000000; }}")
+        server.append("""location / { proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection "";
+            proxy_set_header X-Forwarded-For $remote_addr; }""")
     (scratch / "conf").write_text(f"""
         daemon off; user {"nobody nogroup" if given.as_nobody else "root"}; pid {scratch}/pid;
         worker_processes {given.threads}; worker_rlimit_nofile 19000;
         events {{ worker_connections 16000; }}
         http {{
-            include /etc/nginx/mime.types; keepalive_requests 100000000; {tuning}
-            access_log {f"{scratch}/access.log combined buffer=64k flush=1s" if given.access_log else "off"};
-            {"" if given.small_files or given.tls else "sendfile on; tcp_nopush on;"}
-            server {{ listen 127.0.0.1:{port} {" ".join(listen)}; root {given.root}; {tls if given.tls else ""} }}
+            include {NGINX.parent.parent}/etc/nginx/mime.types; keepalive_requests 100000000; access_log {log};
+            {" ".join(http)}
+            server {{ listen 127.0.0.1:{port} {" ".join(listen)}; {" ".join(server)} }}
         }}""")
-    return ["nginx", "-p", scratch, "-e", "stderr", "-c", scratch / "conf"]
+    return ["nginx" if debian else built(NGINX), "-p", scratch, "-e", "stderr", "-c", scratch / "conf"]
 
 
 def nginx_aio(given: Conditions, port: int, scratch: Path) -> Command:
-    return nginx(given, port, scratch, "open_file_cache max=8000; aio threads; sendfile_max_chunk 512k;")
+    return nginx(given, port, scratch, "open_file_cache max=15000; aio threads; sendfile_max_chunk 512k;")
 
 
 def nginx_fresh(given: Conditions, port: int, scratch: Path) -> Command:
@@ -62,14 +92,17 @@ def nginx_fresh(given: Conditions, port: int, scratch: Path) -> Command:
 def h2o(given: Conditions, port: int, scratch: Path) -> Command:
     tls = f", ssl: {{certificate-file: {given.tls}/cert.pem, key-file: {given.tls}/key.pem, ocsp-update-interval: 0}}"
     (scratch / "conf").write_text(
-        f"num-threads: {given.threads}\nmax-connections: 16000\nuser: root\n"
-        f"listen: {{host: 127.0.0.1, port: {port}{tls if given.tls else ''}}}\n"
+        f"num-threads: {given.threads}\nmax-connections: 16000\nuser: {'nobody' if given.as_nobody else 'root'}\n"
+        f"http1-request-timeout: 60\nhttp2-idle-timeout: 60\nlisten: {{host: 127.0.0.1, port: {port}{tls if given.tls else ''}}}\n"
         f"hosts: {{default: {{paths: {{/: {{file.dir: {given.root}}}}}}}}}\n"
+        + (f"access-log: {scratch}/access.log\n" if given.access_log else "")
     )
     return ["h2o", "-c", scratch / "conf"]
 
 
 def lighttpd(given: Conditions, port: int, scratch: Path) -> Command:
+    log = f'server.modules += ("mod_accesslog")\naccesslog.filename = "{scratch}/access.log"'
+    user = 'server.username = "nobody"\nserver.groupname = "nogroup"'
     (scratch / "conf").write_text(f"""
         server.bind = "127.0.0.1"
         server.port = {port}
@@ -78,21 +111,43 @@ def lighttpd(given: Conditions, port: int, scratch: Path) -> Command:
         server.max-fds = 19000
         server.max-connections = 6000
         server.listen-backlog = 4096
+        server.max-keep-alive-idle = 60
+        {log if given.access_log else ""}
+        {user if given.as_nobody else ""}
     """)
     return ["lighttpd", "-D", "-f", scratch / "conf"]
 
 
+def haproxy(given: Conditions, port: int, scratch: Path) -> Command:
+    (scratch / "conf").write_text(f"""
+        global
+            nbthread 1
+            maxconn 4000
+        listen web
+            mode http
+            bind 127.0.0.1:{port}
+            option forwardfor
+            http-reuse always
+            timeout client 60s
+            timeout server 60s
+            timeout connect 5s
+            server app {given.backend}\n""")
+    return ["haproxy", "-db", "-f", scratch / "conf"]
+
+
 def floor(given: Conditions, port: int, scratch: Path) -> Command:
-    return ["env", "HTTP=1", "BUFFERS=256", program("echo-floor"), f"127.0.0.1:{port}"]
+    return [program("http-floor"), f"127.0.0.1:{port}", given.root]
 
 
 SERVERS: dict[str, Callable[[Conditions, int, Path], Command]] = {
     "lapio": lapio,
     "nginx": nginx,
+    "nginx-debian": partial(nginx, debian=True),
     "nginx-aio": nginx_aio,
     "nginx-fresh": nginx_fresh,
     "h2o": h2o,
     "lighttpd": lighttpd,
+    "haproxy": haproxy,
     "floor": floor,
 }
 RIVALS = ["lapio", "nginx", "h2o", "lighttpd"]

@@ -31,20 +31,21 @@ def goal_title(comparison: Comparison, goal: Goal) -> str:
 
 def verdict_cells(goal: Goal, standing: Standing) -> list[str]:
     ratio = "" if standing.ratio is None else f"{standing.ratio:.2f}×"
+    spread = "{:.2f} to {:.2f}".format(*standing.spread) if standing.spread else ""
     if not has_target(goal):
-        return [ratio, "", ""]
+        return [ratio, spread, "", ""]
     target = f"{goal.ratio:g}×" if goal.most is None else f"at most {number(goal.most)}"
-    return [ratio, target, {True: "met", False: "**missed**", None: "unknown"}[standing.met]]
+    return [ratio, spread, target, {True: "met", False: "**missed**", None: "unknown"}[standing.met]]
 
 
 def metric_table(measured: Sequence[tuple[Comparison, Result]], metric: Metric) -> str:
     names = list(dict.fromkeys(name for comparison, _ in measured for name in comparison.contestants))
-    rows = [[metric.title, *names, "Ratio", "Target", "Verdict"]]
+    rows = [[metric.title, *names, "Ratio", "Interval", "Target", "Verdict"]]
     for comparison, result in measured:
         goal = next((goal for goal in comparison.goals if goal.metric == metric), None)
         if any(result.values(name, metric) for name in names) or (goal and result.failures):
             figures = ["failed" if name in result.failures else number(result.median(name, metric)) for name in names]
-            verdict = verdict_cells(goal, judge(comparison, goal, result)) if goal else ["", "", ""]
+            verdict = verdict_cells(goal, judge(comparison, goal, result)) if goal else [""] * 4
             rows.append([comparison.title, *figures, *verdict])
     used = [column for column in zip(*rows) if any(column[1:])]
     return table(list(zip(*used))) if used else ""
@@ -52,31 +53,36 @@ def metric_table(measured: Sequence[tuple[Comparison, Result]], metric: Metric) 
 
 def section_tables(section: Section, results: Results) -> str:
     measured = [(each, results[each.name]) for each in section.comparisons if each.name in results]
-    return "\n\n".join(filter(None, (metric_table(measured, metric) for metric in section.metrics)))
+    tables = [metric_table(measured, metric) for metric in section.metrics]
+    return "\n\n".join(filter(None, [*tables, provenance(measured)]))
+
+
+def provenance(measured: Sequence[tuple[Comparison, Result]]) -> str:
+    """Which commit and machine the rows are from. They are named only if they differ in that."""
+    runs: dict[str, list[str]] = {}
+    for comparison, result in measured:
+        runs.setdefault("lapio {lapio}, on {Hardware}".format_map(result.context), []).append(f"`{comparison.name}`")
+    return " ".join(f"{', '.join(names) if len(runs) > 1 else 'Measured'}: {run}." for run, names in runs.items())
 
 
 def summary(comparisons: Sequence[Comparison], results: Results) -> str:
-    """Every goal that has a target, whether it is met or not."""
-    rows = [["Work", "lapio", "Best peer", "Rounds", "Ratio", "Target", "Verdict"]]
-    for comparison in comparisons:
-        for goal in filter(has_target, comparison.goals):
-            result = results.get(comparison.name, Result({}))
-            standing = judge(comparison, goal, result)
-            own = "failed" if comparison.subject in result.failures else number(standing.own)
-            peer = f"{standing.peer} {number(standing.best)}" if standing.peer else ""
-            spread = "{:.2f} to {:.2f}".format(*standing.spread) if standing.spread else ""
-            rows.append([goal_title(comparison, goal), own, peer, spread, *verdict_cells(goal, standing)])
-    if len(rows) == 1 or not any(comparison.name in results for comparison in comparisons):
-        return ""
-    met = sum(row[-1] == "met" for row in rows)
-    return f"{table(rows)}\n\n{met} of {len(rows) - 1} targets are met."
+    """How many targets are met, and which are not. Their figures are in their own tables."""
+    verdicts = [
+        (goal_title(each, goal), judge(each, goal, results[each.name]).met if each.name in results else None)
+        for each in comparisons
+        for goal in filter(has_target, each.goals)
+    ]
+    missed = [title for title, met in verdicts if met is False]
+    met, unknown = (sum(verdict is wanted for _, verdict in verdicts) for wanted in (True, None))
+    text = f"Of {len(verdicts)} targets, {met} are met, {len(missed)} missed and {unknown} not measured."
+    return "\n".join([f"{text} Missed:\n", *(f"- {title}" for title in missed)]) if missed else text
 
 
 def contexts(results: Results) -> str:
     """Where comparisons were run apart, each value that differs is listed."""
     found: dict[str, set[str]] = {}
     for result in results.values():
-        for key, value in result.context.items():
-            found.setdefault(key, set()).add(value)
-    rows = [f"| {key} | {'; '.join(sorted(values))} |" for key, values in found.items()]
+        for key in ("Kernel", "Compiler", "Crates", "Programs", "Date"):
+            found.setdefault(key, set()).add(result.context[key])
+    rows = [f"| {key} | {'<br>'.join(sorted(values))} |" for key, values in found.items()]
     return "\n".join(["| Measured with | |", "|---|---|", *rows]) if rows else ""

@@ -2,17 +2,18 @@
 
 import contextlib
 import os
+import random
 import shutil
+import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from .processes import LAPIO, PATIENCE_SECONDS, Failure, built, output, program, started
 
-PAGES = [f"pages/{number}.bin" for number in range(5000)]
-FILES = {"1k.bin": 1 << 10, "100k.bin": 100 << 10, "10m.bin": 10 << 20, **dict.fromkeys(PAGES, 8 << 10)}
+FILES = {"1k.bin": 1 << 10}
 LARGE_FILES = {"16m.bin": 16 << 20, "64m.bin": 64 << 20}
 # lapio does not cache a file so new that its timestamp could hide another change.
 RIPE_SECONDS = 2.5
@@ -26,6 +27,7 @@ class Workspace:
     folder: Path
     seconds: float
     quick: bool
+    _made: set[Path] = field(default_factory=set)
 
     def _subfolder(self, name: str) -> Path:
         path = self.folder / name
@@ -33,31 +35,50 @@ class Workspace:
         path.chmod(0o755)
         return path
 
-    @cached_property
-    def site(self) -> Path:
-        """Random files that all may read: in the page cache, written back, and old enough to be cached."""
-        root = self._subfolder("site")
-        self._subfolder("site/pages")
-        for name, size in (FILES | LARGE_FILES).items():
-            (root / name).write_bytes(os.urandom(size))
-            (root / name).chmod(0o644)
-        ripe = time.monotonic() + RIPE_SECONDS
-        os.sync()
-        time.sleep(max(0, ripe - time.monotonic()))
+    def _filled(self, name: str, files: Iterable[tuple[str, bytes]]) -> Path:
+        """Files that all may read: in the page cache, written back, and old enough to be cached."""
+        root = self._subfolder(name)
+        if root not in self._made:
+            for file, content in files:
+                (root / file).write_bytes(content)
+                (root / file).chmod(0o644)
+            ripe = time.monotonic() + RIPE_SECONDS
+            output(["sync", "--file-system", root], PATIENCE_SECONDS)
+            time.sleep(max(0, ripe - time.monotonic()))
+            self._made.add(root)
         return root
+
+    @property
+    def site(self) -> Path:
+        return self._filled("site", ((name, os.urandom(size)) for name, size in (FILES | LARGE_FILES).items()))
+
+    def numbered(self, count: int, size: int) -> Path:
+        """A folder of random files, from 0.bin on."""
+        return self._filled(f"{count}x{size}", ((f"{number}.bin", os.urandom(size)) for number in range(count)))
+
+    def text(self, size: int) -> Path:
+        """A folder with 0.html, which compresses to about a third, as markup and scripts do."""
+        source = random.Random(1)
+        words = [source.randbytes(source.randint(1, 4)).hex() for _ in range(400)]
+        return self._filled(f"text-{size}", [("0.html", " ".join(source.choices(words, k=size)).encode()[:size])])
+
+    def _certificate(self, name: str, *kind: str) -> Path:
+        """A folder with cert.pem and key.pem, which any user may read."""
+        folder = self._subfolder(name)
+        key = ["-newkey", *kind, "-nodes", "-keyout", folder / "key.pem"]
+        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
+        output(["openssl", "req", "-x509", *key, *names, "-days", 2, "-out", folder / "cert.pem"])
+        for file in folder.iterdir():
+            file.chmod(0o644)
+        return folder
 
     @cached_property
     def tls(self) -> Path:
-        """A folder with cert.pem, key.pem, and client.cnf, which holds a client to one cipher."""
-        folder = self._subfolder("tls")
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", folder / "key.pem"]
-        name = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
-        output(["openssl", "req", "-x509", *key, *name, "-days", 2, "-out", folder / "cert.pem"])
-        (folder / "client.cnf").write_text(
-            "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = client\n"
-            f"[client]\nMinProtocol = TLSv1.3\nCiphersuites = {CIPHER}\nGroups = {KEY_EXCHANGE}\n"
-        )
-        return folder
+        return self._certificate("tls", "ec", "-pkeyopt", "ec_paramgen_curve:P-256")
+
+    @cached_property
+    def tls_rsa(self) -> Path:
+        return self._certificate("tls-rsa", "rsa:2048")
 
     @cached_property
     def public_lapio(self) -> Path:
@@ -78,15 +99,19 @@ class Workspace:
         return path
 
     @contextlib.contextmanager
-    def overlay(self) -> Iterator[Path]:
-        """The site as a container's image holds it."""
-        upper, work, mount = (self._subfolder(name) for name in ("upper", "work", "overlay"))
-        layers = f"lowerdir={self.site},upperdir={upper},workdir={work}"
-        output(["mount", "-t", "overlay", "overlay", "-o", layers, mount])
+    def mounted(self, source: object, *options: str) -> Iterator[Path]:
+        mount = Path(tempfile.mkdtemp(dir=self.folder))
+        output(["mount", *options, source, mount])
         try:
             yield mount
         finally:
             output(["umount", "--lazy", mount])
+
+    def overlay(self, lower: Path) -> contextlib.AbstractContextManager[Path]:
+        """A folder as a container's image holds it."""
+        upper, work = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
+        upper.chmod(0o755)
+        return self.mounted("overlay", "-t", "overlay", "-o", f"lowerdir={lower},upperdir={upper},workdir={work}")
 
     @cached_property
     def _slow_files(self) -> Path:
@@ -100,12 +125,33 @@ class Workspace:
         time.sleep(RIPE_SECONDS)
         return folder
 
+    @cached_property
+    def _slow_image(self) -> Path:
+        files, folder = self._subfolder("image-files"), self._subfolder("image")
+        for name, original in {"1k.bin": "1k.bin", "cold-0.bin": "64m.bin", "cold-1.bin": "64m.bin"}.items():
+            shutil.copy2(self.site / original, files / name)
+        output(["mkfs.ext4", "-q", "-b4096", "-d", files, folder / "cold.img", "256M"], PATIENCE_SECONDS)
+        time.sleep(RIPE_SECONDS)
+        return folder
+
     @contextlib.contextmanager
-    def slow_disk(self) -> Iterator[Path]:
-        """A new mount, so nothing is cached. It has 1k.bin, and cold-16m.bin, cold-64m.bin and cold-0.bin to
-        cold-7.bin (64 MiB each), which are slow. Their bytes are those of the site's files of the same size."""
+    def slow_local_disk(self) -> Iterator[Path]:
+        """A new mount of ext4 on a slow block device: local, with the page cache and the kernel's read-ahead. It has
+        1k.bin, and cold-0.bin and cold-1.bin with the bytes of the site's 64m.bin."""
+        with self.slow_disk(self._slow_image) as slow:
+            device = output(["losetup", "-rf", "--show", "--direct-io=on", slow / "cold.img"]).decode().strip()
+            try:
+                with self.mounted(device, "-o", "ro") as root:
+                    yield root
+            finally:
+                output(["losetup", "-d", device])
+
+    @contextlib.contextmanager
+    def slow_disk(self, source: Path | None = None) -> Iterator[Path]:
+        """A new FUSE mount, so nothing is cached. Files named cold* are slow. Without a `source` it has 1k.bin,
+        cold-16m.bin, cold-64m.bin and cold-0.bin to cold-7.bin (64 MiB each), with the bytes of the site's."""
         mount = self._subfolder("slow")
-        settings = [f"SOURCE={self._slow_files}", f"DELAY_US={SLOW_DISK_DELAY_US}"]
+        settings = [f"SOURCE={source or self._slow_files}", f"DELAY_US={SLOW_DISK_DELAY_US}"]
         options = "allow_other,max_idle_threads=64,max_threads=64"
         with started(["env", *settings, program("slowdisk"), "-f", "-o", options, mount]) as disk:
             deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,23 +1,31 @@
 """Every comparison, in the order of the document."""
 
-from . import echo, http, logd, operations, paced, programs, slow_disk
+from . import echo, http, logd, memory, operations, paced, programs, slow_disk
 
-SECTIONS = [
+WEB = [
     http.HTTP,
     http.TLS,
+    http.HANDSHAKES,
     http.DEPLOYED,
-    http.IDLE,
-    slow_disk.SLOW_DISK,
+    http.HANDLERS,
+    programs.HELLO_WORLD,
+    memory.MEMORY,
+    slow_disk.LOCAL_DISK,
     paced.LATENCY,
+]
+SECTIONS = [
+    *WEB,
+    slow_disk.SLOW_DISK,
     http.LOOPS,
     paced.OVERLOAD,
     echo.ECHO,
+    echo.CROWD,
+    paced.ECHO_LATENCY,
     operations.OPERATIONS,
     operations.DIRECT,
     slow_disk.OVERLAP,
     echo.MODELS,
     logd.LOGD,
-    programs.HYPER,
     programs.KV,
     programs.CHECKSUM,
     programs.PRIORITY,

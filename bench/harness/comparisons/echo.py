@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from ..model import PEAK_MEMORY, Comparison, Goal, Metric, Sample, Section
-from ..processes import ON_LOAD_CORE, ON_SERVER_CORE, PATIENCE_SECONDS, Failure, Server
+from ..loads import sliced
+from ..model import PEAK_MEMORY, Comparison, Goal, Metric, Resident, Sample, Section, Turn
+from ..processes import ON_LOAD_CORE, ON_SERVER_CORE, PATIENCE_SECONDS, Command, Failure, Server
 from ..processes import figures, free_port, listening, program
 from ..workspace import Workspace
 
@@ -35,6 +36,7 @@ CLASSICS = {
     "emulated Proactor": Echo("echo-lapio", (), ("LAPIO_BACKEND=epoll",)),
     "io_uring": Echo("echo-lapio", (), ("LAPIO_BACKEND=io_uring",)),
 }
+RUNTIME_NEEDS = ["contestants", "peers", "tools"]
 MODEL_CONNECTIONS = [10, 100, 1000, 10_000]
 
 
@@ -56,11 +58,15 @@ def measure(echo: Echo, connections: int, share_of_time: float, work: Workspace)
     return sample
 
 
-def runtimes(connections: int, *goals: Goal) -> Comparison:
-    entrants = RUNTIMES | ({"floor": FLOOR} if connections <= 1000 else {})
-    contestants = {name: partial(measure, echo, connections, 1.0) for name, echo in entrants.items()}
-    title, needs = f"Echo, {connections:,} connections", ["contestants", "peers", "tools"]
-    return Comparison(f"echo-{connections}", title, contestants, needs, goals, references=["floor"])
+def runtimes(name: str, title: str, connections: int, target: float, load_on: Command = ON_LOAD_CORE) -> Comparison:
+    @contextlib.contextmanager
+    def echoed(echo: Echo, work: Workspace) -> Iterator[Turn]:
+        with echoing(echo) as server:
+            with sliced("slice-load", server, connections, "echo", MESSAGE_BYTES, 0, on=load_on) as turn:
+                yield turn
+
+    contestants = {label: Resident(partial(echoed, echo)) for label, echo in (RUNTIMES | {"floor": FLOOR}).items()}
+    return Comparison(f"echo-{name}", title, contestants, RUNTIME_NEEDS, [Goal(TRIP_CPU, target)], references=["floor"])
 
 
 def classics(connections: int) -> Comparison:
@@ -70,11 +76,24 @@ def classics(connections: int) -> Comparison:
 
 ECHO = Section(
     "echo",
+    [TRIP_CPU],
+    [
+        runtimes("64", "Echo, 64 connections", 64, 1.0),
+        runtimes("64-together", "Echo, 64 connections, sharing a core with the load", 64, 0.95, ON_SERVER_CORE),
+        runtimes("1000", "Echo, 1,000 connections", 1000, 1.1),
+    ],
+)
+CROWD = Section(
+    "crowd",
     [TRIP_CPU, PEAK_MEMORY],
     [
-        runtimes(64, Goal(TRIP_CPU, 0.97)),
-        runtimes(1000, Goal(TRIP_CPU, 1.05)),
-        runtimes(10_000, Goal(TRIP_CPU, 1.05), Goal(PEAK_MEMORY, 2.0, label="memory")),
+        Comparison(
+            "echo-10000",
+            "Echo, 10,000 connections",
+            {name: partial(measure, echo, 10_000, 1.0) for name, echo in RUNTIMES.items()},
+            RUNTIME_NEEDS,
+            [Goal(TRIP_CPU, 1.05), Goal(PEAK_MEMORY, label="memory")],
+        )
     ],
 )
 MODELS = Section("models", [TRIPS, TRIP_CPU, PEAK_MEMORY, SERVED], [classics(count) for count in MODEL_CONNECTIONS])

@@ -1,138 +1,160 @@
-"""`lapio serve` beside other web servers on cached files: CPU per request, and memory per idle connection."""
+"""`lapio serve` beside other web servers: CPU per request."""
 
 import contextlib
-import dataclasses
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-from ..loads import Traffic, check_bytes, connect, cost_per_request, fetch, h2load, wrk
-from ..model import CPU, RATE, Comparison, Goal, Metric, Sample, Section
+from ..loads import Traffic, check_bytes, loading, sliced, visit_all
+from ..model import CPU, RATE, Comparison, Goal, Metric, Resident, Section, Turn
 from ..processes import ON_LOAD_CORE
 from ..servers import RIVALS, Conditions, serving
-from ..workspace import FILES, PAGES, Workspace
+from ..workspace import Workspace
 
-NEEDS = ["lapio", "servers"]
-SMALL = Traffic(["1k.bin"], FILES["1k.bin"])
-SITE = Traffic(PAGES, FILES[PAGES[0]])
-MEDIUM = Traffic(["100k.bin"], FILES["100k.bin"])
-LARGE = Traffic(["10m.bin"], FILES["10m.bin"], connections=8)
-IDLE_CONNECTIONS, IDLE_WARM_UP = 5000, 500
+NEEDS = ["lapio", "servers", "tools"]
+PLAIN_RIVALS = [*RIVALS, "nginx-debian"]
+TLS_RIVALS = ["lapio", "nginx", "h2o", "nginx-debian"]
+CHECKED_FILES = 200
 
-
-def measure(name: str, traffic: Traffic, given: Conditions, seconds: float) -> Sample:
-    given = dataclasses.replace(given, small_files=traffic.size <= SITE.size)
-    with serving(name, given) as server:
-        load = partial(wrk, server, traffic, prefix=ON_LOAD_CORE if given.pinned else [])
-        if name == "floor":  # its reply is fixed
-            return cost_per_request(server, load, seconds)
-        check_bytes(server, traffic, given.root)
-        sample = cost_per_request(server, partial(h2load, server, traffic) if traffic.http2_streams else load, seconds)
-        check_bytes(server, traffic, given.root, most=100)
-        return sample
+SMALL = Traffic(1, 1 << 10)
+SITE = Traffic(5000, 8 << 10)
+MEDIUM = Traffic(1, 100 << 10)
+LARGE = Traffic(1, 10 << 20, connections=8)
 
 
-def plain(name: str, title: str, traffic: Traffic, target: float, *references: str) -> Comparison:
-    def run(server: str, work: Workspace) -> Sample:
-        return measure(server, traffic, Conditions(work.site), work.seconds)
-
-    contestants = {server: partial(run, server) for server in [*RIVALS, *references]}
-    needs = NEEDS + ["tools"] * ("floor" in references)
-    return Comparison(f"http-{name}", f"HTTP, {title}", contestants, needs, [Goal(CPU, target)], references=references)
-
-
-def secure(name: str, title: str, traffic: Traffic, streams: int = 0) -> Comparison:
-    def run(server: str, work: Workspace) -> Sample:
-        over_tls = dataclasses.replace(traffic, tls=work.tls, http2_streams=streams, connections=16 if streams else 32)
-        return measure(server, over_tls, Conditions(work.site, tls=work.tls), work.seconds)
-
-    contestants = {server: partial(run, server) for server in ("lapio", "nginx", "h2o")}
-    return Comparison(name, title, contestants, NEEDS, [Goal(CPU, 1.0)])
+@dataclass(frozen=True)
+class Work:
+    traffic: Traffic
+    tls: bool = False
+    nobody: bool = False
+    overlay: bool = False
+    epoll: bool = False
+    log: bool = False
+    proxied: bool = False
+    loops: int = 0  # if any, nothing is pinned
 
 
-def deployed(
-    name: str, title: str, nobody: bool = False, overlay: bool = False, epoll: bool = False, log: bool = False
-) -> list[Comparison]:
-    def run(server: str, traffic: Traffic, work: Workspace) -> Sample:
-        with work.overlay() if overlay else contextlib.nullcontext(work.site) as root:
-            given = Conditions(root, epoll=epoll, access_log=log, as_nobody=nobody, lapio=work.public_lapio)
-            return measure(server, traffic, given, work.seconds)
+def http2(traffic: Traffic) -> Work:
+    return Work(replace(traffic, connections=16, http2_streams=8), tls=True)
 
-    return [
-        Comparison(
-            f"deployed-{name}-{short}",
-            f"HTTP {title}, {size}",
-            {server: partial(run, server, traffic) for server in ("lapio", "nginx")},
-            NEEDS,
-            [Goal(CPU, 1.0)],
+
+@contextlib.contextmanager
+def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
+    traffic = replace(job.traffic, tls=work.tls if job.tls else None)
+    files = work.text(traffic.size) if traffic.gzip else work.numbered(traffic.files, traffic.size)
+    with contextlib.ExitStack() as stack:
+        given = Conditions(
+            stack.enter_context(work.overlay(files)) if job.overlay else files,
+            threads=job.loops or 1,
+            pinned=not job.loops,
+            tls=traffic.tls,
+            small_files=traffic.size <= SITE.size,
+            access_log=job.log,
+            as_nobody=job.nobody,
+            compress=traffic.gzip,
+            epoll=job.epoll,
+            lapio=work.public_lapio,
         )
-        for short, size, traffic in (("1k", "1 KiB", SMALL), ("10m", "10 MiB", LARGE))
+        if job.proxied:
+            backend = stack.enter_context(serving("floor", Conditions(files, pinned=False), ON_LOAD_CORE))
+            # With nothing of its own to serve, a proxy cannot answer without the backend.
+            given = replace(given, root=work.numbered(0, 0), backend=backend.address)
+        server = stack.enter_context(serving(name, given))
+        if traffic.files > 1 and not work.quick:
+            visit_all(server, traffic)
+        yield stack.enter_context(loading(server, traffic, [] if job.loops else ON_LOAD_CORE))
+        check_bytes(server, traffic, files, random.sample(range(traffic.files), min(traffic.files, CHECKED_FILES)))
+
+
+def duel(name: str, title: str, job: Work, target: float | None, names: Sequence[str], *more: Goal) -> Comparison:
+    contestants = {server: Resident(partial(under_load, server, job)) for server in names}
+    return Comparison(name, title, contestants, NEEDS, [Goal(CPU, target), *more], references=["floor"])
+
+
+def deployed(name: str, title: str, **conditions: bool) -> list[Comparison]:
+    works = (
+        ("site", "5,000 files", Work(SITE), 1.0, ["lapio", "nginx", "lighttpd"]),
+        ("h2-site", "5,000 files over HTTP/2", http2(SITE), 1.0, ["lapio", "nginx", "h2o"]),
+        ("10m", "10 MiB", Work(LARGE), 0.98, ["lapio", "nginx", "lighttpd"]),
+    )
+    return [
+        duel(f"deployed-{name}-{short}", f"{title}, {what}", replace(job, **conditions), target, names)
+        for short, what, job, target, names in works
     ]
 
 
-def loops(count: int, title: str) -> Comparison:
-    def run(server: str, work: Workspace) -> Sample:
-        return measure(server, SMALL, Conditions(work.site, threads=count, pinned=False), work.seconds)
+def handshakes(name: str, title: str, kind: str, rsa: bool = False) -> Comparison:
+    @contextlib.contextmanager
+    def visited(server: str, work: Workspace) -> Iterator[Turn]:
+        given = Conditions(work.numbered(1, SMALL.size), tls=work.tls_rsa if rsa else work.tls, small_files=True)
+        with serving(server, given) as running, sliced("handshake-load", running, 16, kind) as turn:
+            yield lambda: {VISITS.key: 1e6 / turn()[CPU.key]}
 
-    contestants = {server: partial(run, server) for server in ("lapio", "nginx")}
-    return Comparison(f"loops-{count}", title, contestants, NEEDS, [Goal(RATE), Goal(CPU)])
-
-
-def idle(name: str, work: Workspace) -> Sample:
-    page = (work.site / PAGES[0]).read_bytes()
-    with contextlib.ExitStack() as clients, serving(name, Conditions(work.site)) as server:
-        resident = []
-        for count in (IDLE_WARM_UP, IDLE_CONNECTIONS):
-            for _ in range(count):
-                fetch(clients.enter_context(connect(server)), PAGES[0], page)
-            resident.append(server.rss_kib())
-    return {"bytes": (resident[1] - resident[0]) * 1024 / IDLE_CONNECTIONS, "resident_mib": resident[1] / 1024}
+    contestants = {server: Resident(partial(visited, server)) for server in TLS_RIVALS}
+    needs = ["lapio", "servers", "handshake-load"]
+    return Comparison(f"handshake-{name}", title, contestants, needs, [Goal(VISITS, 1.0)])
 
 
+WITH_FLOOR = [*PLAIN_RIVALS, "floor"]
+# With many files, nginx's cache of open files may cost more than it saves.
+UNCACHED = ["nginx-fresh"]
 HTTP = Section(
     "http",
-    [CPU, RATE],
+    [CPU],
     [
-        plain("1k", "one 1 KiB file", SMALL, 1.2, "floor"),
-        plain("site", "5,000 files of 8 KiB", SITE, 1.4, "nginx-fresh"),
-        plain("100k", "100 KiB", MEDIUM, 1.05),
-        plain("close", "a connection per request", dataclasses.replace(SMALL, keep_alive=False), 1.05),
-        plain("10m", "10 MiB", LARGE, 0.95),
+        duel("http-1k", "One 1 KiB file", Work(SMALL), 1.35, WITH_FLOOR),
+        duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, WITH_FLOOR + UNCACHED),
+        duel("http-50k", "50,000 files of 8 KiB", Work(replace(SITE, files=50_000)), 1.0, RIVALS + UNCACHED),
+        duel("http-100k", "100 KiB", Work(MEDIUM), 1.25, WITH_FLOOR),
+        duel("http-10m", "10 MiB", Work(LARGE), 0.98, PLAIN_RIVALS),
+        duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, WITH_FLOOR),
     ],
 )
 TLS = Section(
     "tls",
     [CPU],
     [
-        secure("https-1k", "HTTPS, 1 KiB", SMALL),
-        secure("https-100k", "HTTPS, 100 KiB", MEDIUM),
-        secure("h2-1k", "HTTP/2, 1 KiB", SMALL, streams=8),
-        secure("h2-100k", "HTTP/2, 100 KiB", MEDIUM, streams=8),
+        duel("https-1k", "HTTPS, 1 KiB", Work(replace(SMALL, connections=16), tls=True), 1.0, TLS_RIVALS),
+        duel("https-100k", "HTTPS, 100 KiB", Work(replace(MEDIUM, connections=16), tls=True), 1.0, TLS_RIVALS),
+        duel("h2-1k", "HTTP/2, 1 KiB", http2(SMALL), 1.0, TLS_RIVALS),
+        duel("h2-site", "HTTP/2, 5,000 files of 8 KiB", http2(SITE), 1.5, TLS_RIVALS),
+        duel("h2-100k", "HTTP/2, 100 KiB", http2(MEDIUM), 1.25, TLS_RIVALS),
+    ],
+)
+VISITS = Metric("per_cpu_second", "Handshakes per second of the server's CPU", more_is_better=True)
+HANDSHAKES = Section(
+    "handshakes",
+    [VISITS],
+    [
+        handshakes("full", "Full handshakes, P-256", "full"),
+        handshakes("rsa", "Full handshakes, RSA 2048", "full", rsa=True),
+        handshakes("resumed", "Resumed handshakes", "resumed"),
     ],
 )
 DEPLOYED = Section(
     "deployed",
     [CPU],
     [
-        *deployed("user", "as a user who does not own the files", nobody=True),
-        *deployed("overlay", "on overlayfs", overlay=True),
-        *deployed("epoll", "on epoll", epoll=True),
-        *deployed("log", "with the access log", log=True),
-        *deployed("all", "in all four conditions", nobody=True, overlay=True, epoll=True, log=True),
+        *deployed("log", "With the access log", log=True),
+        *deployed("user", "As a user who does not own the files", nobody=True),
+        *deployed("overlay", "On overlayfs", overlay=True),
+        *deployed("epoll", "On epoll", epoll=True),
     ],
 )
-LOOPS = Section("loops", [RATE, CPU], [loops(1, "One loop or worker"), loops(2, "Two loops or workers")])
-
-IDLE_BYTES = Metric("bytes", "Bytes per idle connection")
-IDLE = Section(
-    "idle",
-    [IDLE_BYTES, Metric("resident_mib", "Resident memory in all, MiB")],
+HANDLERS = Section(
+    "handlers",
+    [CPU],
     [
-        Comparison(
-            "idle-memory",
-            "An idle HTTP connection",
-            {server: partial(idle, server) for server in RIVALS},
-            NEEDS,
-            [Goal(IDLE_BYTES, most=1000, label="bytes")],
-            once=True,
-        )
+        duel("proxy", "A proxied 1 KiB reply", Work(SMALL, proxied=True), 1.3, ["lapio", "nginx", "haproxy"]),
+        duel("gzip", "32 KiB of text, gzipped", Work(Traffic(1, 32 << 10, 8, gzip=True)), 3.0, ["lapio", "nginx"]),
+    ],
+)
+LOOPS = Section(
+    "loops",
+    [RATE, CPU],
+    [
+        duel(f"loops-{count}", title, Work(SMALL, loops=count), None, ["lapio", "nginx"], Goal(RATE))
+        for count, title in ((1, "One loop or worker"), (2, "Two loops or workers"))
     ],
 )

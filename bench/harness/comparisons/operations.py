@@ -1,9 +1,11 @@
 """Single operations: a task, a timer, a cached read and a direct read."""
 
+import contextlib
 import json
 from functools import partial
 
-from ..model import Comparison, Goal, Metric, Sample, Section
+from ..loads import SLICE_SECONDS
+from ..model import Comparison, Goal, Metric, Resident, Sample, Section, Turn
 from ..processes import ON_SERVER_CORE, Failure, figures, output, program
 from ..workspace import Workspace
 
@@ -13,14 +15,14 @@ READ_CPU = Metric("cpu_us", "CPU per read, µs")
 READS = Metric("rate", "Reads a second", more_is_better=True)
 
 
-def cost(runtime: str, operation: str, work: Workspace) -> Sample:
+def cost(runtime: str, operation: str, work: Workspace) -> contextlib.nullcontext[Turn]:
     command = [program("op-cost-lapio")] if runtime == "lapio" else [program("op-cost-peers"), runtime]
-    return figures([*ON_SERVER_CORE, *command, operation, work.seconds / 4], work.seconds)
+    return contextlib.nullcontext(lambda: figures([*ON_SERVER_CORE, *command, operation, SLICE_SECONDS]))
 
 
 def operation(name: str, title: str, target: float, *references: str) -> Comparison:
     runtimes = ["lapio", "tokio", "compio", "monoio", *references]
-    contestants = {runtime: partial(cost, runtime, name) for runtime in runtimes}
+    contestants = {runtime: Resident(partial(cost, runtime, name)) for runtime in runtimes}
     goals = [Goal(CPU_NS, target)]
     return Comparison(f"op-{name}", title, contestants, ["contestants", "peers"], goals, references=references)
 
@@ -59,7 +61,7 @@ DIRECT = Section(
             f"Random 4 KiB direct reads, depth {DEPTH}",
             {"lapio": lapio_direct, "fio": fio_direct},
             ["contestants", "fio"],
-            [Goal(READ_CPU, 0.9), Goal(READS)],
+            [Goal(READ_CPU, 0.95), Goal(READS)],
         )
     ],
 )

@@ -1,14 +1,19 @@
 """Requests on a timetable: delay at a fixed rate, and goodput past saturation."""
 
+import contextlib
+from collections.abc import Iterator
 from functools import partial
 
-from ..model import Comparison, Goal, Metric, Sample, Section
+from ..loads import SLICE_SECONDS
+from ..model import Comparison, Goal, Metric, Resident, Sample, Section, Turn
 from ..processes import ON_LOAD_CORE, ON_SERVER_CORE, Server, figures, program, started
 from ..servers import RIVALS, Conditions, serving
 from ..workspace import Workspace
-from .echo import RUNTIMES, Echo, echoing
+from .echo import RUNTIME_NEEDS, RUNTIMES, Echo, echoing
 
 FIXED_RATE, CONNECTIONS, OVERLOAD_CONNECTIONS = 10_000, 64, 1000
+# A turn is this long, so that it holds enough requests for a 99th percentile.
+TURN_SLICES = 3
 # Beside a busy loop, this leaves the server a quarter of its core, so that the load can outrun it.
 HANDICAP = ["nice", "-n", "5"]
 
@@ -22,14 +27,16 @@ def paced(server: Server, protocol: str, work: Workspace, connections: int, seco
     return figures([*ON_LOAD_CORE, program("paced-load"), *arguments], seconds)
 
 
-def http_delay(name: str, work: Workspace) -> Sample:
+@contextlib.contextmanager
+def http_delay(name: str, work: Workspace) -> Iterator[Turn]:
     with serving(name, Conditions(work.site, small_files=True)) as server:
-        return paced(server, "http", work, CONNECTIONS, work.seconds, "wait", FIXED_RATE)
+        yield lambda: paced(server, "http", work, CONNECTIONS, TURN_SLICES * SLICE_SECONDS, "wait", FIXED_RATE)
 
 
-def echo_delay(echo: Echo, work: Workspace) -> Sample:
+@contextlib.contextmanager
+def echo_delay(echo: Echo, work: Workspace) -> Iterator[Turn]:
     with echoing(echo) as server:
-        return paced(server, "echo", work, CONNECTIONS, work.seconds, "wait", FIXED_RATE)
+        yield lambda: paced(server, "echo", work, CONNECTIONS, TURN_SLICES * SLICE_SECONDS, "wait", FIXED_RATE)
 
 
 def overload(name: str, work: Workspace) -> Sample:
@@ -48,17 +55,25 @@ LATENCY = Section(
         Comparison(
             "latency-http",
             f"HTTP, {FIXED_RATE:,} a second",
-            {name: partial(http_delay, name) for name in RIVALS},
+            {name: Resident(partial(http_delay, name)) for name in RIVALS},
             WEB_NEEDS,
-            [Goal(P99), Goal(P50)],
-        ),
+            [Goal(P99, 0.98, label="p99"), Goal(P50, 0.98, label="median")],
+            turn_slices=TURN_SLICES,
+        )
+    ],
+)
+ECHO_LATENCY = Section(
+    "echo-latency",
+    [P99, P50],
+    [
         Comparison(
             "latency-echo",
             f"Echo, {FIXED_RATE:,} a second",
-            {name: partial(echo_delay, echo) for name, echo in RUNTIMES.items()},
-            ["contestants", "peers", "tools"],
+            {name: Resident(partial(echo_delay, echo)) for name, echo in RUNTIMES.items()},
+            RUNTIME_NEEDS,
             [Goal(P99), Goal(P50)],
-        ),
+            turn_slices=TURN_SLICES,
+        )
     ],
 )
 OVERLOAD = Section(

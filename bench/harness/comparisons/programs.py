@@ -1,14 +1,16 @@
-"""Programs on lapio: hyper through `compat`, the kv and checksum examples, and a task with a priority."""
+"""Programs on lapio: hello-world servers, the kv and checksum examples, and a task with a priority."""
 
+import contextlib
 import csv
 import hashlib
 import os
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from ..loads import Traffic, connect, cost_per_request, fetch, wrk
-from ..model import CPU, RATE, Comparison, Goal, Measure, Metric, Sample, Section
+from ..loads import Traffic, connect, fetch, loading
+from ..model import CPU, RATE, Comparison, Goal, Measure, Metric, Resident, Sample, Section, Turn
 from ..processes import ON_LOAD_CORE, ON_SERVER_CORE, Command, Failure
 from ..processes import figures, free_port, listening, output, program
 from ..workspace import Workspace
@@ -21,12 +23,19 @@ CHECKSUM_CHUNK = 256 << 10  # the example's
 COMMAND_CPU = Metric("cpu_ns", "Server CPU per command, ns")
 
 
-def hyper(runtime: str, work: Workspace) -> Sample:
-    port = free_port()
-    with listening([*ON_SERVER_CORE, program(f"hyper-{runtime}"), f"127.0.0.1:{port}"], port) as server:
-        with connect(server) as client:
-            fetch(client, "", HELLO)
-        return cost_per_request(server, partial(wrk, server, Traffic([""], len(HELLO))), work.seconds)
+def hello_world(name: str, title: str, streams: int, target: float, programs: dict[str, list[str]]) -> Comparison:
+    @contextlib.contextmanager
+    def greeting(command: list[str], work: Workspace) -> Iterator[Turn]:
+        port, traffic = free_port(), Traffic(1, len(HELLO), 16 if streams else 64, http2_streams=streams)
+        with listening([*ON_SERVER_CORE, program(command[0]), *command[1:], f"127.0.0.1:{port}"], port) as server:
+            if not streams:
+                with connect(server) as client:
+                    fetch(client, "", HELLO)
+            with loading(server, traffic) as turn:
+                yield turn
+
+    contestants = {label: Resident(partial(greeting, command)) for label, command in programs.items()}
+    return Comparison(name, title, contestants, ["lapio", "hyper", "servers", "tools"], [Goal(CPU, target)])
 
 
 def key_value_store(name: str, test: str, work: Workspace) -> Sample:
@@ -75,17 +84,14 @@ def wake_up(source: str) -> Comparison:
     return Comparison(f"priority-{source}", title, contestants, ["contestants"], goals, subject="urgent")
 
 
-HYPER = Section(
-    "hyper",
-    [CPU, RATE],
+HYPER = "hyper on tokio"
+HELLO_WORLD = Section(
+    "hello-world",
+    [CPU],
     [
-        Comparison(
-            "hyper",
-            "hyper's hello-world",
-            {runtime: partial(hyper, runtime) for runtime in ("lapio", "tokio")},
-            ["hyper", "servers"],
-            [Goal(CPU, 0.95)],
-        )
+        hello_world("hello", "A handler, HTTP/1.1", 0, 1.0, {"lapio": ["hello"], HYPER: ["hyper-tokio"]}),
+        hello_world("hello-h2c", "A handler, HTTP/2", 8, 1.0, {"lapio": ["hello"], HYPER: ["hyper-tokio", "h2c"]}),
+        hello_world("hyper", "hyper through `compat`", 0, 0.95, {"lapio": ["hyper-lapio"], HYPER: ["hyper-tokio"]}),
     ],
 )
 KV = Section(

@@ -5,10 +5,13 @@ use hyper::rt::{Read, Timer, Write};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 
+/// The answer to any request.
+pub async fn hello<Request>(_: Request) -> Result<hyper::Response<String>, Infallible> {
+    Ok(hyper::Response::new(String::from("Hello, World!")))
+}
+
 /// Serves one connection. With a timer, hyper limits the wait for each request's head.
 pub async fn serve(io: impl Read + Write + Unpin, timer: impl Timer + Send + Sync + 'static) {
-    let hello =
-        |_| async { Ok::<_, Infallible>(hyper::Response::new(String::from("Hello, World!"))) };
     // An error is the client leaving.
     let _ = http1::Builder::new().timer(timer).serve_connection(io, service_fn(hello)).await;
 }

@@ -4,7 +4,7 @@ use tools::{BLOCK, HOUR, PendingOnce, argument, check_first_block, seconds_argum
 
 fn main() -> std::io::Result<()> {
     let span = seconds_argument(2);
-    lapio::run(async {
+    let timed = async move {
         match argument::<String>(1).as_str() {
             "spawn" => time!(span, lapio::spawn(async {}).await.unwrap()),
             "timeout" => time!(span, timeout(HOUR, PendingOnce::default()).await?),
@@ -15,6 +15,8 @@ fn main() -> std::io::Result<()> {
             }
             other => panic!("no operation is named {other}"),
         }
-        Ok(())
-    })
+        std::io::Result::Ok(())
+    };
+    // In a task, as the peers are.
+    lapio::run(async { lapio::spawn(timed).await? })
 }

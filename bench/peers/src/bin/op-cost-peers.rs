@@ -1,5 +1,7 @@
 //! What each peer costs where the kernel costs little:
 //! `op-cost-peers tokio|compio|monoio|pread spawn|timeout|read SECONDS`.
+//!
+//! All are timed inside a task, since a future given to `block_on` is slower to wake.
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
@@ -58,16 +60,20 @@ async fn on_monoio(operation: &str, span: Duration, path: &Path) {
 fn main() -> std::io::Result<()> {
     let (runtime, operation): (String, String) = (argument(1), argument(2));
     let (span, path) = (seconds_argument(3), std::env::current_exe()?);
+    let (operation, path): (&'static str, &'static Path) =
+        (operation.leak(), Box::leak(path.into()));
     match runtime.as_str() {
         "tokio" => tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?
-            .block_on(on_tokio(&operation, span, &path)),
-        "compio" => compio::runtime::Runtime::new()?.block_on(on_compio(&operation, span, &path)),
+            .block_on(async { tokio::spawn(on_tokio(operation, span, path)).await.unwrap() }),
+        "compio" => compio::runtime::Runtime::new()?.block_on(async {
+            compio::runtime::spawn(on_compio(operation, span, path)).await.unwrap()
+        }),
         "monoio" => monoio::RuntimeBuilder::<monoio::IoUringDriver>::new()
             .enable_timer()
             .build()?
-            .block_on(on_monoio(&operation, span, &path)),
+            .block_on(async { monoio::spawn(on_monoio(operation, span, path)).await }),
         "pread" => {
             let (file, mut block) = (std::fs::File::open(path)?, [0; BLOCK]);
             time!(span, file.read_exact_at(&mut block, 0)?);

@@ -1,6 +1,6 @@
 //! The least a program can do to echo on io_uring: no tasks, no safety, no short-write handling.
 //! Multishot receive from a provided buffer ring, direct descriptors, deferred task work.
-//! `EAGER=1` sends with one syscall at once instead of batching; `HTTP=1` answers with a fixed 1 KiB response.
+//! `EAGER=1` sends with one syscall at once instead of batching.
 use io_uring::{IoUring, cqueue, opcode, squeue, types};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -50,11 +50,6 @@ fn main() {
     (0..offered as u16).for_each(&mut provide);
 
     let eager = std::env::var("EAGER").is_ok();
-    let response = std::env::var("HTTP").map(|_| {
-        let head = "HTTP/1.1 200 OK\r\nDate: Fri, 25 Dec 2026 17:00:00 GMT\r\nContent-Type: text/html\r\nContent-Length: 1024\r\n\
-            Last-Modified: Fri, 25 Dec 2026 17:00:00 GMT\r\nETag: \"6b2ea910-400\"\r\nAccept-Ranges: bytes\r\n\r\n";
-        head.to_owned() + &"x".repeat(1024)
-    });
     let accept = || {
         opcode::AcceptMulti::new(types::Fd(fd))
             .allocate_file_index(!eager)
@@ -81,14 +76,9 @@ fn main() {
                 ACCEPT if result >= 0 => push(&mut ring, recv(result as u32)),
                 RECV if result > 0 => {
                     let id = cqueue::buffer_select(cqe.flags()).unwrap();
-                    let (data, len) = match &response {
-                        Ok(response) => (response.as_ptr(), response.len()),
-                        // SAFETY: the kernel returns only ids that were provided.
-                        Err(_) => (
-                            unsafe { memory.add(id as usize * SIZE) }.cast_const(),
-                            result as usize,
-                        ),
-                    };
+                    // SAFETY: the kernel returns only ids that were provided.
+                    let data = unsafe { memory.add(id as usize * SIZE) }.cast_const();
+                    let len = result as usize;
                     if eager {
                         // SAFETY: `data` holds `len` bytes.
                         unsafe {
