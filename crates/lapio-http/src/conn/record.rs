@@ -39,11 +39,13 @@ pub struct Asker<T> {
     pub user_agent: Option<T>,
 }
 
+type KeptAsker = Rc<Asker<Box<[u8]>>>;
+
 pub struct Recorder {
     pub counters: Arc<Counters>,
     journal: Option<Rc<dyn Journal>>,
     /// Shared by the records that follow, for as long as they agree with it.
-    last_asker: RefCell<Option<Rc<Asker<Box<[u8]>>>>>,
+    last_asker: RefCell<Option<KeptAsker>>,
 }
 
 /// A response that outlasts its request. It keeps only what the log needs, since a connection may
@@ -59,7 +61,7 @@ struct Summary {
     /// The method, a space and the target.
     line: Box<str>,
     version: Version,
-    asker: Rc<Asker<Box<[u8]>>>,
+    asker: KeptAsker,
     began: Instant,
 }
 
@@ -124,7 +126,7 @@ impl Recorder {
         Record { recorder: self.clone(), status, bytes: 0, summary }
     }
 
-    fn asker(&self, request: &Request) -> Rc<Asker<Box<[u8]>>> {
+    fn asker(&self, request: &Request) -> KeptAsker {
         let (asker, mut last) = (Asker::of(request), self.last_asker.borrow_mut());
         last.take_if(|last| last.map(|text| &**text) != asker);
         last.get_or_insert_with(|| Rc::new(asker.map(|&text| text.into()))).clone()

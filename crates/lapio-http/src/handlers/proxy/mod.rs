@@ -112,9 +112,11 @@ mod tests {
     use super::*;
 
     fn forwarded(relay: Option<&str>, headers: &str) -> String {
-        let mut request = Request::default();
-        request.peer = "192.0.2.1:9".parse().unwrap();
-        request.relay = relay.map(|relay| relay.parse().unwrap());
+        let mut request = Request {
+            peer: "192.0.2.1:9".parse().unwrap(),
+            relay: relay.map(|relay| relay.parse().unwrap()),
+            ..Request::default()
+        };
         for (name, value) in headers.split('|').filter_map(|line| line.split_once(": ")) {
             request.headers.append(name, value);
         }

@@ -8,8 +8,10 @@ use percent_encoding::percent_decode;
 use crate::handlers::path::{self, Key};
 use crate::limits::proxy::SPELLINGS;
 
+type Habit = fn(&[u8]) -> Vec<u8>;
+
 /// What one backend or another does to a path. They may come in any order, and more than once.
-const HABITS: [fn(&[u8]) -> Vec<u8>; 6] = [
+const HABITS: [Habit; 6] = [
     |path| percent_decode(path).collect(),
     // Windows, and parsers of URLs that follow browsers.
     |path| path.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect(),

@@ -228,7 +228,8 @@ impl<T: Receiver> Connection<T> {
                 frame::write(frame::PING, flag::ACK, 0, &frame.fixed::<8>()?, out);
             }
             frame::PING => {
-                if frame.fixed::<8>()? == frame::STOP_PING && self.awaits_acknowledgement() {
+                let acknowledges_stop = frame.fixed::<8>()? == frame::STOP_PING;
+                if acknowledges_stop && self.awaits_acknowledgement() {
                     self.go_away(out);
                 }
             }
