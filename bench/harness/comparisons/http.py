@@ -117,7 +117,7 @@ TLS = Section(
     [
         duel("https-1k", "HTTPS, 1 KiB", Work(replace(SMALL, connections=16), tls=True), 1.0, TLS_RIVALS),
         duel("https-100k", "HTTPS, 100 KiB", Work(replace(MEDIUM, connections=16), tls=True), 1.0, TLS_RIVALS),
-        duel("h2-1k", "HTTP/2, 1 KiB", http2(SMALL), 1.0, TLS_RIVALS),
+        duel("h2-1k", "HTTP/2, 1 KiB", http2(SMALL), 1.2, TLS_RIVALS),
         duel("h2-site", "HTTP/2, 5,000 files of 8 KiB", http2(SITE), 1.5, TLS_RIVALS),
         duel("h2-100k", "HTTP/2, 100 KiB", http2(MEDIUM), 1.25, TLS_RIVALS),
     ],

@@ -14,7 +14,7 @@ from ..workspace import Workspace
 BYTES = Metric("bytes", "Bytes per connection")
 RESIDENT = Metric("resident_mib", "Resident memory in all, MiB")
 AFTER = Metric("after_mib", "Resident memory after the clients have left, MiB")
-SETTLE_SECONDS = 1.0
+SETTLE_SECONDS, RETURN_SECONDS = 0.25, 3.0
 DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
 
 
@@ -61,17 +61,18 @@ def held(name: str, clients: int, size: int, streams: int, work: Workspace) -> S
                         connected.enter_context(http2_client(server, streams))
                     else:
                         fetch(connected.enter_context(connect(server)), "0.bin", page)
-                time.sleep(SETTLE_SECONDS / 4)
+                time.sleep(SETTLE_SECONDS)
                 resident.append(server.rss_kib())
             if server.sockets() < clients + clients // 10:
                 raise Failure("the server has dropped connections")
-        time.sleep(SETTLE_SECONDS)
+        time.sleep(RETURN_SECONDS)
         each, after = (resident[1] - resident[0]) * 1024 / clients, server.rss_kib()
     return {BYTES.key: each, RESIDENT.key: resident[1] / 1024, AFTER.key: after / 1024}
 
 
 def memory(name: str, title: str, clients: int, size: int, streams: int, most: int | None) -> Comparison:
-    servers = ["lapio", "nginx", "h2o"] if streams else RIVALS
+    # With many streams the peers would open a file, and fill a buffer, for each of 200,000.
+    servers = RIVALS if not streams else ["lapio", "nginx", "h2o"] if streams == 1 else ["lapio"]
     contestants = {server: partial(held, server, clients, size, streams) for server in servers}
     goals = [Goal(BYTES, most=most, label="bytes")]
     return Comparison(f"memory-{name}", title, contestants, ["lapio", "servers"], goals, once=True)
@@ -84,6 +85,6 @@ MEMORY = Section(
         memory("idle", "Idle, HTTP/1.1", 5000, 8 << 10, 0, most=1000),
         memory("h2-idle", "Idle, HTTP/2", 2000, 1 << 10, 1, most=2 << 10),
         memory("h2-stalled", "Stalled, HTTP/2", 2000, 10 << 20, 1, most=64 << 10),
-        memory("h2-streams", "Stalled, HTTP/2 with 100 streams", 100, 10 << 20, 100, most=None),
+        memory("h2-streams", "Stalled, HTTP/2 with 100 streams", 2000, 10 << 20, 100, most=64 << 10),
     ],
 )

@@ -89,8 +89,8 @@ HELLO_WORLD = Section(
     "hello-world",
     [CPU],
     [
-        hello_world("hello", "A handler, HTTP/1.1", 0, 1.0, {"lapio": ["hello"], HYPER: ["hyper-tokio"]}),
-        hello_world("hello-h2c", "A handler, HTTP/2", 8, 1.0, {"lapio": ["hello"], HYPER: ["hyper-tokio", "h2c"]}),
+        hello_world("hello", "A handler, HTTP/1.1", 0, 1.2, {"lapio": ["hello"], HYPER: ["hyper-tokio"]}),
+        hello_world("hello-h2c", "A handler, HTTP/2", 8, 2.0, {"lapio": ["hello"], HYPER: ["hyper-tokio", "h2c"]}),
         hello_world("hyper", "hyper through `compat`", 0, 0.95, {"lapio": ["hyper-lapio"], HYPER: ["hyper-tokio"]}),
     ],
 )
