@@ -3,7 +3,7 @@
 //! ```text
 //! header = *2counter [origin] [mark] time [host] [level] [tag]
 //!        | *2counter [uptime] [host] sure-tag
-//! time   = date time-of-day [zone] [year] [zone] [":"]
+//! time   = date time-of-day [AM | PM] [zone] [year] [zone] [":"]
 //! ```
 //!
 //! Each part is optional, so a word is taken for one only when its shape or what follows it makes
@@ -27,7 +27,7 @@ pub fn timed<'a>(input: &'a str, clock: &Clock) -> Option<Message<'a>> {
             Some((origin, Time::read(rest, true, clock).filter(|time| time.has_colon)?))
         })?,
     };
-    let with_host = if origin.host.is_none() { sender(time.rest) } else { None };
+    let with_host = if origin.host.is_none() { padded_sender(time.rest) } else { None };
     let mut parts = with_host.unwrap_or_else(|| {
         let tag = words::tag(time.rest);
         Sender { host: origin.host, tag, rest: time.rest, has_level: false }
@@ -128,13 +128,20 @@ fn end_of_time(input: &str) -> Option<(bool, &str)> {
 fn zone<'a>(written: &mut Written<'a>, input: &'a str, is_device: bool) -> Option<&'a str> {
     let input = input.strip_prefix(' ').filter(|_| written.zone == Zone::Unsaid)?;
     let (zone, rest) = time::zone(input).or_else(|| {
-        // A device's zone has whatever name its operator gave it.
+        // Any other name is known by its place. A device's is whatever its operator chose.
         let (name, rest) = split_while(input, |byte| byte.is_ascii_uppercase());
-        let (_, after) = end_of_time(rest).filter(|&(has_colon, _)| has_colon)?;
-        let is_zone = (3..=5).contains(&name.len())
-            && words::tag(after).is_some_and(|tag| {
+        let (has_colon, after) = end_of_time(rest).filter(|_| (3..=5).contains(&name.len()))?;
+        let is_zone = if has_colon {
+            words::tag(after).is_some_and(|tag| {
                 is_device && tag.is_sure() || name.ends_with('T') && tag.is_mnemonic()
-            });
+            })
+        } else {
+            let (host, after_host) = word(after);
+            Host::new(name).is_some()
+                && Host::new(host).is_some_and(|host| host.looks_like_one())
+                && words::after_level(after).is_none()
+                && words::tag(after_host).is_some_and(|tag| tag.is_sure())
+        };
         is_zone.then_some((Zone::Named(name, None), rest))
     })?;
     end_of_time(rest)?;
@@ -183,6 +190,15 @@ impl<'a> Sender<'a> {
     }
 }
 
+/// As [`sender`], after any spaces. They may instead stand for an empty host, so it takes more to be sure.
+fn padded_sender(input: &str) -> Option<Sender<'_>> {
+    let Some(padded) = input.strip_prefix(' ') else { return sender(input) };
+    sender(padded.trim_start_matches(' ')).filter(|parts| {
+        parts.host.is_some_and(|host| host.looks_like_one())
+            || parts.tag.is_some_and(|tag| tag.is_sure())
+    })
+}
+
 /// Reads a host and what follows it. `None` if the first word is not surely a host.
 fn sender(input: &str) -> Option<Sender<'_>> {
     let (first, rest) = word(input);
@@ -203,6 +219,10 @@ fn sender(input: &str) -> Option<Sender<'_>> {
     if let Some(tag) = words::after_level(rest).and_then(words::tag)
         && (tag.is_sure() || host.looks_like_one())
     {
+        return Some(Sender { has_level: true, ..parts(Some(tag), rest) });
+    }
+    // In lower case a level is also a word of the language, as in `error reading: no such file`.
+    if let Some(tag) = words::after_severity(rest).and_then(words::tag).filter(Tag::is_sure) {
         return Some(Sender { has_level: true, ..parts(Some(tag), rest) });
     }
     if let Some(tag) = words::spaced_tag(rest)

@@ -82,6 +82,9 @@ fn timestamp_gets_the_likely_year_and_the_servers_zone() {
         ("2026-10-12T12:00:00Z", "Oct 11 2003 22:14:15+08:00", "2003-10-11T22:14:15+08:00"),
         ("2026-10-12T12:00:00Z", "Oct 11 22:14:15 GMT-3", "2026-10-11T22:14:15-03:00"),
         ("2026-10-12T12:00:00Z", "Oct 11 22:14:15 2026", "2026-10-11T22:14:15+02:00"),
+        ("2026-10-12T12:00:00Z", "Oct 11 02:14:15 PM", "2026-10-11T14:14:15+02:00"),
+        ("2026-10-12T12:00:00Z", "Oct 11 12:14:15 PM", "2026-10-11T12:14:15+02:00"),
+        ("2026-10-12T12:00:00Z", "2026-10-11T12:14:15.5 AM UTC", "2026-10-11T00:14:15.5+00:00"),
         ("2026-10-25T02:30:01+02", "Oct 25 02:30:00 CET", "2026-10-25T02:30:00+01:00"),
     ] {
         let frame = format!("<14>{sent} box app: hi");
@@ -101,6 +104,11 @@ fn text_that_resembles_a_header_stays_text() {
         "ERROR db: no route",
         "START job backup: ok",
         "UTCfoo bar baz",
+        "GET v1.2 failed: no route",
+        "INFO db-1 app[7]: up",
+        "PM is away",
+        "disk err reading: bad block",
+        " disk error: bad block",
         "config.yaml was reloaded",
         "login user=bob",
         "failed to start worker[3]: no memory",
@@ -147,6 +155,10 @@ fn devices_headers_are_read() {
         ("<30>Oct  6 14:15:17.456789 tor-1 INFO swss#orch: a", "tor-1|swss#orch|~|a"),
         ("Oct  6 14:15:17 router daemon.info dnsmasq[4]: a", "router|dnsmasq|4|a"),
         ("<14>Oct  6 14:15:17 mac Photo Sorter[41]: a", "mac|Photo Sorter|41|a"),
+        // Junos, and F5.
+        ("<28>Oct  6 14:15:17  mx1 /kernel: a", "mx1|/kernel|~|a"),
+        ("<28>Oct  6 14:15:17  edge rpd[12]: RPD_UP: a", "edge|rpd|12|RPD_UP: a"),
+        ("<134>Oct  6 14:15:17 bigip1 info tmm[12]: 0126:6: a", "bigip1|tmm|12|0126:6: a"),
         // An access point, firewalls, a container, and a tag that rsyslog cut.
         ("<14>Oct  6 14:15:17 00:00:5e:00:53:01 wifi: a", "00:00:5e:00:53:01|wifi|~|a"),
         ("<14>Oct  6 14:15:17 fw-c date=2026-10-06 a=b", "fw-c|~|~|date=2026-10-06 a=b"),
@@ -176,6 +188,9 @@ fn zone_name_with_several_meanings_is_read_only_as_the_servers_own() {
     assert_eq!(stamp(&parse(frame, &shanghai)).unwrap(), "2026-10-11T22:14:15+08:00");
     let invented = parse("<14>7: Oct 11 22:14:15 HOME: %A-5-B: hi", &clock());
     assert_eq!((stamp(&invented), invented.app), (None, Some("%A-5-B")));
+    let rare = parse("<14>Oct 11 22:14:15 WIB web1 app[7]: hi", &clock());
+    assert_eq!((stamp(&rare), rare.host), (None, Some("web1")));
+    assert_eq!(outline("<14>Oct 11 22:14:15 GATE daemon.info app[7]: hi"), "GATE|app|7|hi");
 }
 
 /// Ways to write 2 March 2025, and whether each gives the year.
@@ -228,7 +243,7 @@ proptest! {
         ((date, has_year), (zone, offset)) in (select(&DATES[..]), select(&ZONES[..])),
         time in r"(0[0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](\.[0-9]{0,5}[1-9])?",
         host in option::of(r"[a-z]{1,6}[0-9](\.example\.net)?|192\.0\.2\.[1-9]|2001:db8::[1-9]"),
-        (is_origin, colon, level) in (any::<bool>(), "(:| :)?", "(INFO |daemon\\.err )?"),
+        (is_origin, colon, level) in (any::<bool>(), "(:| :)?", "(INFO |daemon\\.err |notice )?"),
         (app, pid) in prop_oneof![
             ("[a-z][a-z/#.-]{0,12}( [A-Z][a-z]{1,5})?", "[1-9][0-9]{0,4}".prop_map(Some)),
             ("%[A-Z]{2,5}-[0-7]-[A-Z_]{1,8}", Just(None)),
@@ -240,6 +255,8 @@ proptest! {
         let level = if is_spaced || is_origin || host.is_none() { "" } else { &level };
         // With no host before it, the first word of such a name is taken for one.
         prop_assume!(!is_spaced || host.is_some() && !is_origin);
+        // A full stop ends a sentence, so no name goes on after it.
+        prop_assume!(!app.contains(". "));
         let start = match &host {
             Some(host) if is_origin => format!("{host}: {written}:"),
             Some(host) => format!("{written}{colon} {host}"),

@@ -32,6 +32,7 @@ pub enum Zone<'a> {
 pub fn read(input: &str) -> Option<(Written<'_>, &str)> {
     let ((year, month, day), rest) = numeric_date(input).or_else(|| named_date(input))?;
     let (time, rest) = time_of_day(rest)?;
+    let (time, rest) = half_of_day(time, rest).unwrap_or((time, rest));
     let (zone, after) = match rest.as_bytes() {
         [b'Z' | b'z', ..] => (Zone::Offset(Offset::UTC), &rest[1..]),
         [b'+' | b'-', ..] => offset(rest).map(|(offset, after)| (Zone::Offset(offset), after))?,
@@ -124,6 +125,15 @@ fn time_of_day(input: &str) -> Option<(Time, &str)> {
     // A leap second is read as the one before it.
     let second = if second == 60 { 59 } else { second };
     Some((Time::new(hour as i8, minute as i8, second as i8, nanos.sum()).ok()?, rest))
+}
+
+/// Reads ` AM` or ` PM` after a `time` that a twelve-hour clock can show.
+fn half_of_day(time: Time, input: &str) -> Option<(Time, &str)> {
+    let &[b' ', half @ (b'A' | b'P'), b'M', b' ' | b':', ..] = input.as_bytes() else {
+        return None;
+    };
+    let hour = time.hour() % 12 + if half == b'P' { 12 } else { 0 };
+    (1..=12).contains(&time.hour()).then_some((time.with().hour(hour).build().ok()?, &input[3..]))
 }
 
 /// `+02:00`, `+0200`, `+02` or `+2`. RFC 3339 stops at 23:59.

@@ -1,6 +1,6 @@
 //! The shapes of the words in a loose header: hosts, tags, levels, and the starts of known texts.
 
-use super::{FACILITIES, digits, split_while, word};
+use super::{FACILITIES, SEVERITIES, digits, split_while, word};
 use std::net::IpAddr;
 
 /// A relay that follows RFC 3164 cuts a tag to this, and so takes away its colon.
@@ -151,6 +151,12 @@ pub fn after_level(input: &str) -> Option<&str> {
         FACILITIES.contains(&facility) && is_level(&severity.to_ascii_uppercase())
     });
     (is_priority || is_level(level)).then_some(rest)
+}
+
+/// Skips `info `, or another of syslog's own names.
+pub fn after_severity(input: &str) -> Option<&str> {
+    let (name, rest) = word(input);
+    SEVERITIES.contains(&name).then_some(rest)
 }
 
 /// Skips `00:00:46: ` or `1d02h: `, which a router without a clock gives for the time.
