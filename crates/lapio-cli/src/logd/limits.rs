@@ -9,6 +9,8 @@ const MIB: usize = 1024 * KIB;
 pub const READ_BYTES: usize = 64 * KIB;
 /// The same, for a datagram socket.
 pub const DATAGRAMS_PER_READ: usize = 64;
+/// A read of this much is a burst: its sender may have more than the network has carried yet.
+pub const BURST_BYTES: usize = 16 * KIB;
 /// Asked of the kernel, which may grant less.
 pub const UDP_BUFFER_BYTES: usize = 4 * MIB;
 /// Connections that may wait to be accepted. The kernel may allow fewer.
@@ -58,6 +60,8 @@ pub const FAULTS_PER_REPORT: usize = 20;
 
 /// After a signal to stop, a connection is read until it has been silent this long...
 pub const STOP_QUIET: Duration = Duration::from_millis(100);
+/// ...and this long has passed since its last burst, which allows for three retransmissions...
+pub const STOP_AFTER_BURST: Duration = Duration::from_secs(2);
 /// ...or for at most this long, not counting its waits for the output...
 pub const STOP_LINGER: Duration = Duration::from_secs(5);
 /// ...or for this much, which is more than the buffers of both ends hold by default.

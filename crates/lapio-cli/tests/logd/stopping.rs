@@ -44,6 +44,23 @@ fn output_that_stalls_past_the_time_of_serving_costs_nothing_in_flight() {
 }
 
 #[test]
+fn sender_that_pauses_after_a_burst_as_for_a_retransmission_is_waited_for() {
+    let mut server = Server::start(&[]);
+    let mut stream = server.connect();
+    // Held, so that the server finds the whole burst at once.
+    server.signal(Signal::STOP);
+    stream.write_all("<14>burst\n".repeat(3000).as_bytes()).unwrap();
+    server.signal(Signal::TERM);
+    server.signal(Signal::CONT);
+    eventually(|| std::net::TcpStream::connect(stream.peer_addr().unwrap()).err());
+    thread::sleep(Duration::from_millis(300));
+    stream.write_all(b"<14>late\n").unwrap();
+    drop(stream);
+    assert!(server.exit_status().success());
+    assert_eq!(messages(&records(&server.path())[2999..]), ["burst", "late"]);
+}
+
+#[test]
 fn giving_up_counts_what_was_not_yet_read_or_accepted() {
     let (mut server, output) = Server::start_piped(&["--max-connections", "1"]);
     let stream = server.connect();

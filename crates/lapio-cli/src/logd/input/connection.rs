@@ -3,14 +3,15 @@
 use super::decoder::Decoder;
 use super::{Intake, Phase, SharedIntake};
 use crate::logd::limits::{
-    GOODBYE_PATIENCE, HANDSHAKE_TIMEOUT, READ_BYTES, STOP_LINGER, STOP_LINGER_BYTES, STOP_QUIET,
+    BURST_BYTES, GOODBYE_PATIENCE, HANDSHAKE_TIMEOUT, READ_BYTES, STOP_AFTER_BURST, STOP_LINGER,
+    STOP_LINGER_BYTES, STOP_QUIET,
 };
 use crate::logd::os;
 use lapio::reactor::{Context, EventHandler, Interest, Reactor, Source};
 use socket2::SockRef;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 #[derive(Clone, Copy)]
@@ -36,6 +37,8 @@ pub struct Connection {
     stage: Stage,
     /// Set while it is in the queue for room in the spool.
     waiting_since: Option<Instant>,
+    /// When it last had much to read at once, moved on by its waits for room since.
+    last_burst: Option<Instant>,
     is_in_awaiting_sync: bool,
 }
 
@@ -53,6 +56,7 @@ impl Connection {
             intake: intake.clone(),
             stage: Stage::Serving,
             waiting_since: None,
+            last_burst: None,
             is_in_awaiting_sync: false,
         };
         let id = reactor.register(connection, Interest::READ)?;
@@ -70,11 +74,10 @@ impl Connection {
             (Phase::Serving, _) | (_, Stage::Draining { .. } | Stage::Closing) => {}
             _ if this.decoder.is_reliable() => this.stop_reading(false, intake),
             (Phase::Stopping, _) => {
-                let now = Instant::now();
-                this.waiting_since = this.waiting_since.map(|_| now);
-                this.stage =
-                    Stage::Lingering { until: now + STOP_LINGER, bytes_left: STOP_LINGER_BYTES };
-                cx.set_timeout(Some(STOP_QUIET));
+                // Its next turn adds the whole of a wait that has begun.
+                let until = this.waiting_since.unwrap_or_else(Instant::now) + STOP_LINGER;
+                this.stage = Stage::Lingering { until, bytes_left: STOP_LINGER_BYTES };
+                cx.set_timeout(Some(this.allowed_silence()));
             }
             (Phase::Hurrying, _) => this.drain(intake, cx),
         })
@@ -83,10 +86,11 @@ impl Connection {
     /// There is room in the spool, and it is first in the queue.
     pub(super) fn take_turn(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         self.act(cx, |this, intake, cx| {
-            let waited = this.waiting_since.take().map(|since| since.elapsed());
+            let waited = this.waiting_since.take().map_or(Duration::ZERO, |since| since.elapsed());
             if let Stage::Lingering { until, .. } = &mut this.stage {
-                *until += waited.unwrap_or_default();
+                *until += waited;
             }
+            this.last_burst = this.last_burst.map(|burst| burst + waited);
             this.read(intake, cx);
         })
     }
@@ -159,6 +163,9 @@ impl Connection {
             },
         };
         intake.pace.note_stream(len);
+        if len >= BURST_BYTES {
+            self.last_burst = Some(Instant::now());
+        }
         match self.decoder.push(&intake.buffer[..len], &mut intake.sink) {
             Ok(false) => self.count_read(len, intake, cx),
             Ok(true) => self.stop_reading(true, intake),
@@ -174,7 +181,7 @@ impl Connection {
                 if len < *bytes_left && Instant::now() < *until =>
             {
                 *bytes_left -= len;
-                cx.set_timeout(Some(STOP_QUIET));
+                cx.set_timeout(Some(self.allowed_silence()));
             }
             Stage::Lingering { .. } => {
                 let origin = &self.decoder.origin;
@@ -190,6 +197,13 @@ impl Connection {
                 self.wait_for_room(intake, cx);
             }
         }
+    }
+
+    /// How long a stop waits for more. A burst can overflow the kernel's buffer, and the sender is
+    /// then silent until its timer has it send the lost segments again.
+    fn allowed_silence(&self) -> Duration {
+        let left = |burst: Instant| STOP_AFTER_BURST.saturating_sub(burst.elapsed());
+        self.last_burst.map_or(Duration::ZERO, left).max(STOP_QUIET)
     }
 
     fn drain(&mut self, intake: &mut Intake, cx: &mut Context<'_>) {
