@@ -57,26 +57,50 @@ pub async fn declare(path: &Path) {
     }
 }
 
+/// Goes up when a file is found to be secret, after which no earlier verdict may be used.
+#[inline]
+pub fn generation() -> u64 {
+    if backend() == Backend::Sim { 0 } else { GENERATION.load(Relaxed) }
+}
+
 /// Whether the file at `real`, a path with no symlink, must not be served.
 pub async fn include(real: &Path, file: &Metadata) -> bool {
+    // A file cannot be made, linked or renamed to be a secret without its change time moving.
+    let is_stale = |known: &Secrets| {
+        known.began.0.elapsed() >= limits::MAX_STALENESS
+            || file.changed() + limits::COARSE_CLOCK_TICK >= known.began.1
+    };
+    match known(is_stale).await {
+        Some(known) => known.include(real, file).await,
+        None => false,
+    }
+}
+
+/// The secrets as they are now, with which to judge many files. `None` if there are none.
+pub async fn current() -> Option<Arc<Secrets>> {
+    known(|_| true).await
+}
+
+async fn known(is_stale: impl Fn(&Secrets) -> bool) -> Option<Arc<Secrets>> {
     // Simulated files have no identity in this process, and a run must not depend on another.
     if backend() == Backend::Sim {
-        return registry().declared.iter().any(|place| real.starts_with(place));
+        let (began, places) = ((Instant::now(), SystemTime::now()), registry().declared.clone());
+        return Some(Arc::new(Secrets { began, places, files: HashMap::new() }));
     }
-    let Some(mut known) = registry().known.clone() else { return false };
-    // A file cannot be made, linked or renamed to be a secret without its change time moving.
-    if known.began.0.elapsed() >= limits::MAX_STALENESS
-        || file.changed() + limits::COARSE_CLOCK_TICK >= known.began.1
-    {
-        known = look().await;
-    }
-    if known.places.iter().any(|place| is_within(real, place, file)) {
-        return true;
-    }
-    match known.files.get(&file.id()) {
-        Some(sighting) if sighting.changed == file.changed() => true,
-        Some(sighting) => created(real).await == sighting.created,
-        None => false,
+    let known = registry().known.clone()?;
+    Some(if is_stale(&known) { Box::pin(look()).await } else { known })
+}
+
+impl Secrets {
+    pub async fn include(&self, real: &Path, file: &Metadata) -> bool {
+        if self.places.iter().any(|place| is_within(real, place, file)) {
+            return true;
+        }
+        match self.files.get(&file.id()) {
+            Some(sighting) if sighting.changed == file.changed() => true,
+            Some(sighting) => created(real).await == sighting.created,
+            None => false,
+        }
     }
 }
 

@@ -49,6 +49,15 @@ impl HeaderRule {
     /// every file, but not to errors and redirects.
     pub fn named(name: &str, rule: &str) -> io::Result<Self> {
         let (glob, value) = split_glob(rule);
+        let first = value.split_whitespace().next().unwrap_or_default();
+        // No directive has any of these, so it is a glob that would be sent as part of the value.
+        if glob.is_none()
+            && name.trim().eq_ignore_ascii_case("cache-control")
+            && first.split('=').next().is_some_and(|word| word.contains(['/', '*', '.', '{']))
+        {
+            let glob = first.trim_start_matches("./");
+            return Err(invalid(format!("a glob must start with / or * (try /{glob})")));
+        }
         Self::new(glob.or(Some("*")), name, value)
     }
 
@@ -153,6 +162,15 @@ mod tests {
             matching(&rules, Some(b"/assets/deep/a.js")),
             [("cache-control", "max-age=9, immutable"), ("Link", "<https://a.example>; rel=x")]
         );
+    }
+
+    #[test]
+    fn a_glob_without_its_slash_is_never_taken_for_a_value() {
+        for rule in ["assets/* max-age=9", "./assets/* no-cache", "index.html no-cache", "a/*"] {
+            let error = HeaderRule::named("Cache-Control", rule).unwrap_err().to_string();
+            assert!(error.contains("try /"), "{rule}: {error}");
+        }
+        assert!(HeaderRule::named("Cache-Control", "private=\"a.b\", max-age=9").is_ok());
     }
 
     #[test]

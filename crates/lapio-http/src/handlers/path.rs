@@ -1,14 +1,10 @@
-//! From the path in a URL to a name under the root, and back.
-//!
-//! A *key* is a decoded, normalised path such as `/docs/a b.txt`. The root's key is empty.
+//! From the path in a URL to a [key](crate::cache::key), and back.
 
 use std::fmt::Display;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use smallvec::SmallVec;
 
-/// Ordinary keys fit inline, so a request allocates nothing.
-pub type Key = SmallVec<[u8; 256]>;
+pub use crate::cache::key::{Key, join, names, parent};
 
 #[derive(Debug, PartialEq)]
 pub struct Target {
@@ -19,6 +15,9 @@ pub struct Target {
 /// Decodes a URL's path and removes its dot segments. `None` if it climbs above the root, or hides
 /// a slash or a NUL in a name.
 pub fn decode(path: &str) -> Option<Target> {
+    if is_key(path.as_bytes()) {
+        return Some(Target { key: Key::from_slice(path.as_bytes()), trailing_slash: false });
+    }
     let mut key = Key::new();
     let mut trailing_slash = false;
     for segment in path.strip_prefix('/')?.split('/') {
@@ -37,21 +36,16 @@ pub fn decode(path: &str) -> Option<Target> {
     Some(Target { key, trailing_slash })
 }
 
-/// Whether the file with this key may be served. Every rule about names is here: it is applied to
-/// requests, to where symlinks lead, and to the rows of a listing.
-pub fn is_servable(key: &[u8], dotfiles: bool) -> bool {
-    names(key).enumerate().all(|(depth, name)| {
-        crate::os::is_plain_name(name)
-            && (dotfiles || !name.starts_with(b".") || (depth == 0 && name == b".well-known"))
-    })
+/// Whether a path surely decodes to itself, as most do.
+fn is_key(path: &[u8]) -> bool {
+    let is_plain = |pair: &[u8]| !matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | 0]);
+    matches!(path, [b'/', .., last] if *last != b'/') && path.windows(2).all(is_plain)
 }
 
-pub fn names(key: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    key.split(|&byte| byte == b'/').filter(|name| !name.is_empty())
-}
-
-pub fn parent(key: &[u8]) -> Option<&[u8]> {
-    key.iter().rposition(|&byte| byte == b'/').map(|slash| &key[..slash])
+/// As [`decode`], for a route of an app, in which an encoded slash stays as it is written. The key
+/// names no file.
+pub fn decode_route(path: &str) -> Option<Target> {
+    decode(&path.replace("%2f", "%252f").replace("%2F", "%252F"))
 }
 
 pub fn extension(key: &[u8]) -> Option<&[u8]> {
@@ -64,12 +58,6 @@ pub fn strip_base<'a>(key: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
     // Comparing with an empty slice is slow under AVX-512, whose masked load faults on its pointer.
     let rest = if base.is_empty() { key } else { key.strip_prefix(base)? };
     (rest.is_empty() || rest.starts_with(b"/")).then_some(rest)
-}
-
-pub fn join(parts: &[&[u8]]) -> Key {
-    let mut key = Key::new();
-    parts.iter().for_each(|part| key.extend_from_slice(part));
-    key
 }
 
 /// A key or a name as it stands in a URL. The result is also safe in a header and in HTML.
@@ -109,17 +97,6 @@ mod tests {
     fn escapes_from_the_root_are_refused() {
         for path in ["", "a", "*", "/..", "/a/../..", "/%2e%2e/a", "/.%2E/a", "/..%2fa", "/a%00"] {
             assert_eq!(decode(path), None, "{path}");
-        }
-    }
-
-    #[test]
-    fn dotfiles_are_hidden_except_the_well_known_folder() {
-        for key in ["", "/a.b", "/.well-known", "/.well-known/acme-challenge/x"] {
-            assert!(is_servable(key.as_bytes(), false), "{key}");
-        }
-        for key in ["/.env", "/.git/config", "/a/.b/c", "/.well-known/.x", "/a/.well-known/x"] {
-            assert!(!is_servable(key.as_bytes(), false), "{key}");
-            assert!(is_servable(key.as_bytes(), true), "{key}");
         }
     }
 

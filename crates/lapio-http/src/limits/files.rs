@@ -4,7 +4,20 @@ use std::time::Duration;
 
 use super::KIB;
 
-pub const RANGES: usize = 16;
+/// The ranges of one request, and how many there may be if any two overlap.
+pub const RANGES: usize = 1024;
+pub const OVERLAPPING_RANGES: usize = 16;
+
+// Downloads.
+
+/// A file that was written this lately may be appended to while it is sent.
+pub const GROWING: Duration = Duration::from_secs(60 * 60);
+/// Such a file is hashed in blocks of this size.
+pub const HASHED_BLOCK_BYTES: u64 = 256 * KIB as u64;
+/// A file that was sent this lately is taken to be in memory, so that a short one goes out at once.
+pub const IN_DEMAND: Duration = Duration::from_millis(500);
+/// Descriptors that files leave to listeners, logs and health checks, beyond those of connections.
+pub const RESERVED_DESCRIPTORS: usize = 96;
 
 // The cache.
 
@@ -19,6 +32,12 @@ pub const REFRESH_AFTER: Duration = Duration::from_millis(750);
 pub const UNUSED_FILE_SWEEP: Duration = Duration::from_secs(5);
 /// Entries in use that the cache passes over before it drops one all the same.
 pub const SPARED_ENTRIES: usize = 256;
+/// Keys that a full cache remembers having turned away. It takes one that comes again.
+pub const REMEMBERED_MISSES: usize = 4096;
+/// What an entry costs in tables, allocations and watches, beyond what it holds.
+pub const ENTRY_OVERHEAD_BYTES: usize = 512;
+/// The folders and symlinks on the way to a file that is to be watched.
+pub const ROUTE_STEPS: usize = 64;
 /// Files being opened at once.
 pub const LOADS: usize = 256;
 /// Tries to read a small file while it is not being written.
@@ -36,8 +55,13 @@ pub const SECRET_FILES: usize = 4096;
 
 // Listings.
 
-pub const LISTING_ROWS: usize = 1000;
-/// Folders being listed at once.
-pub const LISTINGS: usize = 2;
-/// Symlinks that one listing follows at once.
+/// Names that are looked up, and rows that are written, in one go.
+pub const LISTING_BATCH: usize = 1000;
+/// A folder with more is listed in the order in which it is read.
+pub const SORTED_ROWS: usize = 100_000;
+/// Folders being listed at once, of up to one batch. There may be as many longer ones.
+pub const LISTINGS: usize = 4;
+/// How long a listing waits for its turn.
+pub const LISTING_WAIT: Duration = Duration::from_secs(30);
+/// Names that one listing looks up at once.
 pub const LISTING_LOOKUPS: usize = 8;

@@ -42,6 +42,8 @@ struct Ahead {
     depth: usize,
     /// Counts this transfer among those that wait for the disk.
     waiting: Option<Rc<()>>,
+    /// No read starts until this has made it possible to check what is read.
+    preparing: Option<LocalBoxFuture<'static, io::Result<()>>>,
     /// The last chunk is withheld until this has shown that the file did not change.
     check: Option<LocalBoxFuture<'static, io::Result<()>>>,
 }
@@ -89,6 +91,7 @@ impl FileRange {
         let FileRange { source, range, ahead: slot } = self;
         let ahead = slot.get_or_insert_with(|| Box::new(Ahead::new(source, range.clone())));
         if ahead.chunk.is_empty() {
+            ready!(ahead.poll_prepared(source, cx))?;
             ahead.start_reads(source, most, may_lease.then_some(budget));
             ready!(ahead.poll_chunk(cx, budget))?;
             if ahead.unread.is_empty() && ahead.reads.is_empty() {
@@ -117,7 +120,29 @@ impl Ahead {
     fn new(source: &OpenFile, unread: Range<u64>) -> Self {
         let depth = if source.file.opened_metadata().is_local() { 1 } else { READ_AHEAD_DEPTH / 4 };
         let (reads, chunk) = Default::default();
-        Ahead { unread, reads, chunk, lease: None, depth, waiting: None, check: None }
+        Ahead {
+            unread,
+            reads,
+            chunk,
+            lease: None,
+            depth,
+            waiting: None,
+            preparing: None,
+            check: None,
+        }
+    }
+
+    fn poll_prepared(&mut self, source: &Rc<OpenFile>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let reach = self.unread.start + (READ_AHEAD_DEPTH * CHUNK_BYTES) as u64;
+        let next = self.unread.start..self.unread.end.min(reach);
+        if self.preparing.is_none() && !source.is_prepared(&next) {
+            let source = source.clone();
+            self.preparing = Some(Box::pin(async move { source.prepare(next).await }));
+        }
+        let prepared =
+            ready!(self.preparing.as_mut().map_or(Poll::Ready(Ok(())), |it| it.poll_unpin(cx)));
+        self.preparing = None;
+        Poll::Ready(prepared)
     }
 
     fn start_reads(&mut self, source: &OpenFile, most: usize, budget: Option<&Rc<Budget>>) {

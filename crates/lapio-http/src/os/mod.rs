@@ -1,5 +1,6 @@
 //! What differs between platforms: mostly file names, which each spells in its own way.
 
+pub mod notify;
 mod windows_names;
 
 /// Whether a file usually answers to names besides its own: another letter case, or a short name.
@@ -21,6 +22,14 @@ pub fn file_name(bytes: &[u8]) -> Option<&std::ffi::OsStr> {
 #[cfg(not(unix))]
 pub fn file_name(bytes: &[u8]) -> Option<&std::ffi::OsStr> {
     str::from_utf8(bytes).ok().map(std::ffi::OsStr::new)
+}
+
+/// How many descriptors the process may have, if there is a limit.
+pub fn descriptor_limit() -> Option<usize> {
+    #[cfg(unix)]
+    return rustix::process::getrlimit(rustix::process::Resource::Nofile).current?.try_into().ok();
+    #[cfg(not(unix))]
+    None
 }
 
 /// What a failed open means, where `io::ErrorKind` does not say.

@@ -195,7 +195,14 @@ impl Session<'_> {
         let zero_copy = os::HAS_SENDFILE
             && !(self.client.is_encrypted || is_chunked)
             && source.file.opened_metadata().is_local();
-        if zero_copy && file.len() <= limits::ONE_SEND_BYTES {
+        // With no tail held back, a change can be found only after the client has the whole file. So
+        // this is for a send that is all but sure to end at once.
+        if zero_copy
+            && file.len() <= limits::ONE_SEND_BYTES
+            && progress.sent + progress.gathered == 0
+            && source.is_in_demand()
+            && source.is_prepared(&file.range)
+        {
             // The file was checked in this turn, so it is checked again only if the socket took longer.
             let (turn, range) = (lapio::runtime::turn(), file.range.clone());
             file.range.start = range.end;
@@ -211,6 +218,9 @@ impl Session<'_> {
         while zero_copy && file.range.start < tail {
             let window = file.range.start..tail.min(file.range.start + limits::WINDOW_BYTES);
             file.range.start = window.end;
+            if !source.is_prepared(&window) {
+                Box::pin(source.prepare(window.clone())).await?;
+            }
             self.send_uncopied(source, window, progress).await?;
         }
         let budget = &self.resources.budget;

@@ -1,6 +1,7 @@
 //! Conditional requests (RFC 9110, section 13).
 
 use std::borrow::Cow;
+use std::io::Write;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::message::Request;
@@ -9,8 +10,9 @@ use crate::message::syntax::items;
 /// What identifies one state of a file.
 #[derive(Debug, PartialEq)]
 pub struct Validators {
-    /// With its quotes, and `W/` if weak.
-    pub etag: String,
+    /// The tag in its weak form. Without the `W/` it is the strong one.
+    weak_tag: [u8; 20],
+    is_strong: bool,
     /// In whole seconds, as `Last-Modified` gives it.
     pub modified: SystemTime,
     /// Whether the date is old enough to show that the file was not written twice in that second.
@@ -28,11 +30,18 @@ impl Validators {
     pub fn new(hash: u64, strong: bool, modified: SystemTime, now: SystemTime) -> Self {
         let seconds = modified.min(now).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let modified = UNIX_EPOCH + Duration::from_secs(seconds);
+        let mut weak_tag = [0; 20];
+        write!(&mut weak_tag[..], "W/\"{hash:016x}\"").expect("it has room");
         Validators {
-            etag: format!("{}\"{hash:016x}\"", if strong { "" } else { "W/" }),
+            weak_tag,
+            is_strong: strong,
             modified,
             date_is_strong: strong && modified + Duration::from_secs(1) <= now,
         }
+    }
+
+    pub fn etag(&self) -> &[u8] {
+        &self.weak_tag[if self.is_strong { 2 } else { 0 }..]
     }
 
     pub fn evaluate(&self, request: &Request) -> Verdict {
@@ -44,9 +53,10 @@ impl Validators {
         };
         let already_held = match header("if-none-match") {
             Some(tags) => {
-                items(&tags).any(|tag| tag == b"*" || opaque(tag) == opaque(self.etag.as_bytes()))
+                items(&tags).any(|tag| tag == b"*" || opaque(tag) == opaque(&self.weak_tag))
             }
-            None => date("if-modified-since").is_some_and(|date| self.modified <= date),
+            // A later date may be that of a newer file, which has been rolled back.
+            None => date("if-modified-since") == Some(self.modified),
         };
         match (as_expected, already_held) {
             (false, _) => Verdict::PreconditionFailed,
@@ -66,7 +76,7 @@ impl Validators {
     }
 
     fn matches_strongly(&self, tag: &[u8]) -> bool {
-        tag == self.etag.as_bytes() && !tag.starts_with(b"W/")
+        self.is_strong && tag == self.etag()
     }
 }
 
@@ -109,7 +119,8 @@ mod tests {
             (&[("If-None-Match", "\"x\""), ("If-None-Match", TAG)], NotModified),
             (&[("If-None-Match", "\"x\""), ("If-Modified-Since", THEN)], Send),
             (&[("If-Modified-Since", THEN)], NotModified),
-            (&[("If-Modified-Since", "Thu Jan  1 00:00:11 1970")], NotModified),
+            (&[("If-Modified-Since", "Thu Jan  1 00:00:10 1970")], NotModified),
+            (&[("If-Modified-Since", "Thu Jan  1 00:00:11 1970")], Send),
             (&[("If-Modified-Since", BEFORE)], Send),
             (&[("If-Modified-Since", "yesterday")], Send),
             (&[("If-Match", WEAK)], PreconditionFailed),

@@ -4,36 +4,50 @@ mod conditions;
 mod content_type;
 mod encoding;
 mod listing;
+mod notes;
 mod range;
 mod represent;
+mod siblings;
 mod site;
-mod store;
 
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
+use self::listing::Listings;
+use self::notes::Notes;
 pub use self::site::{Settings, Site};
-use self::store::{Kind, Store};
 use super::error_page::{error_page, wants_html};
-use super::jobs::Jobs;
 use super::path::{self, Target};
 use super::{headers, redirect};
+use crate::cache::{Cache, Content, Fault, Kind, View};
 use crate::counters::Counters;
 use crate::handler::Handler;
-use crate::limits;
 use crate::message::{Headers, Request, Response};
 
 const ALLOW: &str = "GET, HEAD, OPTIONS";
 
 pub struct Files {
     site: Arc<Site>,
-    store: Rc<Store>,
-    listings: Jobs,
+    view: View<Notes>,
+    shared: Rc<Shared>,
 }
 
-/// An error is the status of a plain response.
+/// What the file handlers of one loop have in common, so that its limits hold for them together.
+struct Shared {
+    cache: Rc<Cache<Notes>>,
+    listings: Listings,
+}
+
+thread_local! {
+    static SHARED: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
+}
+
+type File = Content<Notes>;
+/// An error is the status of an error page.
 type Answer = Result<Response, StatusCode>;
 
 impl Handler for Files {
@@ -41,19 +55,28 @@ impl Handler for Files {
         if let Some(response) = without_file(&request.method) {
             return response;
         }
-        let Some(target) = path::decode(request.path()) else {
-            return StatusCode::BAD_REQUEST.into();
-        };
-        if is_challenge(&target) {
-            let file = Box::pin(self.file(request, &target.key)).await;
-            return file.and_then(|file| file.ok_or(StatusCode::NOT_FOUND)).into();
-        }
-        match self.route(request, &target).await {
-            Err(StatusCode::NOT_FOUND) => {
-                self.not_found().await.unwrap_or_else(|status| error_page(request, status, "/"))
+        let answer = match &path::decode(request.path()) {
+            Some(target) if is_challenge(target) => {
+                // It needs no password, so it must not get the site's own page for a 404.
+                let file = Box::pin(self.file(request, &target.key)).await;
+                return file.and_then(|file| file.ok_or(StatusCode::NOT_FOUND)).into();
             }
-            answer => answer.into(),
+            Some(target) => self.route(request, target).await,
+            None => Box::pin(self.app_route(request)).await,
+        };
+        match answer {
+            Ok(response) => response,
+            Err(status) => Box::pin(self.error(request, status)).await,
         }
+    }
+}
+
+fn status_of(fault: Fault) -> StatusCode {
+    match fault {
+        Fault::Hidden => StatusCode::NOT_FOUND,
+        Fault::Forbidden => StatusCode::FORBIDDEN,
+        Fault::Busy => StatusCode::SERVICE_UNAVAILABLE,
+        Fault::Failed => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
@@ -79,16 +102,31 @@ fn is_challenge(target: &Target) -> bool {
 }
 
 impl Files {
+    /// The handlers of a loop that are given the same `counters` share a cache, with the limits of
+    /// the latest.
     pub fn new(site: Arc<Site>, counters: Arc<Counters>) -> Self {
-        let store = Store::new(site.clone(), counters);
-        Files { site, store, listings: Jobs::new(limits::LISTINGS) }
+        let shared = SHARED.with_borrow_mut(|all| {
+            all.retain(|shared| shared.strong_count() > 0);
+            let known =
+                all.iter().filter_map(Weak::upgrade).find(|it| it.cache.counts_in(&counters));
+            known.unwrap_or_else(|| {
+                let shared =
+                    Rc::new(Shared { cache: Cache::new(counters), listings: Listings::new() });
+                all.push(Rc::downgrade(&shared));
+                shared
+            })
+        });
+        shared.cache.set_limits(&site.settings.limits);
+        let described = site.clone();
+        let annotate = move |key: &[u8], version| Notes::new(&described, key, version);
+        Files { view: View::new(&shared.cache, site.root.clone(), annotate), site, shared }
     }
 
     /// Whether a request's answer gives nothing away, and so needs neither TLS nor a password. A
     /// browser never sends a password with a preflight.
     pub fn is_open_to_all(request: &Request) -> bool {
         !matches!(request.method, Method::GET | Method::HEAD)
-            || path::decode(request.path()).is_none_or(|target| is_challenge(&target))
+            || path::decode(request.path()).is_some_and(|target| is_challenge(&target))
     }
 
     fn settings(&self) -> &Settings {
@@ -97,26 +135,20 @@ impl Files {
 
     async fn route(&self, request: &Request, target: &Target) -> Answer {
         let settings = self.settings();
-        let key = path::strip_base(&target.key, settings.base_path.as_bytes());
-        let key = key.ok_or(StatusCode::NOT_FOUND)?;
+        let Some(key) = path::strip_base(&target.key, settings.base_path.as_bytes()) else {
+            return self.outside_base(target);
+        };
         if target.trailing_slash
             && let Some(response) = self.index(request, key).await?
         {
             return Ok(response);
         }
-        let entry = self.store.lookup(key).await?;
+        let entry = self.view.lookup(key).await.map_err(status_of)?;
         match (&entry.kind, target.trailing_slash) {
             (Kind::File(content), false) => return self.negotiate(request, key, content).await,
             (Kind::File(_), true) => return Err(StatusCode::NOT_FOUND),
             (Kind::Folder(real), true) if settings.list => {
-                let page =
-                    listing::page(&self.site, &self.listings, key, real, request.query_with_mark());
-                let page =
-                    Box::pin(page).await?.map_err(|error| self.store.status_of(key, &error))?;
-                let mut response = Response::ok("text/html; charset=utf-8", page);
-                let rules = headers::for_page(&settings.headers, Some(&path::join(&[key, b"/"])));
-                rules.for_each(|(name, value)| response.headers.append(name, value));
-                return Ok(response);
+                return Box::pin(self.listing(request, key, real)).await;
             }
             _ => {}
         }
@@ -129,10 +161,10 @@ impl Files {
                 return Ok(response);
             }
             if let Kind::Folder(_) = entry.kind {
-                // Built from the key, which has no empty name, so it cannot start with `//`.
-                let folder = path::encode(&target.key);
+                // Relative, so that it also works behind a proxy that takes a prefix off the path.
+                let name = path::encode(path::names(&target.key).next_back().unwrap_or_default());
                 return Ok(redirect::moved_to(format_args!(
-                    "{folder}/{}",
+                    "{name}/{}",
                     request.query_with_mark()
                 )));
             }
@@ -142,6 +174,34 @@ impl Files {
         } else {
             Err(StatusCode::NOT_FOUND)
         }
+    }
+
+    /// The top of the host leads to the site. The redirect is temporary, since the site may move.
+    fn outside_base(&self, target: &Target) -> Answer {
+        let base = self.settings().base_path.trim_start_matches('/');
+        let found = Response::from(StatusCode::FOUND);
+        let found =
+            found.with_formatted("Location", format_args!("{}/", path::encode(base.as_bytes())));
+        if target.key.is_empty() { Ok(found) } else { Err(StatusCode::NOT_FOUND) }
+    }
+
+    async fn listing(&self, request: &Request, key: &[u8], real: &Arc<Path>) -> Answer {
+        let page =
+            self.shared.listings.list(&self.site, key, real, request.query_with_mark()).await;
+        let page = page.map_err(|error| status_of(self.view.report(key, &error)))?;
+        let mut response = Response::ok("text/html; charset=utf-8", page);
+        let rules = headers::for_page(&self.settings().headers, Some(&path::join(&[key, b"/"])));
+        rules.for_each(|(name, value)| response.headers.append(name, value));
+        Ok(response)
+    }
+
+    /// The answer to a path that can name no file, but may be one of an app's routes.
+    async fn app_route(&self, request: &Request) -> Answer {
+        let (settings, target) = (self.settings(), path::decode_route(request.path()));
+        let target = target.filter(|_| settings.spa).ok_or(StatusCode::BAD_REQUEST)?;
+        path::strip_base(&target.key, settings.base_path.as_bytes())
+            .ok_or(StatusCode::NOT_FOUND)?;
+        self.app_shell(request, &target).await
     }
 
     /// The root's index file, for what looks like a page. A missing script or image stays a 404.
@@ -173,18 +233,27 @@ impl Files {
 
     /// `None` unless `key` is a file.
     async fn file(&self, request: &Request, key: &[u8]) -> Result<Option<Response>, StatusCode> {
-        match self.store.lookup(key).await?.content() {
+        match self.view.lookup(key).await.map_err(status_of)?.content() {
             Some(content) => self.negotiate(request, key, content).await.map(Some),
             None => Ok(None),
         }
     }
 
-    async fn not_found(&self) -> Answer {
-        let entry = self.store.lookup(b"/404.html").await.ok();
-        let page = entry.as_ref().and_then(|entry| entry.content()).ok_or(StatusCode::NOT_FOUND)?;
-        // Not the page's own rules, which may let caches keep it for a year.
-        let own = Headers::from(page.headers.clone());
-        let response = Response::new(StatusCode::NOT_FOUND).with_body(page.body.clone());
-        Ok(response.with_header("Content-Type", own.get("content-type").unwrap_or_default()))
+    async fn error(&self, request: &Request, status: StatusCode) -> Response {
+        if status == StatusCode::NOT_FOUND
+            && let Ok(entry) = self.view.lookup(b"/404.html").await
+            && let Some(page) = entry.content()
+        {
+            // Not the page's own rules, which may let caches keep it for a year.
+            let own = Headers::from(page.notes.plain.whole.clone());
+            let response = Response::new(status).with_body(page.body.clone());
+            return response
+                .with_header("Content-Type", own.get("content-type").unwrap_or_default());
+        }
+        // Relative, like every link that the server writes.
+        let up = "../".repeat(request.path().matches('/').count().saturating_sub(1));
+        let base = path::encode(self.settings().base_path.as_bytes());
+        let here = if up.is_empty() { "." } else { up.trim_end_matches('/') };
+        error_page(request, status, format_args!("{here}{base}/"))
     }
 }

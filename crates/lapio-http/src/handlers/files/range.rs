@@ -47,6 +47,11 @@ fn parse(header: &[u8], len: u64) -> Option<Selection> {
             parts.push(part);
         }
     }
+    if parts.len() > limits::OVERLAPPING_RANGES {
+        let mut sorted = parts.to_vec();
+        sorted.sort_unstable_by_key(|part: &Range<u64>| part.start);
+        sorted.is_sorted_by(|a, b| a.end <= b.start).then_some(())?;
+    }
     Some(if parts.is_empty() { Selection::Unsatisfiable } else { Selection::Parts(parts) })
 }
 
@@ -87,9 +92,16 @@ mod tests {
 
     #[test]
     fn too_many_ranges_are_ignored() {
-        let header = |count| format!("bytes={}", "0-0,".repeat(count));
-        assert!(matches!(select(header(limits::RANGES).as_bytes(), 100), Parts(_)));
-        assert_eq!(select(header(limits::RANGES + 1).as_bytes(), 100), Whole);
+        let same = |count| format!("bytes={}", "0-0,".repeat(count));
+        let apart =
+            |count| (0..count).fold("bytes=".to_owned(), |all, n| all + &format!("{n}-{n},"));
+        for (header, most) in [
+            (&same as &dyn Fn(usize) -> String, limits::OVERLAPPING_RANGES),
+            (&apart, limits::RANGES),
+        ] {
+            assert!(matches!(select(header(most).as_bytes(), 9999), Parts(_)));
+            assert_eq!(select(header(most + 1).as_bytes(), 9999), Whole);
+        }
     }
 
     proptest! {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::conditions::Validators;
 use super::content_type;
-use super::store::Root;
+use crate::cache::{Root, secrets};
 use crate::handlers::headers::{self, HeaderRule};
 use crate::limits::Limits;
 use crate::message::{Headers, SharedHeaders};
@@ -39,32 +39,52 @@ pub struct Site {
 
 impl Site {
     pub async fn open(settings: Settings) -> io::Result<Self> {
+        let mut root = Root::new(&settings.root).await?;
+        (root.dotfiles, root.external_symlinks) = (settings.dotfiles, settings.external_symlinks);
         for path in &settings.secrets {
-            crate::cache::secrets::declare(path).await;
+            secrets::declare(path).await;
         }
-        Ok(Site { root: Root::new(&settings).await?, settings })
+        Ok(Site { root, settings })
     }
 
     pub async fn exists(&self) -> bool {
         self.root.exists().await
     }
 
-    /// The headers of a response that has the whole of the file `key`, as it is.
-    pub(super) fn file_headers(&self, key: &[u8], validators: &Validators) -> Rc<SharedHeaders> {
+    /// The headers of a response that has the whole of the file `key`, or of its sibling in `encoding`.
+    pub(super) fn file_headers(
+        &self,
+        key: &[u8],
+        validators: &Validators,
+        encoding: Option<&str>,
+    ) -> Rc<SharedHeaders> {
         let mut all = Headers::new();
-        all.append("ETag", &validators.etag);
-        all.append("Last-Modified", httpdate::fmt_http_date(validators.modified));
+        all.push_checked(b"ETag", validators.etag());
+        all.append_formatted("Last-Modified", httpdate::HttpDate::from(validators.modified));
         for (name, value) in headers::matching(&self.settings.headers, Some(key)) {
             all.append(name, value);
         }
         // Also where there is no sibling: that spares looking for one, and one may yet appear.
         if self.settings.precompressed {
-            all.append("Vary", "Accept-Encoding");
+            all.push_checked(b"Vary", b"Accept-Encoding");
         }
-        all.append("Accept-Ranges", "bytes");
+        all.push_checked(b"Accept-Ranges", b"bytes");
         if all.get("content-type").is_none() {
-            all.append("Content-Type", content_type::of(key, self.settings.charset.as_deref()));
+            let essence = content_type::of(key);
+            match self.settings.charset.as_ref().filter(|_| essence.starts_with("text/")) {
+                Some(charset) => {
+                    all.append_formatted(
+                        "Content-Type",
+                        format_args!("{essence}; charset={charset}"),
+                    );
+                }
+                None => all.push_checked(b"Content-Type", essence.as_bytes()),
+            }
         }
+        if let Some(own) = content_type::own_encoding(key) {
+            all.insert("Content-Encoding", own);
+        }
+        encoding.inspect(|encoding| all.append("Content-Encoding", encoding));
         SharedHeaders::new(&all)
     }
 }

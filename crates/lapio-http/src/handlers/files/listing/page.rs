@@ -1,201 +1,112 @@
-//! The page that lists a folder: its order, and its HTML. It needs no script and no outside asset.
+//! The HTML of a listing. It needs no script and no outside asset.
 
-use std::cmp::Ordering;
 use std::fmt::{self, Display, Write};
-use std::time::SystemTime;
 
 use jiff::Timestamp;
 
+use super::order::{Column, Order};
+use super::rows::Row;
 use crate::handlers::path;
-use crate::limits::LISTING_ROWS;
 
-pub struct Row {
-    pub name: Vec<u8>,
-    /// `None` for a folder.
-    pub size: Option<u64>,
-    pub modified: SystemTime,
+/// The page for one folder, which is written in parts: its start, its rows, and its end.
+pub struct Page {
+    base: Vec<u8>,
+    key: Vec<u8>,
+    order: Order,
+    has_table: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Column {
-    Name,
-    Size,
-    Date,
-}
-
-/// Each column with its name in a query, and its heading.
-const COLUMNS: [(Column, &str, &str); 3] = [
-    (Column::Name, "name", "Name"),
-    (Column::Size, "size", "Size"),
-    (Column::Date, "date", "Modified"),
-];
-
-/// The order and the page that a query asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct View {
-    column: Column,
-    descending: bool,
-    page: usize,
-}
-
-impl View {
-    pub fn from_query(query: &str) -> Self {
-        let mut view = View { column: Column::Name, descending: false, page: 1 };
-        for pair in query.split(['?', '&']).filter_map(|pair| pair.split_once('=')) {
-            match pair {
-                ("sort", name) => {
-                    view.column =
-                        COLUMNS.iter().find(|c| c.1 == name).map_or(Column::Name, |c| c.0);
-                }
-                ("order", order) => view.descending = order == "desc",
-                ("page", number) => view.page = number.parse().unwrap_or(1),
-                _ => {}
-            }
-        }
-        view
+impl Page {
+    /// For the folder with this key, on a site whose root is at `base`.
+    pub fn new(base: &[u8], key: &[u8], order: Order) -> Self {
+        Page { base: base.into(), key: key.into(), order, has_table: false }
     }
 
-    /// Folders come first in either direction.
-    fn compare(&self, a: &Row, b: &Row) -> Ordering {
-        let order = match self.column {
-            Column::Name => Ordering::Equal,
-            Column::Size => a.size.cmp(&b.size),
-            Column::Date => a.modified.cmp(&b.modified),
-        };
-        let order = order.then_with(|| natural(&a.name).cmp(natural(&b.name)));
-        let order = order.then_with(|| a.name.cmp(&b.name));
-        let folders_first = a.size.is_some().cmp(&b.size.is_some());
-        folders_first.then(if self.descending { order.reverse() } else { order })
+    /// `all` is every row, or `None` if there are too many to sort.
+    pub fn start(&mut self, all: Option<&[Row]>) -> String {
+        self.has_table = all.is_none_or(|rows| !rows.is_empty());
+        fmt::from_fn(|f| {
+            writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
+            writeln!(f, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
+            writeln!(f, "<title>Index of {}{}/</title>", Text(&self.base), Text(&self.key))?;
+            let style = concat!(include_str!("../../page.css"), include_str!("page.css"));
+            writeln!(f, "<style>\n{style}</style>\n<main>")?;
+            self.breadcrumbs(f)?;
+            let too_many = || "This folder has too many names to sort.".into();
+            writeln!(f, "<p>{}</p>", all.map_or_else(too_many, summary))?;
+            if self.has_table { self.headings(all.is_some(), f) } else { Ok(()) }
+        })
+        .to_string()
     }
-}
 
-/// Shows as the query that asks for this view, ready for an attribute.
-impl Display for View {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let order = if self.descending { "desc" } else { "asc" };
-        write!(f, "?sort={}&amp;order={order}", COLUMNS[self.column as usize].1)?;
-        if self.page > 1 { write!(f, "&amp;page={}", self.page) } else { Ok(()) }
+    pub fn rows(&self, rows: &[Row]) -> String {
+        fmt::from_fn(|f| rows.iter().try_for_each(|row| self.row(row, f))).to_string()
     }
-}
 
-/// A sort key that ignores case and compares runs of digits as numbers: `a2` comes before `A10`.
-fn natural(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
-    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
-        if !run[0].is_ascii_digit() {
-            return (run[0].to_ascii_lowercase(), 0, &run[..0]);
-        }
-        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-        (b'0', digits.len(), digits)
-    })
-}
-
-/// The page for the folder with this key, on a site whose root is at `base`.
-pub fn render(base: &[u8], key: &[u8], mut rows: Vec<Row>, mut view: View) -> String {
-    rows.sort_unstable_by(|a, b| view.compare(a, b));
-    let pages = rows.len().div_ceil(LISTING_ROWS).max(1);
-    view.page = view.page.clamp(1, pages);
-    Page { base, key, rows: &rows, view, pages }.to_string()
-}
-
-struct Page<'a> {
-    base: &'a [u8],
-    key: &'a [u8],
-    rows: &'a [Row],
-    view: View,
-    pages: usize,
-}
-
-impl Display for Page<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
-        writeln!(f, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
-        writeln!(f, "<title>Index of {}{}/</title>", Text(self.base), Text(self.key))?;
-        let style = concat!(include_str!("../../page.css"), include_str!("page.css"));
-        writeln!(f, "<style>\n{style}</style>\n<main>")?;
-        self.breadcrumbs(f)?;
-        self.summary(f)?;
-        if !self.rows.is_empty() {
-            self.table(f)?;
-        }
-        self.pager(f)?;
-        writeln!(f, "</main>")
+    pub fn end(&self) -> &'static str {
+        if self.has_table { "</table>\n</main>\n" } else { "</main>\n" }
     }
-}
 
-impl Page<'_> {
     /// The links are relative, so they also work behind a proxy that moves the site.
     fn breadcrumbs(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let root = path::names(self.base).next_back().unwrap_or(b"Home");
-        let depth = path::names(self.key).count();
+        let root = path::names(&self.base).next_back().unwrap_or(b"Home");
+        let (depth, order) = (path::names(&self.key).count(), self.order);
         write!(f, "<h1>")?;
-        for (level, name) in [root].into_iter().chain(path::names(self.key)).enumerate() {
+        for (level, name) in [root].into_iter().chain(path::names(&self.key)).enumerate() {
             let name = Text(name);
             match "../".repeat(depth - level) {
                 here if here.is_empty() => write!(f, "<bdi>{name}</bdi>")?,
-                up => write!(f, r#"<a href="{up}"><bdi>{name}</bdi></a> <span>/</span> "#)?,
+                up => write!(f, r#"<a href="{up}{order}"><bdi>{name}</bdi></a> <span>/</span> "#)?,
             }
         }
         writeln!(f, "</h1>")
     }
 
-    fn summary(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let sizes = || self.rows.iter().filter_map(|row| row.size);
-        let files = sizes().count();
-        let count =
-            |n, noun| (n > 0).then(|| format!("{n} {noun}{}", if n == 1 { "" } else { "s" }));
-        let total = (files > 0).then(|| Size(sizes().fold(0, u64::saturating_add)).to_string());
-        let parts = [count(self.rows.len() - files, "folder"), count(files, "file"), total];
-        let summary = parts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
-        writeln!(
-            f,
-            "<p>{}</p>",
-            if summary.is_empty() { "This folder is empty." } else { &summary }
-        )
-    }
-
-    fn table(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    /// They are buttons, since a program that mirrors the folder would follow links to each order.
+    fn headings(&self, is_sorted: bool, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "<table>\n<thead><tr>")?;
-        for (column, _, heading) in COLUMNS {
+        for (column, heading) in Column::ALL.into_iter().zip(["Name", "Size", "Modified (UTC)"]) {
+            if !is_sorted {
+                write!(f, "<th><button disabled>{heading}</button>")?;
+                continue;
+            }
             // A first click shows the largest and the newest, which is what people look for.
-            let (sorted, descending) = match (column == self.view.column, self.view.descending) {
+            let (sorted, descending) = match (column == self.order.column, self.order.descending) {
                 (true, true) => (r#" aria-sort="descending""#, false),
                 (true, false) => (r#" aria-sort="ascending""#, true),
                 (false, _) => ("", column != Column::Name),
             };
-            let next = View { column, descending, page: 1 };
-            write!(f, r#"<th{sorted}><a href="{next}" rel="nofollow">{heading}</a>"#)?;
+            let (direction, column) = (Order { column, descending }.direction(), column.name());
+            write!(
+                f,
+                r#"<th{sorted}><form><input type="hidden" name="order" value="{direction}">"#
+            )?;
+            write!(f, r#"<button name="sort" value="{column}">{heading}</button></form>"#)?;
         }
-        writeln!(f, "\n<tbody>")?;
-        for row in self.rows.iter().skip((self.view.page - 1) * LISTING_ROWS).take(LISTING_ROWS) {
-            let (link, name) = (path::encode(&row.name), Text(&row.name));
-            match row.size {
-                Some(size) => {
-                    write!(f, r#"<tr><td><a href="{link}">{name}</a><td>{}"#, Size(size))?
-                }
-                None => write!(f, r#"<tr class="folder"><td><a href="{link}/">{name}/</a><td>"#)?,
-            }
-            let time = Timestamp::try_from(row.modified).unwrap_or_default();
-            writeln!(f, "<td>{}", time.strftime("%F<span> %R UTC</span>"))?;
-        }
-        writeln!(f, "</table>")
+        writeln!(f, "\n<tbody>")
     }
 
-    fn pager(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (page, pages) = (self.view.page, self.pages);
-        if pages == 1 {
-            return Ok(());
+    fn row(&self, row: &Row, f: &mut fmt::Formatter) -> fmt::Result {
+        let (link, name, order) = (path::encode(&row.name), Text(&row.name), self.order);
+        match row.size {
+            Some(size) => write!(f, r#"<tr><td><a href="{link}">{name}</a><td>{}"#, Size(size))?,
+            None => {
+                write!(f, r#"<tr class="folder"><td><a href="{link}/{order}">{name}/</a><td>"#)?
+            }
         }
-        let view = |page| View { page, ..self.view };
-        write!(f, "<nav>")?;
-        if page > 1 {
-            write!(f, r#"<a rel="prev" href="{}">Previous</a> "#, view(page - 1))?;
-        }
-        write!(f, "<span>Page {page} of {pages}</span>")?;
-        if page < pages {
-            write!(f, r#" <a rel="next" href="{}">Next</a>"#, view(page + 1))?;
-        }
-        writeln!(f, "</nav>")
+        let time = Timestamp::try_from(row.modified).unwrap_or_default();
+        writeln!(f, "<td>{}", time.strftime("%F<span> %R</span>"))
     }
+}
+
+fn summary(rows: &[Row]) -> String {
+    let sizes = || rows.iter().filter_map(|row| row.size);
+    let files = sizes().count();
+    let count = |n, noun| (n > 0).then(|| format!("{n} {noun}{}", if n == 1 { "" } else { "s" }));
+    let total = (files > 0).then(|| Size(sizes().fold(0, u64::saturating_add)).to_string());
+    let parts = [count(rows.len() - files, "folder"), count(files, "file"), total];
+    let summary = parts.into_iter().flatten().collect::<Vec<_>>().join(" · ");
+    if summary.is_empty() { "This folder is empty.".into() } else { summary }
 }
 
 /// A name as HTML text. Controls show as `�`, including those that would reverse an extension.
@@ -219,11 +130,15 @@ struct Size(u64);
 
 impl Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Some(power) = self.0.checked_ilog(1024).filter(|&power| power > 0) else {
+        if self.0 < 1024 {
             return write!(f, "{} B", self.0);
-        };
-        let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
-        write!(f, "{:.1} {unit}", self.0 as f64 / 1024u64.pow(power) as f64)
+        }
+        let (mut size, mut unit) = (self.0 as f64 / 1024.0, 0);
+        // From here it would be rounded up to 1024.0.
+        while size >= 1023.95 {
+            (size, unit) = (size / 1024.0, unit + 1);
+        }
+        write!(f, "{size:.1} {}", ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit])
     }
 }
 
@@ -231,44 +146,20 @@ impl Display for Size {
 mod tests {
     use super::*;
 
-    fn row(name: &str, size: Option<u64>) -> Row {
-        Row { name: name.into(), size, modified: SystemTime::UNIX_EPOCH }
-    }
-
-    fn links(rows: Vec<Row>, query: &str) -> Vec<String> {
-        let page = render(b"", b"", rows, View::from_query(query));
-        let cells = page.split(r#"<td><a href=""#).skip(1);
-        cells.map(|cell| cell.split('"').next().unwrap().to_owned()).collect()
-    }
-
-    #[test]
-    fn folders_come_first_and_numbers_sort_as_numbers() {
-        let rows =
-            || vec![row("A10", Some(2)), row("z", None), row("a2", Some(1)), row("b", Some(0))];
-        assert_eq!(links(rows(), ""), ["z/", "a2", "A10", "b"]);
-        assert_eq!(links(rows(), "?order=desc"), ["z/", "b", "A10", "a2"]);
-        assert_eq!(links(rows(), "?sort=size&order=desc"), ["z/", "A10", "a2", "b"]);
-    }
-
-    #[test]
-    fn pages_hold_every_row_once() {
-        let rows = || (0..=LISTING_ROWS).map(|n| row(&n.to_string(), Some(0))).collect();
-        assert_eq!(links(rows(), "?page=0").len(), LISTING_ROWS);
-        assert_eq!(links(rows(), "?page=2"), [LISTING_ROWS.to_string()]);
-        assert_eq!(links(rows(), "?page=999"), [LISTING_ROWS.to_string()]);
-    }
-
     #[test]
     fn names_are_never_markup_or_a_scheme() {
-        let rows = vec![row("<img src=x>", Some(0)), row("javascript:x", Some(0))];
-        let page = render(b"", b"/<img>/<img>", rows, View::from_query(""));
+        let row = |name: &str| Row::new(name.as_bytes(), Some(0), std::time::UNIX_EPOCH);
+        let rows = ["<img src=x>", "javascript:x"].map(row);
+        let mut page = Page::new(b"", b"/<img>/<img>", Order::default());
+        let page = page.start(Some(&rows)) + &page.rows(&rows);
         assert!(!page.contains("<img") && page.contains("&lt;img src=x&gt;"));
         assert!(page.contains(r#"href="javascript%3Ax""#));
     }
 
     #[test]
     fn sizes_use_binary_units() {
-        let sizes = [0, 1023, 1536, 5 << 30, u64::MAX].map(|size| Size(size).to_string());
-        assert_eq!(sizes, ["0 B", "1023 B", "1.5 KiB", "5.0 GiB", "16.0 EiB"]);
+        let sizes =
+            [0, 1023, 1536, 1_048_575, 5 << 30, u64::MAX].map(|size| Size(size).to_string());
+        assert_eq!(sizes, ["0 B", "1023 B", "1.5 KiB", "1.0 MiB", "5.0 GiB", "16.0 EiB"]);
     }
 }

@@ -2,46 +2,50 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use http::StatusCode;
 use lapio::Op;
 use lapio::fs::{self, File, OpenOptions};
 
-use crate::handlers::files::Settings;
-use crate::handlers::path;
+use super::key;
 use crate::os::{self, OpenFailure};
 
+/// A folder that is served, and what of it may be.
+#[derive(Clone)]
 pub struct Root {
     /// Absolute, but with its symlinks left in: they may point elsewhere by the next request.
     path: PathBuf,
-    dotfiles: bool,
-    external_symlinks: bool,
-    /// The keys of the server's own private files, where they lie under the root.
-    secrets: Vec<Vec<u8>>,
+    pub dotfiles: bool,
+    pub external_symlinks: bool,
+}
+
+/// Why a key gives nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// It does not exist, or is to seem so.
+    Hidden,
+    Forbidden,
+    /// It may be had in a moment.
+    Busy,
+    Failed,
 }
 
 impl Root {
-    pub async fn new(config: &Settings) -> io::Result<Self> {
+    pub async fn new(folder: &Path) -> io::Result<Self> {
         let refuse = |kind, why: &dyn std::fmt::Display| {
-            io::Error::new(kind, format!("cannot serve {}: {why}", config.root.display()))
+            io::Error::new(kind, format!("cannot serve {}: {why}", folder.display()))
         };
         let failed = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => refuse(error.kind(), &"no such folder (name one that exists)"),
             kind => refuse(kind, &error),
         };
-        let path = std::path::absolute(&config.root).map_err(failed)?;
+        let path = std::path::absolute(folder).map_err(failed)?;
         let real = fs::canonicalize(&path).await.map_err(failed)?;
         if !fs::metadata(&real).await.map_err(failed)?.is_dir() {
             let why = "it is not a folder (name the folder that holds it)";
             return Err(refuse(ErrorKind::NotADirectory, &why));
         }
-        let mut secrets = Vec::new();
-        for file in &config.secrets {
-            secrets
-                .extend(fs::canonicalize(file).await.ok().and_then(|file| key_under(&real, &file)));
-        }
-        let (dotfiles, external_symlinks) = (config.dotfiles, config.external_symlinks);
-        Ok(Root { path, dotfiles, external_symlinks, secrets })
+        Ok(Root { path, dotfiles: false, external_symlinks: false })
     }
 
     pub async fn exists(&self) -> bool {
@@ -49,17 +53,15 @@ impl Root {
     }
 
     pub fn permits(&self, key: &[u8]) -> bool {
-        let is_key = |secret: &Vec<u8>| match os::NAMES_HAVE_ALIASES {
-            true => secret.eq_ignore_ascii_case(key),
-            false => secret == key,
-        };
-        path::is_servable(key, self.dotfiles) && !self.secrets.iter().any(is_key)
+        key::is_servable(key, self.dotfiles)
     }
 
     /// The full path for a key, unless it names something hidden.
     pub fn locate(&self, key: &[u8]) -> Option<PathBuf> {
-        let mut full = self.permits(key).then(|| self.path.clone())?;
-        for name in path::names(key) {
+        let room = self.path.as_os_str().len() + key.len();
+        let mut full = self.permits(key).then(|| PathBuf::with_capacity(room))?;
+        full.push(&self.path);
+        for name in key::names(key) {
             full.push(os::file_name(name)?);
         }
         Some(full)
@@ -67,17 +69,17 @@ impl Root {
 
     /// Opens a located path, and gives the path that it really is. `None` if a symlink leads to
     /// where the server may not go.
-    pub async fn open(&self, full: &Path) -> io::Result<Option<(File, PathBuf)>> {
+    pub async fn open(&self, full: &Arc<Path>) -> io::Result<Option<(File, Arc<Path>)>> {
         // An alias hides a file's real name just as a symlink does, and no open refuses one.
         if !os::NAMES_HAVE_ALIASES {
             match open_exactly(full).await {
                 Err(error) if fs::is_symlink_refusal(&error) => {}
-                opened => return Ok(Some((opened?, full.into()))),
+                opened => return Ok(Some((opened?, full.clone()))),
             }
         }
         let Some(real) = self.resolve(full).await? else { return Ok(None) };
         // A symlink swapped in since the check fails this open too.
-        Ok(Some((open_exactly(&real).await?, real)))
+        Ok(Some((open_exactly(&real).await?, real.into())))
     }
 
     /// Where the symlinks in `full` lead, if the server may go there.
@@ -103,13 +105,15 @@ fn key_under(root: &Path, path: &Path) -> Option<Vec<u8>> {
     Some(names.flat_map(|name| b"/".iter().chain(name.as_encoded_bytes())).copied().collect())
 }
 
-pub fn status_of(error: &io::Error) -> StatusCode {
-    match (error.kind(), os::open_failure(error)) {
-        (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename, _)
-        | (_, Some(OpenFailure::SymlinkLoop)) => StatusCode::NOT_FOUND,
-        (ErrorKind::PermissionDenied, _) | (_, Some(OpenFailure::Special)) => StatusCode::FORBIDDEN,
-        (_, Some(OpenFailure::OutOfDescriptors)) => StatusCode::SERVICE_UNAVAILABLE,
-        _ if fs::is_symlink_refusal(error) => StatusCode::NOT_FOUND,
-        _ => StatusCode::INTERNAL_SERVER_ERROR,
+impl From<&io::Error> for Fault {
+    fn from(error: &io::Error) -> Self {
+        match (error.kind(), os::open_failure(error)) {
+            (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename, _)
+            | (_, Some(OpenFailure::SymlinkLoop)) => Fault::Hidden,
+            (ErrorKind::PermissionDenied, _) | (_, Some(OpenFailure::Special)) => Fault::Forbidden,
+            (ErrorKind::QuotaExceeded, _) | (_, Some(OpenFailure::OutOfDescriptors)) => Fault::Busy,
+            _ if fs::is_symlink_refusal(error) => Fault::Hidden,
+            _ => Fault::Failed,
+        }
     }
 }

@@ -1,0 +1,99 @@
+//! What is known about one key.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use smallvec::SmallVec;
+
+use super::Moment;
+use super::witness::Witness;
+use crate::limits;
+use crate::message::Piece;
+
+/// The fields are in this order so that those which a hit reads lie together.
+#[repr(C)]
+pub struct Entry<T> {
+    /// Until then it is fresh with no further check.
+    pub(super) trusted: Cell<Moment>,
+    pub(super) view: u64,
+    /// It has been asked for since the cache last looked at it for room.
+    pub(super) is_used: Cell<bool>,
+    pub(super) is_in_table: Cell<bool>,
+    pub(super) is_refreshing: Cell<bool>,
+    pub(super) key: SmallVec<[u8; 48]>,
+    pub kind: Kind<T>,
+    /// `None` if nothing could show a change, so the entry is not kept.
+    pub(super) witness: Option<Rc<Witness>>,
+    pub(super) loaded: Instant,
+    /// Roughly the memory that keeping it takes.
+    pub(super) cost: usize,
+}
+
+pub enum Kind<T> {
+    File(Content<T>),
+    /// With its path, free of symlinks.
+    Folder(Arc<Path>),
+    Missing,
+}
+
+pub struct Content<T> {
+    pub body: Piece,
+    pub notes: T,
+}
+
+/// What tells one state of a file from another.
+#[derive(Clone, Copy)]
+pub struct Version {
+    pub hash: u64,
+    /// Whether other bytes are sure to have another hash.
+    pub is_exact: bool,
+    pub modified: SystemTime,
+    pub seen: SystemTime,
+}
+
+impl<T> Entry<T> {
+    pub(super) fn new(
+        view: u64,
+        key: &[u8],
+        kind: Kind<T>,
+        cost_of_notes: usize,
+        witness: Option<Rc<Witness>>,
+        began: Moment,
+    ) -> Rc<Self> {
+        let mut entry = Entry {
+            trusted: Cell::new(began),
+            view,
+            is_used: Cell::new(false),
+            is_in_table: Cell::new(false),
+            is_refreshing: Cell::new(false),
+            key: SmallVec::from_slice(key),
+            kind,
+            witness,
+            loaded: began.time,
+            cost: size_of::<Self>() + limits::ENTRY_OVERHEAD_BYTES + key.len() + cost_of_notes,
+        };
+        entry.cost += entry.bytes().map_or(0, <[u8]>::len);
+        entry.cost += entry.witness.as_ref().map_or(0, |witness| witness.cost());
+        Rc::new(entry)
+    }
+
+    #[inline]
+    pub fn content(&self) -> Option<&Content<T>> {
+        match &self.kind {
+            Kind::File(content) => Some(content),
+            _ => None,
+        }
+    }
+
+    /// The file's bytes, if they are held in memory.
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        if let Piece::Bytes(bytes) = &self.content()?.body { Some(bytes) } else { None }
+    }
+
+    pub(super) fn holds_descriptor(&self) -> bool {
+        self.content().is_some_and(|content| matches!(content.body, Piece::File(..)))
+    }
+}

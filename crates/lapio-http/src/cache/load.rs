@@ -1,0 +1,232 @@
+//! Makes an entry from the disk, and caches it if a later change is sure to show.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use lapio::fs::{self, File, Metadata};
+use lapio::{Buf, time};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::entry::{Content, Entry, Kind, Version};
+use super::root::{self, Fault};
+use super::view::{Finder, Found};
+use super::witness::{Began, Witness};
+use super::{key, secrets};
+use crate::message::{FileRange, OpenFile, Piece};
+use crate::{limits, os};
+
+/// What one look at a path found.
+enum Look<T> {
+    Found(Rc<Entry<T>>),
+    Refused(Fault),
+    /// The file is being written. Look again after this long.
+    Changing(Duration),
+}
+
+impl<T: 'static> Finder<T> {
+    /// `climb` is how many folders up to look for one that can witness an absence.
+    pub async fn load(self: &Rc<Self>, key: &[u8], climb: usize) -> Found<T> {
+        let full: Arc<Path> = self.root.locate(key).ok_or(Fault::Hidden)?.into();
+        let (generation, began) = (secrets::generation(), self.begin());
+        let mut attempt = 0;
+        let found = loop {
+            attempt += 1;
+            match self.look(key, &full, attempt == 1).await {
+                Ok(Look::Found(entry)) => break Ok(entry),
+                Ok(Look::Refused(fault)) => break Err(fault),
+                Ok(Look::Changing(wait)) if attempt < limits::LOAD_ATTEMPTS => {
+                    time::sleep(wait).await
+                }
+                Ok(Look::Changing(_)) => break Err(Fault::Busy),
+                Err(error) => match self.report(key, &error) {
+                    Fault::Hidden => {
+                        let witness = Box::pin(self.witness_absence(key, climb)).await;
+                        break Ok(self.entry(key, Kind::Missing, 0, witness, began));
+                    }
+                    fault => break Err(fault),
+                },
+            }
+        };
+        let witness = found.as_ref().ok().and_then(|entry| entry.witness.as_ref());
+        match &found {
+            Ok(entry) if witness.is_some() && generation == secrets::generation() => {
+                self.cache.keep(entry);
+            }
+            _ => self.cache.table.borrow_mut().remove(self.id, key),
+        }
+        // Once the folder is known, the files beside this one need not follow its symlinks again.
+        if witness.is_some_and(|it| it.is_local() && !Arc::ptr_eq(&it.path, &it.real))
+            && found.as_ref().is_ok_and(|entry| entry.content().is_some())
+            && let Some(folder) = key::parent(key)
+        {
+            drop(Box::pin(self.find(folder, 0)).await);
+        }
+        found
+    }
+
+    async fn look(&self, key: &[u8], full: &Arc<Path>, may_wait: bool) -> io::Result<Look<T>> {
+        let _permit = self.cache.loads.acquire().await;
+        let began = self.begin();
+        let opened = match self.open_in_known_folder(key, full).await? {
+            Some(Ok(opened)) => Some(opened),
+            Some(Err(folder)) => {
+                return Ok(Look::Found(self.entry(key, Kind::Missing, 0, Some(folder), began)));
+            }
+            None => self.root.open(full).await?,
+        };
+        let Some((file, real)) = opened else { return Ok(Look::Refused(Fault::Hidden)) };
+        let metadata = *file.opened_metadata();
+        if secrets::include(&real, &metadata).await {
+            return Ok(Look::Refused(Fault::Hidden));
+        }
+        let unsettled = unsettled_for(metadata.changed(), began.clock);
+        let (kind, cost) = if metadata.is_dir() {
+            (Kind::Folder(real.clone()), 0)
+        } else if !metadata.is_file() {
+            return Ok(Look::Refused(Fault::Forbidden));
+        } else if metadata.len() <= limits::SMALL_FILE_BYTES {
+            let read = file.read_at(0, metadata.len() as usize).await?;
+            if file.metadata().await? != metadata {
+                return Ok(Look::Changing(Duration::from_millis(1)));
+            }
+            // The key is part of the hash so that no two keys have one version.
+            let hash = xxh3_64_with_seed(&read, xxh3_64(key));
+            // A copy of the exact size, since the read's buffer belongs to a pool.
+            let body = Piece::Bytes(Buf::from(read.to_vec()));
+            let (modified, seen) = (metadata.modified(), time::system_time());
+            self.content(key, body, Version { hash, is_exact: true, modified, seen })
+        } else if let Some(wait) = unsettled.filter(|&wait| may_wait && wait <= limits::CLOCK_TICK)
+        {
+            // A moment's wait earns a file that was just written an exact version.
+            return Ok(Look::Changing(wait));
+        } else {
+            // The version of a file that may yet change unseen is never given again.
+            let (modified, seen) = (metadata.modified(), began.clock);
+            let times = [Some(modified), Some(metadata.changed()), unsettled.and(Some(seen))];
+            let hash = hash_state(key, &metadata, times);
+            self.find_room_for_file()?;
+            let file = Rc::new(OpenFile::new(file, Some(real.clone())));
+            let body = Piece::File(FileRange::new(file, 0..metadata.len()));
+            self.content(key, body, Version { hash, is_exact: unsettled.is_none(), modified, seen })
+        };
+        // A remote entry needs no evidence, since it is fetched again every second.
+        let witness = (unsettled.is_none() || !metadata.is_local())
+            .then(|| Witness::new(full.clone(), real, metadata, began));
+        Ok(Look::Found(self.entry(key, kind, cost, witness, began)))
+    }
+
+    /// Opens `key` by way of its folder, if that is watched: then no symlink above it need be
+    /// followed. If the name is not there, it gives the folder's witness. `None` if it cannot tell.
+    async fn open_in_known_folder(
+        &self,
+        key: &[u8],
+        full: &Arc<Path>,
+    ) -> io::Result<Option<Result<(File, Arc<Path>), Rc<Witness>>>> {
+        let folder = key::parent(key).and_then(|key| self.cache.table.borrow().get(self.id, key));
+        let folder = folder.filter(|entry| matches!(entry.kind, Kind::Folder(_)));
+        let witness = folder.and_then(|entry| entry.witness.clone()).filter(|it| it.is_local());
+        let (Some(folder), Some(name)) = (witness, full.file_name()) else { return Ok(None) };
+        if !(folder.holds(&self.cache.watcher, self.cache.now(), None).await && folder.is_watched())
+        {
+            return Ok(None);
+        }
+        let is_direct = Arc::ptr_eq(&folder.path, &folder.real);
+        let real = if is_direct { full.clone() } else { folder.real.join(name).into() };
+        match root::open_exactly(&real).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(Err(folder))),
+            Err(error) if fs::is_symlink_refusal(&error) => Ok(None),
+            opened => Ok(Some(Ok((opened?, real)))),
+        }
+    }
+
+    fn find_room_for_file(&self) -> io::Result<()> {
+        let most = self.cache.most_descriptors.get();
+        if OpenFile::count() >= most {
+            self.cache.close_files();
+        }
+        if OpenFile::count() < most {
+            return Ok(());
+        }
+        let why = format!("{most} files are being sent (raise the limit on descriptors)");
+        Err(io::Error::new(ErrorKind::QuotaExceeded, why))
+    }
+
+    fn begin(&self) -> Began {
+        Began { turn: lapio::runtime::turn(), moment: self.cache.now(), clock: time::system_time() }
+    }
+
+    fn content(&self, key: &[u8], body: Piece, version: Version) -> (Kind<T>, usize) {
+        let (notes, cost) = (self.annotate)(key, version);
+        (Kind::File(Content { body, notes }), cost)
+    }
+
+    fn entry(
+        &self,
+        key: &[u8],
+        kind: Kind<T>,
+        cost: usize,
+        witness: Option<Rc<Witness>>,
+        began: Began,
+    ) -> Rc<Entry<T>> {
+        Entry::new(self.id, key, kind, cost, witness, began.moment)
+    }
+
+    /// Finds the folder that will change when `key` comes to exist.
+    async fn witness_absence(self: &Rc<Self>, key: &[u8], climb: usize) -> Option<Rc<Witness>> {
+        let parent = self.find(key::parent(key)?, climb.checked_sub(1)?).await.ok()?;
+        let witness = parent.witness.clone()?;
+        if let Kind::Folder(folder) = &parent.kind {
+            // Asked again, because the name may have appeared before the folder was looked at, or be
+            // a dangling symlink, which comes to life with no change to this folder.
+            let name = os::file_name(key::names(key).next_back()?)?;
+            let _permit = self.cache.loads.acquire().await;
+            let error = root::open_exactly(&folder.join(name)).await.err()?;
+            (error.kind() == ErrorKind::NotFound).then_some(())?;
+        }
+        Some(witness)
+    }
+}
+
+/// How much longer another write could leave the time stamp `changed` as it is.
+fn unsettled_for(changed: SystemTime, now: SystemTime) -> Option<Duration> {
+    let has_fraction =
+        changed.duration_since(UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() != 0);
+    let tick = if has_fraction { limits::CLOCK_TICK } else { limits::COARSE_CLOCK_TICK };
+    match now.duration_since(changed) {
+        Ok(age) => tick.checked_sub(age),
+        // Far in the future, the stamp is from another clock, and a write now would change it.
+        Err(ahead) => (ahead.duration() <= tick).then_some(tick),
+    }
+}
+
+/// The inode and the change time tell apart two builds with one size and a fixed modification time.
+fn hash_state(key: &[u8], metadata: &Metadata, times: [Option<SystemTime>; 3]) -> u64 {
+    let nanos =
+        |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let numbers = times.into_iter().flatten().map(nanos).chain([metadata.len(), metadata.id().1]);
+    numbers.fold(xxh3_64(key), |hash, number| xxh3_64_with_seed(&number.to_le_bytes(), hash))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_settles_one_tick_after_it_was_made() {
+        let at = |millis| UNIX_EPOCH + Duration::from_millis(millis);
+        for (changed, now, wait) in [
+            (9_001, 9_006, Some(20)),
+            (9_001, 9_100, None),
+            (9_000, 9_500, Some(1500)),
+            (9_000, 12_000, None),
+            (9_005, 9_001, Some(25)),
+            (99_001, 9_001, None),
+        ] {
+            let wait = wait.map(Duration::from_millis);
+            assert_eq!(unsettled_for(at(changed), at(now)), wait, "{changed} at {now}");
+        }
+    }
+}

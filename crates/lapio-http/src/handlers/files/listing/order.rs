@@ -1,0 +1,110 @@
+//! The order of a listing's rows.
+
+use std::cmp::Ordering;
+use std::fmt::{self, Display};
+
+use super::rows::Row;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Column {
+    #[default]
+    Name,
+    Size,
+    Date,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Order {
+    pub column: Column,
+    pub descending: bool,
+}
+
+impl Column {
+    pub const ALL: [Column; 3] = [Column::Name, Column::Size, Column::Date];
+
+    /// As a query has it.
+    pub fn name(self) -> &'static str {
+        ["name", "size", "date"][self as usize]
+    }
+}
+
+impl Order {
+    pub fn from_query(query: &str) -> Self {
+        let mut order = Order::default();
+        for pair in query.split(['?', '&']).filter_map(|pair| pair.split_once('=')) {
+            match pair {
+                ("sort", name) => {
+                    let column = Column::ALL.into_iter().find(|column| column.name() == name);
+                    order.column = column.unwrap_or_default();
+                }
+                ("order", direction) => order.descending = direction == "desc",
+                _ => {}
+            }
+        }
+        order
+    }
+
+    pub fn direction(self) -> &'static str {
+        if self.descending { "desc" } else { "asc" }
+    }
+
+    /// Folders come first in either direction.
+    pub fn compare(self, a: &Row, b: &Row) -> Ordering {
+        let order = match self.column {
+            Column::Name => Ordering::Equal,
+            Column::Size => a.size.cmp(&b.size),
+            Column::Date => a.modified.cmp(&b.modified),
+        };
+        let order =
+            order.then_with(|| natural(a).cmp(natural(b))).then_with(|| a.name.cmp(&b.name));
+        let folders_first = a.size.is_some().cmp(&b.size.is_some());
+        folders_first.then(if self.descending { order.reverse() } else { order })
+    }
+}
+
+/// Shows as the query that asks for this order, ready for an attribute. The default needs none.
+impl Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if *self == Order::default() {
+            return Ok(());
+        }
+        write!(f, "?order={}&amp;sort={}", self.direction(), self.column.name())
+    }
+}
+
+/// A sort key that ignores case and compares runs of digits as numbers: `a2` comes before `A10`.
+fn natural(row: &Row) -> impl Iterator<Item = (u8, usize, &[u8])> {
+    let name = row.folded.as_ref().map_or(&*row.name, |folded| folded.as_bytes());
+    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
+        if !run[0].is_ascii_digit() {
+            return (run[0].to_ascii_lowercase(), 0, &run[..0]);
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        (b'0', digits.len(), digits)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sorted<const N: usize>(files: [(&str, Option<u64>); N], query: &str) -> [String; N] {
+        let mut rows =
+            files.map(|(name, size)| Row::new(name.as_bytes(), size, std::time::UNIX_EPOCH));
+        rows.sort_by(|a, b| Order::from_query(query).compare(a, b));
+        rows.map(|row| String::from_utf8_lossy(&row.name).into())
+    }
+
+    #[test]
+    fn folders_come_first_and_numbers_sort_as_numbers() {
+        let files = [("A10", Some(2)), ("z", None), ("a2", Some(1)), ("b", Some(0))];
+        assert_eq!(sorted(files, ""), ["z", "a2", "A10", "b"]);
+        assert_eq!(sorted(files, "?order=desc"), ["z", "b", "A10", "a2"]);
+        assert_eq!(sorted(files, "?sort=size&order=desc"), ["z", "A10", "a2", "b"]);
+    }
+
+    #[test]
+    fn case_is_ignored_in_every_script() {
+        assert_eq!(sorted([("Я", None), ("б", None), ("А", None)], ""), ["А", "б", "Я"]);
+    }
+}
