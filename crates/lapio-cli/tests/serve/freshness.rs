@@ -41,15 +41,16 @@ fn a_cached_file_is_rewritten_replaced_and_deleted() {
 fn rewrites_within_one_clock_tick_are_each_seen_and_tagged() {
     let site = Site::new(&[]);
     let server = site.serve(&[]);
-    let mut tags = std::collections::HashSet::new();
+    let (mut connection, mut tags) = (server.connect(), std::collections::HashSet::new());
     for (size, rounds) in [(10, 250), (100_000, 10)] {
         let file = File::create(site.path("f")).unwrap();
         for round in 0..rounds {
             write_at(&file, 0, &vec![round; size]);
-            // A new connection, since a rewrite may reset one whose download has only just ended.
-            let reply = server.connect().ask("/f").reply();
+            let reply = connection.ask("/f").reply();
             reply.assert(200, vec![round; size]);
             assert!(tags.insert(reply.header("etag")));
+            // A file that is in demand is sent in another way.
+            connection.ask("/f").reply().assert(200, vec![round; size]);
         }
     }
 }

@@ -62,19 +62,12 @@ fn only_what_can_be_fetched_is_listed() {
 }
 
 #[test]
-fn a_large_folder_comes_in_pages() {
+fn a_large_folder_comes_whole_and_sorted() {
     let site = Site::new(&[]);
     (0..2500).for_each(|number| site.write(number.to_string(), ""));
-    let server = site.serve(&["--list"]);
-    let (mut listed, mut next) = (Vec::new(), Some(String::new()));
-    while let Some(query) = next {
-        let page = server.http1().get(&format!("/{query}")).text();
-        listed.extend(links(&page).iter().map(|name| name.parse::<u32>().unwrap()));
-        let link =
-            page.split_once("rel=\"next\" href=\"").and_then(|(_, rest)| rest.split_once('"'));
-        next = link.map(|(query, _)| query.replace("&amp;", "&"));
-    }
-    assert_eq!(listed, Vec::from_iter(0..2500));
+    let page = site.serve(&["--list"]).http2().get("/").text();
+    let listed = links(&page).into_iter().map(|name| name.parse::<u32>().unwrap());
+    assert!(listed.eq(0..2500) && page.ends_with("</main>\n"));
 }
 
 #[cfg(unix)]
@@ -88,7 +81,7 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
             say(`images ${page.images.length}`);
             say(`fits ${page.documentElement.scrollWidth <= 360}`);
             say(`fetched ${frame.contentWindow.performance.getEntriesByType("resource").length}`);
-            page.querySelector("th:nth-child(2) a").click();
+            page.querySelector("th:nth-child(2) button").click();
         }, page => {
             say(`largest ${page.querySelector("td a").textContent.slice(0, 11)}`);
             page.querySelector("h1 a:last-of-type").click();

@@ -4,16 +4,23 @@ use std::fs;
 
 use crate::support::*;
 
+/// The redirect is relative, so it is also right behind a proxy that takes a prefix off the path.
 #[cfg(unix)]
 #[test]
 fn a_folder_redirects_to_its_slash_on_the_same_host() {
-    let site = Site::new(&[("docs/index.html", "docs"), ("example.com/a", ""), ("\\x.com/a", "")]);
+    let site = Site::new(&[
+        ("docs/index.html", "docs"),
+        ("example.com/a", ""),
+        ("\\x.com/a", ""),
+        ("docs/http:/a", ""),
+    ]);
     for client in &site.serve(&[]).clients() {
         for (target, location) in [
-            ("/docs?x=1", "/docs/?x=1"),
-            ("//example.com", "/example.com/"),
-            ("//example.com/../docs", "/docs/"),
-            ("/%5Cx.com", "/%5Cx.com/"),
+            ("/docs?x=1", "docs/?x=1"),
+            ("//example.com", "example.com/"),
+            ("//example.com/../docs", "docs/"),
+            ("/%5Cx.com", "%5Cx.com/"),
+            ("/docs/http:", "http%3A/"),
         ] {
             let reply = client.get(target);
             assert_eq!((reply.status, &*reply.header("location")), (301, location));

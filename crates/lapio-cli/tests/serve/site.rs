@@ -32,7 +32,7 @@ fn clean_urls_drop_the_extension() {
         client.get("/blog").assert(200, "blog");
         client.get("/blog.html").assert(200, "blog");
         assert_eq!(client.get("/blog/v1.2").header("content-type"), "text/html; charset=utf-8");
-        assert_eq!(client.get("/docs").header("location"), "/docs/");
+        assert_eq!(client.get("/docs").header("location"), "docs/");
     }
     assert_eq!(site.serve(&[]).http1().get("/blog/v1.2").status, 404);
 }
@@ -56,9 +56,11 @@ fn a_base_path_moves_the_whole_site() {
     for client in server.clients() {
         client.get("/my%20app/").assert(200, "top");
         client.get("/my%20app/docs/a").assert(200, "a");
-        assert_eq!(client.get("/my%20app").header("location"), "/my%20app/");
-        assert_eq!(client.get("/my%20app/docs").header("location"), "/my%20app/docs/");
-        for target in ["/", "/docs/a", "/my%20appdocs/a", "/my%20app/../docs/a"] {
+        assert_eq!(client.get("/my%20app").header("location"), "my%20app/");
+        assert_eq!(client.get("/my%20app/docs").header("location"), "docs/");
+        let top = client.get("/");
+        assert_eq!((top.status, &*top.header("location")), (302, "my%20app/"));
+        for target in ["/docs/a", "/my%20appdocs/a", "/my%20app/../docs/a"] {
             assert_eq!(client.get(target).status, 404, "{target}");
         }
     }

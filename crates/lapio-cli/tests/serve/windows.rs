@@ -52,7 +52,7 @@ fn an_ordinary_file_answers_in_any_letter_case_and_a_folder_redirects() {
     for client in &site.serve(&["--list"]).clients() {
         client.get("/docs/READ%20ME.TXT").assert(200, "text");
         client.get("/.well-known/security.txt").assert(200, "ok");
-        assert_eq!(client.get("/Docs?x=1").header("location"), "/Docs/?x=1");
+        assert_eq!(client.get("/Docs?x=1").header("location"), "Docs/?x=1");
         assert!(client.get("/Docs/").text().contains("href=\"Read%20Me.txt\""));
     }
 }
