@@ -155,46 +155,6 @@ fn a_write_through_a_mapping_is_seen() {
     server.http1().get_with("/f", &[("If-None-Match", &before.header("etag"))]).assert(200, "2");
 }
 
-/// Starts a download on each protocol, makes `change`, and returns what each then gets.
-fn download_across(change: impl Fn(&Site)) -> [Option<Reply>; 2] {
-    let site = huge_site();
-    site.set_modified("huge", 1);
-    let server = site.serve(&[]);
-    let mut connection = server.connect();
-    let head = connection.ask("/huge").head();
-    block_on(async {
-        let sender = server.http2().connect_http2().await;
-        let response = start_http2(&sender, "GET", "/huge", &[]).await.unwrap();
-        change(&site);
-        [finish_http2(response).await.ok(), connection.body(head).ok()]
-    })
-}
-
-#[test]
-fn a_download_fails_if_its_file_is_changed_in_place() {
-    let open = |site: &Site| File::options().write(true).open(site.path("huge")).unwrap();
-    let overwrite = |site: &Site| write_at(&open(site), HUGE as u64 - 100_000, b"new");
-    let shrink = |site: &Site| open(site).set_len(HUGE as u64 / 2).unwrap();
-    let disguise = |site: &Site| {
-        overwrite(site);
-        site.set_modified("huge", 1);
-    };
-    for change in [&overwrite as &dyn Fn(&Site), &shrink, &disguise] {
-        assert!(download_across(change).iter().all(Option::is_none));
-    }
-}
-
-#[test]
-fn a_download_finishes_if_its_file_is_replaced() {
-    let replace = |site: &Site| {
-        site.write("new", "new");
-        fs::rename(site.path("new"), site.path("huge")).unwrap();
-    };
-    for reply in download_across(replace) {
-        reply.unwrap().assert(200, pattern(HUGE));
-    }
-}
-
 #[cfg(unix)]
 #[test]
 #[ignore = "needs bindfs and FUSE"]

@@ -56,7 +56,7 @@ fn only_what_can_be_fetched_is_listed() {
     assert_eq!(links(&server.http1().get("/").text()), ["inside/", "sub/", "large", "small"]);
     assert_eq!(
         links(&server.http1().get("/?sort=size").text()),
-        ["inside/", "sub/", "small", "large"]
+        ["inside/?order=asc&amp;sort=size", "sub/?order=asc&amp;sort=size", "small", "large"]
     );
     assert_eq!(links(&server.http1().get("/inside/").text()), ["a"]);
 }

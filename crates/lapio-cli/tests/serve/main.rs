@@ -9,6 +9,7 @@ mod command;
 mod console;
 #[cfg(target_os = "linux")]
 mod counting;
+mod downloads;
 mod embedding;
 mod files;
 mod freshness;
@@ -24,9 +25,13 @@ mod listing;
 #[cfg(unix)]
 mod operation;
 mod paths;
+#[cfg(unix)]
+mod secrets;
 mod site;
 mod stress;
 mod support;
 mod tls;
+#[cfg(target_os = "linux")]
+mod watches;
 #[cfg(windows)]
 mod windows;

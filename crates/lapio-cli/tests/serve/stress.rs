@@ -70,14 +70,17 @@ fn the_cache_stays_within_its_limits() {
 fn a_file_in_use_outlasts_a_scan_that_overflows_the_cache() {
     let site = Site::new(&[("hot", "hot")]);
     (0..40).for_each(|number| site.write(format!("cold{number}"), vec![number; 10_000]));
-    let server = site.serve(&["--cache-size=100K"]);
-    ["/cold39", "/hot"].iter().for_each(|target| server.warm(target, &[]));
-    let (mut connection, misses) = (server.connect(), server.metric("cache_misses_total"));
-    for number in 0..39 {
-        connection.ask(&format!("/cold{number}")).reply().assert(200, vec![number; 10_000]);
+    // A mount anywhere on the machine has the file loaded again, so it may take several tries.
+    eventually("only the scan misses", || {
+        let server = site.serve(&["--cache-size=100K"]);
+        ["/cold39", "/hot"].iter().for_each(|target| server.warm(target, &[]));
+        let (mut connection, misses) = (server.connect(), server.metric("cache_misses_total"));
+        for number in 0..39 {
+            connection.ask(&format!("/cold{number}")).reply().assert(200, vec![number; 10_000]);
+        }
         connection.ask("/hot").reply().assert(200, "hot");
-    }
-    assert_eq!(server.metric("cache_misses_total") - misses, 39);
+        server.metric("cache_misses_total") - misses == 39
+    });
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn slow_readers_share_a_budget_and_starve_nobody() {
 
 #[cfg(unix)]
 #[test]
-fn running_out_of_descriptors_empties_the_cache_and_recovers() {
+fn cached_files_are_closed_before_descriptors_run_out() {
     let site = Site::new(&[]);
     (0..100).for_each(|number| site.write(number.to_string(), vec![number; 40_000]));
     let script = r#"ulimit -n 64 && exec "$0" serve "$1""#;
@@ -109,13 +112,8 @@ fn running_out_of_descriptors_empties_the_cache_and_recovers() {
         Server::start(command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path("")));
     let mut connection = server.connect();
     for number in 0..100 {
-        let mut reply = connection.ask(&format!("/{number}")).reply();
-        if reply.status == 503 {
-            reply = connection.ask(&format!("/{number}")).reply();
-        }
-        reply.assert(200, vec![number; 40_000]);
+        connection.ask(&format!("/{number}")).reply().assert(200, vec![number; 40_000]);
     }
-    server.message("Too many open files");
 }
 
 #[test]

@@ -24,9 +24,10 @@ pub struct Entry<T> {
     pub(super) is_in_table: Cell<bool>,
     pub(super) is_refreshing: Cell<bool>,
     pub(super) key: SmallVec<[u8; 48]>,
-    pub kind: Kind<T>,
-    /// `None` if nothing could show a change, so the entry is not kept.
+    /// `None` if nothing could show a change, so the entry is not kept. It is dropped before the
+    /// file, since a watch that was the last hold on a deleted file would free its blocks on the loop.
     pub(super) witness: Option<Rc<Witness>>,
+    pub kind: Kind<T>,
     pub(super) loaded: Instant,
     /// Roughly the memory that keeping it takes.
     pub(super) cost: usize,

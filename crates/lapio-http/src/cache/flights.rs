@@ -6,7 +6,9 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 use tokio::sync::Semaphore;
 
-pub struct Flights<R>(RefCell<HashMap<Box<[u8]>, Rc<Flight<R>>>>);
+pub struct Flights<R>(RefCell<ByKey<Rc<Flight<R>>>>);
+
+type ByKey<T> = HashMap<Box<[u8]>, T>;
 
 pub struct Flight<R> {
     /// The turn in which it began. Its result will do for any request that had come by then.

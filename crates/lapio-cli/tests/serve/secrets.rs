@@ -1,0 +1,36 @@
+//! The server's own key, password file and log are not served, under any name.
+
+use std::fs;
+
+use crate::support::*;
+
+const USERS: &str = "staff:$2y$04$gIIdjNso5xJnfy09TcspQeBYxI26.R.QPv1VbYn6aONBDnkncb6cC\n";
+const LOGIN: (&str, &str) = ("Authorization", "Basic c3RhZmY6cGFzczp3b3Jk");
+
+#[test]
+fn no_link_gives_a_secret_away() {
+    let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let (cert, key) = (made.cert.pem(), made.signing_key.serialize_pem());
+    let site = Site::new(&[("../cert", &cert), ("../key", &key), ("../users", USERS), ("a", "a")]);
+    let [cert, key, users, log] = ["cert", "key", "users", "log"].map(|name| site.beside(name));
+    let server = site.serve(&[
+        "--list",
+        "--external-symlinks",
+        &format!("--tls-cert={cert}"),
+        &format!("--tls-key={key}"),
+        &format!("--htpasswd={users}"),
+        &format!("--access-log={log}"),
+    ]);
+    let client = server.http1().trusting(&made.cert);
+    for secret in [key, users, log] {
+        fs::hard_link(&secret, site.path("hard")).unwrap();
+        site.link("soft", &secret);
+        site.link("a.br", "hard");
+        for target in ["/hard", "/soft"] {
+            assert_eq!(client.get_with(target, &[LOGIN]).status, 404, "{secret} as {target}");
+        }
+        client.get_with("/a", &[LOGIN, ("Accept-Encoding", "br")]).assert(200, "a");
+        assert!(client.get_with("/", &[LOGIN]).text().contains("<p>1 file "));
+        ["hard", "soft", "a.br"].iter().for_each(|it| fs::remove_file(site.path(it)).unwrap());
+    }
+}
