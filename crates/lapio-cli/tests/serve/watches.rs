@@ -280,7 +280,8 @@ fn on_an_overlay_a_change_to_a_file_of_the_image_is_seen() {
     ];
     for (name, script) in names.iter().zip(scripts) {
         (0..3).for_each(|_| server.warm(&format!("/{name}"), &[]));
-        assert!(!watched(&server).is_empty());
+        // A file with two names cannot be watched there.
+        assert!(*name == "linked" || !watched(&server).is_empty());
         run_beside(&server, &site, script);
         server.http1().get(&format!("/{name}")).assert(200, "new");
     }
