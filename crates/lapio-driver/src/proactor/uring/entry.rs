@@ -94,14 +94,15 @@ pub(super) fn native(
 }
 
 /// The kernel first tries a request on the submitting thread. That can block on a remote file
-/// system, and it copies any amount to or from the page cache.
+/// system or a full device queue, and it copies any amount to or from the page cache.
 fn first_try_may_stall(request: &Request, traits: &FileTraits) -> bool {
     let len = match request {
         Request::Read { len, .. } => *len,
         Request::Write { data, .. } => data.len(),
         _ => 0,
     };
-    traits.volume == Volume::Remote || (!traits.flags.direct && len > perform::INLINE_COPY)
+    traits.volume == Volume::Remote
+        || (!traits.flags.direct && (len > perform::INLINE_COPY || crate::os::is_congested()))
 }
 
 /// The device on which the request will occupy one of the kernel's worker threads, if it will.

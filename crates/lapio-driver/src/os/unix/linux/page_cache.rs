@@ -40,6 +40,27 @@ pub(crate) fn read_cached(
     len: usize,
     buffer: &mut BufMut,
 ) -> io::Result<usize> {
+    let began = Instant::now();
+    let within = || file.opened_metadata().len().saturating_sub(offset).clamp(1, len.max(1) as u64);
+    if congestion::is_congested(began) && is_cached(file, offset, within()) != Some(true) {
+        return Err(ErrorKind::WouldBlock.into());
+    }
+    read_expecting_cached(file, offset, len, buffer).inspect_err(|_| congestion::note_miss(began))
+}
+
+/// Whether a read that misses the cache may sleep just now, before it has even asked the disk.
+pub(crate) fn is_congested() -> bool {
+    congestion::is_congested(Instant::now())
+}
+
+/// As `read_cached`, but tried even while the disk is congested.
+#[inline]
+pub(super) fn read_expecting_cached(
+    file: &Handle,
+    offset: u64,
+    len: usize,
+    buffer: &mut BufMut,
+) -> io::Result<usize> {
     let traits = file.traits();
     match traits.volume {
         Volume::Memory => return file::read_at(file, offset, len, buffer),

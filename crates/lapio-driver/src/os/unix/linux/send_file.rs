@@ -4,13 +4,11 @@
 //! system whether it will. So the loop sends only bytes that have just been seen in memory, by a
 //! read that may not wait or by a pool thread that sent them. All else is a pool thread's.
 
-use super::page_cache::{can_tell, read_cached};
+use super::page_cache::{can_tell, read_cached, read_expecting_cached};
 use crate::buf::BufMut;
 use crate::os::unix::sigpipe;
 use crate::os::{Handle, Volume};
-use rustix::fs::Advice;
 use std::io;
-use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -32,8 +30,6 @@ const CORKED: u64 = 512 << 10;
 const TOO_SLOW: Duration = Duration::from_millis(5);
 /// The least and the most of a cold file that the disk is asked for ahead of the socket.
 const AHEAD: (u64, u64) = (512 << 10, 8 << 20);
-/// The kernel cuts one piece of advice down to its own read-ahead, which is this by default.
-const ADVICE: NonZeroU64 = NonZeroU64::new(128 << 10).unwrap();
 
 /// What has lately been sent of one open file.
 #[derive(Debug, Default)]
@@ -110,7 +106,7 @@ pub(crate) fn send_cached(
         Some(true) if is_short => sendfile(stream, file, at, len),
         // A file can be evicted by request however warm it is. Whoever reads it back gets to a
         // slice's last byte last.
-        Some(_) if !reads_at_once(file, &(slice.end - 1..slice.end)) && can_tell(file) => {
+        Some(_) if !has_byte(file, slice.end - 1) && can_tell(file) => {
             sent.forget(now);
             return None;
         }
@@ -130,6 +126,10 @@ pub(crate) fn send_cached(
         sent.forget(now);
     }
     Some(result)
+}
+
+fn has_byte(file: &Handle, at: u64) -> bool {
+    read_expecting_cached(file, at, 1, &mut BufMut::with_capacity(1)).is_ok_and(|count| count == 1)
 }
 
 fn reads_at_once(file: &Handle, range: &Range<u64>) -> bool {
@@ -158,13 +158,10 @@ pub(crate) fn send_file(stream: &Handle, file: &Handle, at: u64, len: u64) -> io
 /// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle.
 fn read_ahead(file: &Handle, range: Range<u64>) {
     let end = range.end.min(file.opened_metadata().len());
-    if end <= range.start || reads_at_once(file, &(end - 1..end)) {
+    if end <= range.start || has_byte(file, end - 1) {
         return;
     }
-    for at in (range.start..end).step_by(ADVICE.get() as usize) {
-        // Without the advice, the file is only slower.
-        let _ = rustix::fs::fadvise(file.descriptor(), at, Some(ADVICE), Advice::WillNeed);
-    }
+    super::prefetch(file.descriptor(), range.start..end);
 }
 
 fn send_slice(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
