@@ -94,8 +94,9 @@ pub(crate) fn try_lock(file: &Handle, lock: Lock) -> io::Result<bool> {
     let (low, high) = (LOCKED_BYTE as u32, (LOCKED_BYTE >> 32) as u32);
     // SAFETY: the handle is open, and the call takes no memory.
     match check(unsafe { UnlockFile(file.descriptor().raw(), low, high, 1, 0) }) {
-        Err(error) if !is(&error, ERROR_NOT_LOCKED) => return Err(error),
-        _ => {}
+        // It had none. The second is how Wine says so.
+        Err(error) if is(&error, ERROR_NOT_LOCKED) || is(&error, ERROR_LOCK_VIOLATION) => {}
+        result => result?,
     }
     let flags = match lock {
         Lock::Exclusive => LOCKFILE_FAIL_IMMEDIATELY | LOCKFILE_EXCLUSIVE_LOCK,

@@ -33,6 +33,7 @@
 //!   writes. tokio's races with them.
 //! - Unflushed writes are waited for when `main` returns, for 30 s at most, and not when a runtime
 //!   is dropped.
+//! - `into_std` and `try_clone` go back to the bytes that a dropped read fetched. tokio's skip them.
 //! - At most 64 calls wait on pipes and terminals at once, against 512. Later ones queue.
 //! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions. `from_raw_fd` and
 //!   `from_raw_handle` are missing, being `unsafe`: give `std`'s file to [`File::from_std`].

@@ -13,19 +13,19 @@ use std::path::Path;
 /// Opens `path` if that touches no disk: every file system on the way is local, and every name is
 /// in the kernel's cache.
 pub(super) fn open(path: &Path, flags: OFlags) -> Option<rustix::io::Result<OwnedFd>> {
-    mounts::is_local(path).then(|| open_again(path, flags))
+    mounts::is_local(path).then(|| open_local(path, flags))
 }
 
-/// As `open`, for a path that it has just found to be local.
-pub(super) fn open_again(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+/// As `open`, for a path that has just been found to be local.
+pub(super) fn open_local(path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     // A link could lead off the file systems that were checked.
     let resolve = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS;
     rustix::fs::openat2(CWD, path, flags, Mode::empty(), resolve)
 }
 
-/// As `open`, with only the errors that an open which may wait would give too.
-pub(super) fn open_file(path: &Path, flags: OFlags) -> Option<io::Result<File>> {
-    match open(path, flags)? {
+/// The file, or an error that an open which may wait would give too.
+pub(super) fn conclusive(opened: rustix::io::Result<OwnedFd>) -> Option<io::Result<File>> {
+    match opened {
         Ok(descriptor) => Some(Ok(descriptor.into())),
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         Err(_) => None,
@@ -41,7 +41,8 @@ pub(crate) fn read_whole_cached(
     limit: usize,
     opened: &mut Option<File>,
 ) -> Option<io::Result<Vec<u8>>> {
-    let file = match open_file(path, os_flags(OpenFlags::default()))? {
+    let flags = os_flags(OpenFlags::default());
+    let file = match conclusive(mounts::may_read_at_once(path).then(|| open_local(path, flags))?)? {
         Ok(file) => file,
         Err(error) => return Some(Err(error)),
     };

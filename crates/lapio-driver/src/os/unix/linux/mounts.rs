@@ -44,6 +44,7 @@ pub(crate) fn volume_of(system: &StatFs) -> Volume {
 struct Mount {
     device: u64,
     local: bool,
+    is_overlay: bool,
 }
 
 type Mounts = HashMap<PathBuf, Mount>;
@@ -110,7 +111,9 @@ fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
     let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
     let point = unescape(fields.nth(1)?)?;
     let name = fields.skip_while(|&field| field != b"-").nth(1)?;
-    Some((point, Mount { device, local: LOCAL.iter().any(|known| known.0.as_bytes() == name) }))
+    let volume = LOCAL.iter().find(|known| known.0.as_bytes() == name).map(|known| known.2);
+    let (local, is_overlay) = (volume.is_some(), volume == Some(Volume::Overlay));
+    Some((point, Mount { device, local, is_overlay }))
 }
 
 /// White space and backslashes are written as a backslash and three octal digits.
@@ -157,8 +160,17 @@ pub(crate) fn device_of(path: &Path) -> u64 {
 
 /// Whether following `path` stays on local file systems, provided that it meets no link.
 pub(super) fn is_local(path: &Path) -> bool {
-    !path.components().any(|part| part == Component::ParentDir)
-        && look_up(path).is_some_and(|mount| mount.local)
+    local_mount(path).is_some()
+}
+
+/// As `is_local`, but not on an overlay, which refuses every read that may not wait.
+pub(super) fn may_read_at_once(path: &Path) -> bool {
+    local_mount(path).is_some_and(|mount| !mount.is_overlay)
+}
+
+fn local_mount(path: &Path) -> Option<Mount> {
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    if climbs { None } else { look_up(path).filter(|mount| mount.local) }
 }
 
 #[cfg(test)]

@@ -36,7 +36,10 @@ fn place_with(file: &File, flags: OFlags) -> io::Result<Place> {
 pub(crate) fn std_metadata_cached(path: &Path, follow: bool) -> Option<io::Result<Metadata>> {
     let mut flags = OFlags::PATH | OFlags::CLOEXEC;
     flags.set(OFlags::NOFOLLOW, !follow);
-    Some(cached_paths::open_file(path, flags)?.and_then(|file| file.metadata()))
+    Some(
+        cached_paths::conclusive(cached_paths::open(path, flags)?)?
+            .and_then(|file| file.metadata()),
+    )
 }
 
 /// It looks before it opens, since opening a FIFO or a device has effects of its own.
@@ -45,7 +48,7 @@ pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Place
         Ok(status) if status.is_file() => {}
         found => return found.err().map(Err),
     }
-    let opened = cached_paths::open_again(path, os_flags(OpenFlags::default())).ok()?;
+    let opened = cached_paths::open_local(path, os_flags(OpenFlags::default())).ok()?;
     let file = File::from(opened);
     rustix::io::ioctl_fionbio(&file, false).ok()?;
     place_with(&file, OFlags::RDONLY).ok().map(|place| Ok((file, place)))
