@@ -28,6 +28,17 @@ impl Place {
     pub fn local_volume(&self) -> Option<Volume> {
         self.volume.filter(|&volume| volume != Volume::Remote)
     }
+
+    /// A remote close is a round trip, and the last close of a deleted file frees all its blocks.
+    /// Any other file that was written closes at once, as `std`'s does: until then it could not be
+    /// run as a program, and a network file system would not have its bytes.
+    fn closes_on_the_pool(&self, file: &File) -> bool {
+        match self.volume {
+            Some(Volume::Remote) => self.only_reads,
+            Some(_) => os::is_deleted(file),
+            None => false,
+        }
+    }
 }
 
 /// Learns the mount table, which a loop would have done when it started.
@@ -200,6 +211,11 @@ impl StdFile {
         os::prefetch(self.std(), range);
     }
 
+    /// Makes what was written durable. It waits.
+    pub fn sync(&self, data_only: bool) -> io::Result<()> {
+        os::file::sync_std(self.std(), data_only)
+    }
+
     fn hold_position(&self) -> MutexGuard<'_, ()> {
         self.position.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -255,15 +271,12 @@ impl StdFile {
     }
 }
 
-/// A file that was written closes here and now, as `std`'s does: until then it could not be run as
-/// a program, and a network file system would not have its bytes.
 impl Drop for StdFile {
     fn drop(&mut self) {
-        if let Some(&Place { volume: Some(Volume::Remote), only_reads: true, device, .. }) =
-            self.place.get()
-            && let Some(file) = self.file.take()
+        if let Some(place) = self.place.get()
+            && let Some(file) = self.file.take_if(|file| place.closes_on_the_pool(file))
         {
-            threads::run_detached(Lane::Names(device), || drop(file));
+            threads::run_detached(Lane::Names(place.device), || drop(file));
         }
     }
 }

@@ -73,7 +73,7 @@ pub(crate) fn socket_path(address: &socket2::SockAddr) -> Option<&Path> {
 }
 
 /// Whether an open file has lost its last name.
-pub(crate) fn is_deleted(file: &Descriptor) -> bool {
+pub(crate) fn is_deleted(file: &impl AsFd) -> bool {
     rustix::fs::fstat(file).is_ok_and(|status| status.st_nlink == 0)
 }
 

@@ -50,6 +50,12 @@ impl Descriptor {
     }
 }
 
+impl AsRawHandle for Descriptor {
+    fn as_raw_handle(&self) -> HANDLE {
+        self.raw()
+    }
+}
+
 impl AsSocket for Descriptor {
     fn as_socket(&self) -> BorrowedSocket<'_> {
         match &self.object {

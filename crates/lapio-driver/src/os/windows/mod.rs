@@ -75,11 +75,11 @@ pub fn is_exhaustion(error: &io::Error) -> bool {
 pub(crate) fn prepare() {}
 
 /// Whether an open file goes when its last handle does.
-pub(crate) fn is_deleted(file: &Descriptor) -> bool {
-    let mut info = FILE_STANDARD_INFO::default();
+pub(crate) fn is_deleted(file: &impl AsRawHandle) -> bool {
+    let (file, mut info) = (file.as_raw_handle(), FILE_STANDARD_INFO::default());
     let (to, size) = (std::ptr::from_mut(&mut info).cast(), size_of_val(&info) as u32);
     // SAFETY: the handle is open, and the call writes at most `size` bytes to `info`.
-    let asked = unsafe { GetFileInformationByHandleEx(file.raw(), FileStandardInfo, to, size) };
+    let asked = unsafe { GetFileInformationByHandleEx(file, FileStandardInfo, to, size) };
     check(asked).is_ok() && (info.DeletePending || info.NumberOfLinks == 0)
 }
 

@@ -1,6 +1,6 @@
 //! Keeping the process from exiting while a pool thread still has a change to make.
 
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -8,8 +8,13 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 static DELAYS: AtomicUsize = AtomicUsize::new(0);
+/// The process whose pool has the changes. A forked child inherits their count, but no threads.
+static PROCESS: OnceLock<u32> = OnceLock::new();
 
 extern "C" fn wait_for_delays() {
+    if PROCESS.get() != Some(&std::process::id()) {
+        return;
+    }
     let began = Instant::now();
     while DELAYS.load(Ordering::Acquire) > 0 && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(1));
@@ -21,8 +26,10 @@ pub(super) struct ExitDelay(());
 
 impl ExitDelay {
     pub fn new() -> ExitDelay {
-        static REGISTERED: Once = Once::new();
-        REGISTERED.call_once(|| lapio_driver::os::at_exit(wait_for_delays));
+        PROCESS.get_or_init(|| {
+            lapio_driver::os::at_exit(wait_for_delays);
+            std::process::id()
+        });
         DELAYS.fetch_add(1, Ordering::Relaxed);
         ExitDelay(())
     }

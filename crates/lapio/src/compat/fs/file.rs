@@ -92,17 +92,17 @@ impl File {
 
     /// Makes the content and the metadata durable. It fails if a write has failed unreported.
     pub async fn sync_all(&self) -> io::Result<()> {
-        self.sync(fs::File::sync_all).await
+        self.sync(false).await
     }
 
     /// As [`sync_all`](Self::sync_all), but leaves out metadata that reading does not need.
     pub async fn sync_data(&self) -> io::Result<()> {
-        self.sync(fs::File::sync_data).await
+        self.sync(true).await
     }
 
-    async fn sync(&self, sync: fn(&fs::File) -> io::Result<()>) -> io::Result<()> {
+    async fn sync(&self, data_only: bool) -> io::Result<()> {
         self.finish_earlier().await;
-        self.start(Effect::Change, StdFile::data_lane, move |file| sync(file.std())).await?;
+        self.start(Effect::Change, StdFile::data_lane, move |file| file.sync(data_only)).await?;
         self.target.writes.peek_error()
     }
 

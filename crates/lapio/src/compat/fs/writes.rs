@@ -34,8 +34,8 @@ struct State {
     /// `Writer` is running or in its lane.
     accepted: u64,
     finished: u64,
-    /// Some bytes have been written since the last failure. Until then none are joined, so that a file which cannot be
-    /// written at all says so at the second write.
+    /// Some bytes have been written since the last failure. Until then none are joined, so that a
+    /// file which cannot be written at all says so at the second write.
     is_sound: bool,
     /// The first failure that has not been reported.
     error: Option<io::Error>,

@@ -11,6 +11,7 @@ use lapio::fs::File;
 use rustix::fs::{Advice, fadvise};
 
 use super::gated_disk::{Call, GatedDisk};
+use super::strace;
 use crate::harness::{Case, Need};
 use crate::support::*;
 
@@ -21,6 +22,11 @@ pub fn cases() -> Vec<Case> {
         Case::plain(looking_at_a_path_does_not_wait_for_its_inode),
         Case::plain(dropping_a_deleted_file_does_not_wait_for_its_blocks),
         Case::plain(closing_a_deleted_file_does_not_wait_for_its_blocks),
+        Case::plain(loop_leaves_a_changed_mount_table_to_the_pool),
+        #[cfg(feature = "tokio")]
+        Case::plain(compat::cold_calls_do_not_wait_on_the_calling_thread).unnamed_backend(),
+        #[cfg(feature = "tokio")]
+        Case::plain(compat::dropping_a_deleted_file_does_not_wait).unnamed_backend(),
     ];
     cases.into_iter().map(|case| case.needs(Need::BlockDevice)).collect()
 }
@@ -174,4 +180,71 @@ fn closing_a_deleted_file_does_not_wait_for_its_blocks() -> io::Result<()> {
         let file = deleted_file(disk).await?;
         disk.while_stuck(|| file.close()).await?.await
     })
+}
+
+/// Reading the table waits for any mount or unmount that is under way.
+fn loop_leaves_a_changed_mount_table_to_the_pool() -> io::Result<()> {
+    let trace = strace::trace(&["-y"], || {
+        lapio::runtime::backend();
+        let folder = Folder::new();
+        run(Command::new("mount").args(["-t", "tmpfs", "tmpfs"]).arg(folder.path("")))?;
+        let _unmount = OnDrop(|| run(Command::new("umount").arg(folder.path(""))).unwrap());
+        fs::write(folder.path("file"), "")?;
+        strace::mark();
+        lapio::run(async {
+            // An open is done within its call only once the new mount is known.
+            let mut open = File::open(folder.path("file"));
+            while poll_once(&mut open).await.is_pending() {
+                open.await?;
+                open = File::open(folder.path("file"));
+            }
+            io::Result::Ok(())
+        })?;
+        strace::mark();
+        Ok(())
+    })?;
+    let reads_table = |call: &str| call.starts_with("read") && call.contains("mountinfo");
+    assert!(!trace.between_marks().iter().any(|call| reads_table(call)));
+    let by_the_loop = trace.all().iter().filter(|call| reads_table(call)).count();
+    assert!(trace.of_every_thread().filter(|call| reads_table(call)).count() > by_the_loop);
+    Ok(())
+}
+
+/// The same promise, for the thread that calls `compat::fs`.
+#[cfg(feature = "tokio")]
+mod compat {
+    use super::*;
+    use lapio::compat::fs::{self, File};
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+    use tokio::io::AsyncReadExt;
+
+    /// Polls `call` once while the disk is stuck, and then to its end.
+    async fn once_stuck<T>(disk: &LocalDisk, call: impl Future<Output = T>) -> io::Result<T> {
+        let (mut call, cx) = (pin!(call), &mut Context::from_waker(Waker::noop()));
+        assert!(disk.while_stuck(|| call.as_mut().poll(cx)).await?.is_pending());
+        Ok(call.await)
+    }
+
+    pub fn cold_calls_do_not_wait_on_the_calling_thread() -> io::Result<()> {
+        on_disk(async |disk| {
+            let [(short, short_len), (long, long_len)] = FILES;
+            let found = once_stuck(disk, fs::metadata(disk.path(short))).await??;
+            assert_eq!(found.len(), short_len as u64);
+            let content = once_stuck(disk, fs::read(disk.path(short))).await??;
+            assert_bytes(&content, &pattern(1, short_len));
+            let (mut file, mut content) = (File::open(disk.path(long)).await?, vec![0; long_len]);
+            once_stuck(disk, file.read_exact(&mut content)).await??;
+            assert_bytes(&content, &pattern(1, long_len));
+            Ok(())
+        })
+    }
+
+    pub fn dropping_a_deleted_file_does_not_wait() -> io::Result<()> {
+        on_disk(async |disk| {
+            let file = File::open(disk.path(FILES[1].0)).await?;
+            fs::remove_file(disk.path(FILES[1].0)).await?;
+            disk.while_stuck(|| drop(file)).await
+        })
+    }
 }

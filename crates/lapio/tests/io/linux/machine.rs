@@ -1,9 +1,10 @@
 //! Limits and failures that Linux can be made to show.
 
-use crate::harness::Case;
+use crate::harness::{Case, allocator};
 use crate::support::*;
 use lapio::fs::OpenOptions;
 use lapio::net::{BindOptions, TcpStream};
+use lapio::os::Descriptor;
 use lapio::signal::{Signal, Signals};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
@@ -15,6 +16,10 @@ pub fn cases() -> Vec<Case> {
         Case::task(appends_to_a_full_pipe_wait_for_room),
         Case::task(ipv6_sockets_carry_data_and_take_their_own_options),
         Case::task(backlog_limits_the_waiting_connections),
+        Case::task(unsent_limit_keeps_what_cannot_be_sent_out_of_the_kernel),
+        Case::task(released_buffers_are_not_kept_for_reuse),
+        #[cfg(all(target_env = "gnu", not(lapio_asan)))]
+        Case::task(released_heap_gives_back_the_pages_below_a_live_block),
         Case::task(dropped_signal_queues_do_not_pile_up),
     ]
 }
@@ -72,6 +77,67 @@ async fn backlog_limits_the_waiting_connections() -> io::Result<()> {
     let _waiting = (connect().await?, connect().await?);
     lapio::time::sleep(MOMENT).await;
     assert!(stays_pending(&mut connect()).await);
+    Ok(())
+}
+
+async fn unsent_limit_keeps_what_cannot_be_sent_out_of_the_kernel() -> io::Result<()> {
+    const LIMIT: usize = 16 << 10;
+    /// The kernel fills its last packet whatever the limit.
+    const PACKET: usize = 64 << 10;
+    for is_limited in [false, true] {
+        let (near, far) = narrow_pair().await?;
+        near.set_send_buffer_size(LARGE / 4)?;
+        if is_limited {
+            near.set_unsent_limit(LIMIT)?;
+        }
+        let mut send = near.send(pattern(1, LARGE));
+        assert!(stays_pending(&mut send).await);
+        let mut unsent: libc::c_int = 0;
+        let asked = near.with_fd(|fd| {
+            // SAFETY: this request writes one `int`.
+            unsafe { libc::ioctl(fd.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut unsent) }
+        });
+        assert_eq!(asked?, 0);
+        assert_eq!(unsent as usize <= LIMIT + PACKET, is_limited, "{unsent} bytes");
+        assert_bytes(&far.recv_exact(LARGE).await?, &pattern(1, LARGE));
+        send.await?;
+    }
+    Ok(())
+}
+
+async fn released_buffers_are_not_kept_for_reuse() -> io::Result<()> {
+    let allocates = || {
+        let before = allocator::allocations();
+        drop(lapio::BufMut::with_capacity(1 << 20));
+        allocator::allocations() > before
+    };
+    assert_eq!([allocates(), allocates()], [true, false]);
+    lapio::runtime::release_memory().await;
+    assert_eq!([allocates(), allocates()], [true, false]);
+    Ok(())
+}
+
+/// It goes straight to the C library, since the harness's allocator keeps what is freed.
+#[cfg(all(target_env = "gnu", not(lapio_asan)))]
+async fn released_heap_gives_back_the_pages_below_a_live_block() -> io::Result<()> {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    let (layout, page) = (Layout::new::<[u8; 16 << 10]>(), 4096);
+    // SAFETY: the size is not zero, and each block is written only within it.
+    let take =
+        |_| unsafe { Some(System.alloc(layout)).inspect(|at| at.write_bytes(1, layout.size())) };
+    let mut blocks: Vec<_> = (0..256).filter_map(take).collect();
+    blocks.sort();
+    let _live = blocks.pop();
+    // SAFETY: each came from `System` with this layout, and only its address is used again.
+    blocks.iter().for_each(|&block| unsafe { System.dealloc(block, layout) });
+    let is_resident = |block: &&*mut u8| {
+        let (within, mut state) = (block.map_addr(|at| at.next_multiple_of(page)), 0);
+        // SAFETY: for one page it writes one byte, and it does not touch the page.
+        unsafe { libc::mincore(within.cast(), 1, &mut state) == 0 && state & 1 == 1 }
+    };
+    assert!(blocks.iter().filter(is_resident).count() > 200);
+    lapio::runtime::release_memory().await;
+    assert!(blocks.iter().filter(is_resident).count() < 50);
     Ok(())
 }
 

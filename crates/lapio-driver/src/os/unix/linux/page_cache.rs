@@ -72,8 +72,10 @@ pub(super) fn read_expecting_cached(
     let iov_len = len.min(buffer.spare().len());
     let piece = libc::iovec { iov_base: buffer.spare_ptr().cast(), iov_len };
     let descriptor = file.descriptor().as_raw_fd();
+    // Where an offset has 32 bits, only the read that waits can reach further.
+    let offset = offset.try_into().map_err(|_| ErrorKind::WouldBlock)?;
     // SAFETY: `piece` lies within the buffer's spare room.
-    let count = unsafe { libc::preadv2(descriptor, &piece, 1, offset as _, libc::RWF_NOWAIT) };
+    let count = unsafe { libc::preadv2(descriptor, &piece, 1, offset, libc::RWF_NOWAIT) };
     let Ok(count) = usize::try_from(count) else {
         if io::Error::last_os_error().kind() == ErrorKind::Unsupported {
             traits.cache.lacks_nowait.store(true, Ordering::Relaxed);
