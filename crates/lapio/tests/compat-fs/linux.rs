@@ -29,6 +29,7 @@ pub fn cases() -> Vec<Case> {
         Case::plain(dropped_read_of_a_pipe_loses_nothing),
         Case::plain(waiting_fifos_do_not_hold_up_their_disk),
         Case::plain(full_disk_shows_at_the_flush),
+        Case::plain(forked_child_does_not_wait_for_its_parents_writes),
         Case::plain(program_can_be_run_as_soon_as_it_is_written),
         Case::plain(ten_thousand_tasks_use_few_threads_and_descriptors),
         Case::plain(it_works_where_the_newer_system_calls_are_forbidden),
@@ -168,6 +169,25 @@ fn full_disk_shows_at_the_flush() -> io::Result<()> {
         assert_eq!(error_kind(file.write_all(b"refused").await), ErrorKind::StorageFull);
         Ok(())
     })
+}
+
+fn forked_child_does_not_wait_for_its_parents_writes() -> io::Result<()> {
+    let (mut reader, writer) = io::pipe()?;
+    let mut writer = File::from(std::os::fd::OwnedFd::from(writer));
+    // More than the pipe holds, so the write lasts until it is read.
+    block_on(writer.write_all(&vec![1; 1 << 20]))?;
+    // SAFETY: the child only exits, and the alarm ends it if that waits.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(20);
+            libc::exit(0);
+        }
+        let mut status = -1;
+        assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+    }
+    io::Read::read_exact(&mut reader, &mut vec![0; 1 << 20])?;
+    block_on(writer.flush())
 }
 
 fn program_can_be_run_as_soon_as_it_is_written() -> io::Result<()> {

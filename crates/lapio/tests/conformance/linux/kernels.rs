@@ -22,6 +22,7 @@ pub fn cases() -> Vec<Case> {
             .only(Backend::IoUring)
             .needs(Need::Strace),
         Case::plain(error_of_a_connection_in_the_backlog_is_not_the_listeners).needs(Need::Strace),
+        Case::plain(send_file_on_the_loop_outlasts_a_signal).needs(Need::Strace),
     ]
 }
 
@@ -94,6 +95,22 @@ fn error_of_a_connection_in_the_backlog_is_not_the_listeners() -> io::Result<()>
         let client = std::net::TcpStream::connect(listener.local_addr()?)?;
         assert_eq!(listener.accept().wait()?.1, client.local_addr()?);
         Ok(())
+    })?;
+    assert!(trace.all().iter().any(|call| call.contains("INJECTED")));
+    Ok(())
+}
+
+fn send_file_on_the_loop_outlasts_a_signal() -> io::Result<()> {
+    let trace = strace::trace(&["--inject=sendfile:error=EINTR:when=1"], || {
+        // In memory, so that the loop itself sends it.
+        let mut file = tempfile::tempfile_in("/dev/shm")?;
+        file.write_all(b"whole")?;
+        lapio::run(async {
+            let (file, (near, far)) = (lapio::fs::File::from_std(file).await?, pair().await?);
+            near.send_file(&file, 0, 5).await?;
+            assert_bytes(&far.recv_exact(5).await?, b"whole");
+            Ok(())
+        })
     })?;
     assert!(trace.all().iter().any(|call| call.contains("INJECTED")));
     Ok(())

@@ -175,7 +175,9 @@ fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result
         set_cork(stream, true);
     }
     let (to, from) = (stream.descriptor(), file.descriptor());
-    let count = rustix::fs::sendfile(to, from, Some(&mut at), len.min(SLICE) as usize)?;
+    let slice = len.min(SLICE) as usize;
+    // Unlike a send, it gives way to a signal even when it has no need to wait.
+    let count = rustix::io::retry_on_intr(|| rustix::fs::sendfile(to, from, Some(&mut at), slice))?;
     // A range that stops short of its end resets the stream, cork and all.
     if count as u64 == len {
         set_cork(stream, false);
