@@ -135,10 +135,10 @@ class Workspace:
         return folder
 
     @contextlib.contextmanager
-    def slow_local_disk(self) -> Iterator[Path]:
-        """A new mount of ext4 on a slow block device: local, with the page cache and the kernel's read-ahead. It has
-        1k.bin, and cold-0.bin and cold-1.bin with the bytes of the site's 64m.bin."""
-        with self.slow_disk(self._slow_image) as slow:
+    def slow_local_disk(self, image: Path | None = None) -> Iterator[Path]:
+        """A new mount of ext4 on a slow block device: local, with the page cache and the kernel's read-ahead. Unless
+        `image` is a folder with another cold.img, it has 1k.bin, and cold-0.bin and cold-1.bin like the site's 64m.bin."""
+        with self.slow_disk(image or self._slow_image) as slow:
             device = output(["losetup", "-rf", "--show", "--direct-io=on", slow / "cold.img"]).decode().strip()
             try:
                 with self.mounted(device, "-o", "ro") as root:

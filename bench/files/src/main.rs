@@ -1,47 +1,26 @@
-//! `lapio::compat::fs` against `tokio::fs`, from tasks of a multi-threaded tokio. The two take short
-//! turns, and a gain is the median of the ratios of neighbouring turns, so drift in the machine's
-//! speed cancels.
+//! One turn of `lapio::compat::fs` or of `tokio::fs`, from tasks of a multi-threaded tokio.
 //!
-//! usage: compat-fs cached FOLDER [PART OF A ROW'S NAME]    the work of `work.rs`, in an empty folder
-//!        compat-fs cold FILE                               reading it in order, out of the cache
+//! usage: file-work cached lapio|tokio FOLDER WORK SECONDS   work from `work.rs`, on files in memory
+//!        file-work cold lapio|tokio FILE TASKS CHUNK        reading in order; a chunk of 0 is one `read`
+//!        file-work scan lapio|std FOLDER SECONDS            `lapio::fs::scan_dir`, or `std`'s listing
 
 mod work;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
+use tools::{argument, seconds_argument};
 use work::{Work, on_lapio, on_tokio};
 
-const SLICE: Duration = Duration::from_millis(20);
-const PAIRS: usize = 15;
-const COLD_PAIRS: usize = 3;
-/// One task shows the delay of a call, and many its cost.
-const TASKS: [usize; 2] = [1, 32];
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-/// The medians of the peer's time, of lapio's and of their ratio. `time` is told if it is lapio's turn.
-async fn paired(
-    pairs: usize,
-    mut time: impl AsyncFnMut(bool) -> io::Result<f64>,
-) -> io::Result<[f64; 3]> {
-    let mut rows = Vec::new();
-    for pair in 0..pairs {
-        let mut times = [0.0; 2];
-        for side in [pair % 2, 1 - pair % 2] {
-            times[side] = time(side == 1).await?;
-        }
-        rows.push([times[0], times[1], times[0] / times[1]]);
-    }
-    Ok([0, 1, 2].map(|column| median(rows.iter().map(|row| row[column]).collect())))
-}
-
 /// Microseconds for one repeat, over all tasks.
-async fn slice(root: &Path, work: Work, tasks: usize, is_lapio: bool) -> io::Result<f64> {
+async fn slice(
+    is_lapio: bool,
+    root: &Path,
+    work: Work,
+    tasks: usize,
+    span: Duration,
+) -> io::Result<f64> {
     let scratch = root.join("scratch");
     std::fs::create_dir(&scratch)?;
     let owns: Vec<_> = (0..tasks).map(|task| scratch.join(task.to_string())).collect();
@@ -49,8 +28,8 @@ async fn slice(root: &Path, work: Work, tasks: usize, is_lapio: bool) -> io::Res
     let (mut running, start) = (JoinSet::new(), Instant::now());
     for own in owns {
         match is_lapio {
-            true => running.spawn(on_lapio::repeat(work, root.into(), own, start + SLICE)),
-            false => running.spawn(on_tokio::repeat(work, root.into(), own, start + SLICE)),
+            true => running.spawn(on_lapio::repeat(work, root.into(), own, start + span)),
+            false => running.spawn(on_tokio::repeat(work, root.into(), own, start + span)),
         };
     }
     let count: u64 = running.join_all().await.into_iter().sum::<io::Result<_>>()?;
@@ -58,42 +37,36 @@ async fn slice(root: &Path, work: Work, tasks: usize, is_lapio: bool) -> io::Res
     std::fs::remove_dir_all(scratch).map(|()| time)
 }
 
-async fn cached(root: &Path, filter: &str) -> io::Result<()> {
-    work::prepare(root)?;
-    println!("| µs for | 1 task: tokio | lapio | gain | 32 tasks: tokio | lapio | gain |");
-    for &(name, work) in work::ALL.iter().filter(|(name, _)| name.contains(filter)) {
-        print!("| {name} |");
-        for tasks in TASKS {
-            let time = async |is_lapio| slice(root, work, tasks, is_lapio).await;
-            let [theirs, ours, gain] = paired(PAIRS, time).await?;
-            print!(" {theirs:.1} | {ours:.1} | {gain:.2}× |");
-        }
-        println!();
+/// One task shows the delay of a call, and many its cost. A first slice starts the pool's threads.
+async fn cached(is_lapio: bool, root: &Path, work: Work, span: Duration) -> io::Result<()> {
+    let mut times = [0.0; 2];
+    for (time, tasks) in times.iter_mut().zip([1, 32]) {
+        slice(is_lapio, root, work, tasks, span / 4).await?;
+        *time = slice(is_lapio, root, work, tasks, span).await?;
     }
+    println!(r#"{{"one_task_us": {}, "many_tasks_us": {}}}"#, times[0], times[1]);
     Ok(())
 }
 
-/// `lapio::fs::scan_dir` against `std`, which is as fast as a listing can be.
-fn scans(root: &Path) -> io::Result<()> {
-    let names = root.join("names");
-    let time = async |is_lapio| {
-        let (start, mut files) = (Instant::now(), 0);
+async fn scan(is_lapio: bool, folder: &Path, span: Duration) -> io::Result<()> {
+    let (start, mut scans) = (Instant::now(), 0.0);
+    while start.elapsed() < span {
+        let mut files = 0;
         if is_lapio {
-            let mut scan = lapio::fs::scan_dir(&names);
+            let mut scan = lapio::fs::scan_dir(folder);
             while let Some(entry) = scan.next_entry().await? {
                 files += usize::from(entry.is_file());
             }
         } else {
-            for entry in std::fs::read_dir(&names)? {
+            for entry in std::fs::read_dir(folder)? {
                 let entry = entry?;
                 files += usize::from(entry.file_type()?.is_file() && !entry.file_name().is_empty());
             }
         }
         assert_eq!(files, work::NAMES);
-        Ok(start.elapsed().as_secs_f64() * 1e6)
-    };
-    let [theirs, ours, gain] = lapio::run(paired(201, time))?;
-    println!("1,000 names and kinds, µs: std {theirs:.0}, `scan_dir` {ours:.0}, gain {gain:.2}×");
+        scans += 1.0;
+    }
+    println!(r#"{{"one_task_us": {}}}"#, start.elapsed().as_secs_f64() * 1e6 / scans);
     Ok(())
 }
 
@@ -113,54 +86,34 @@ async fn beside_a_timer(
     }
 }
 
-async fn cold(path: &Path) -> io::Result<()> {
-    let len = std::fs::metadata(path)?.len();
-    println!("| Seconds for | tokio | lapio | gain | Timer's worst lateness, ms: tokio | lapio |");
-    for (name, tasks, chunk) in [
-        ("reads of 8 KiB", 1, Some(8 << 10)),
-        ("reads of 64 KiB", 1, Some(64 << 10)),
-        ("one `read`", 1, None),
-        ("8 tasks, an eighth each", 8, Some(64 << 10)),
-        ("64 tasks, 1 MiB each", 64, Some(64 << 10)),
-    ] {
-        let (mut lateness, mut first_sum) = ([Duration::ZERO; 2], None);
-        let time = async |is_lapio| {
-            rustix::fs::fadvise(std::fs::File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?;
-            let (mut running, start, mut total) = (JoinSet::new(), Instant::now(), 0);
-            for task in 0..tasks {
-                let (path, range) = (path.to_owned(), len / tasks * task..len / tasks * (task + 1));
-                match is_lapio {
-                    true => {
-                        running.spawn(beside_a_timer(on_lapio::read_through(path, range, chunk)))
-                    }
-                    false => {
-                        running.spawn(beside_a_timer(on_tokio::read_through(path, range, chunk)))
-                    }
-                };
-            }
-            for result in running.join_all().await {
-                let ((sum, late), worst) = (result?, &mut lateness[usize::from(is_lapio)]);
-                (total, *worst) = (total + sum, late.max(*worst));
-            }
-            assert_eq!(*first_sum.get_or_insert(total), total);
-            Ok(start.elapsed().as_secs_f64())
+/// Each task reads an equal share of the file.
+async fn cold(is_lapio: bool, path: &Path, tasks: u64, chunk: usize) -> io::Result<()> {
+    let (share, chunk) = (std::fs::metadata(path)?.len() / tasks, (chunk > 0).then_some(chunk));
+    let (mut running, start) = (JoinSet::new(), Instant::now());
+    for task in 0..tasks {
+        let (path, range) = (path.to_owned(), share * task..share * (task + 1));
+        match is_lapio {
+            true => running.spawn(beside_a_timer(on_lapio::read_through(path, range, chunk))),
+            false => running.spawn(beside_a_timer(on_tokio::read_through(path, range, chunk))),
         };
-        let [theirs, ours, gain] = paired(COLD_PAIRS, time).await?;
-        let [late, our_late] = lateness.map(|late| late.as_secs_f64() * 1e3);
-        println!("| {name} | {theirs:.3} | {ours:.3} | {gain:.2}× | {late:.1} | {our_late:.1} |");
     }
+    let (mut total, mut worst) = (0, Duration::ZERO);
+    for result in running.join_all().await {
+        let (sum, late) = result?;
+        (total, worst) = (total + sum, worst.max(late));
+    }
+    let (seconds, late_ms) = (start.elapsed().as_secs_f64(), worst.as_secs_f64() * 1e3);
+    println!(r#"{{"seconds": {seconds}, "late_ms": {late_ms}, "sum": {total}}}"#);
     Ok(())
 }
 
 fn main() -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build()?;
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["cached", folder] => {
-            runtime.block_on(cached(folder.as_ref(), "")).and_then(|()| scans(folder.as_ref()))
-        }
-        ["cached", folder, filter] => runtime.block_on(cached(folder.as_ref(), filter)),
-        ["cold", file] => runtime.block_on(cold(file.as_ref())),
-        _ => Err(io::Error::other("usage: compat-fs cached FOLDER [FILTER] | cold FILE")),
+    let tokio = || tokio::runtime::Builder::new_multi_thread().enable_time().build();
+    let (is_lapio, path): (_, PathBuf) = (argument::<String>(2) == "lapio", argument(3));
+    match argument::<String>(1).as_str() {
+        "cached" => tokio()?.block_on(cached(is_lapio, &path, argument(4), seconds_argument(5))),
+        "cold" => tokio()?.block_on(cold(is_lapio, &path, argument(4), argument(5))),
+        "scan" => lapio::run(scan(is_lapio, &path, seconds_argument(4))),
+        other => panic!("no kind of work is named {other}"),
     }
 }

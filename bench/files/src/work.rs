@@ -1,8 +1,9 @@
-//! The work, written once for `tokio::fs` and for `lapio::compat::fs`.
+//! The work, written once for `tokio::fs` and for `lapio::compat::fs`. The harness makes its files.
 
 use std::io::{self, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Instant;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
@@ -28,31 +29,30 @@ pub enum Work {
     List,
 }
 
-pub const ALL: &[(&str, Work)] = &[
-    ("seek and read 4 KiB", Work::SeekAndRead),
-    ("`read` of 4 KiB", Work::ReadSmall),
-    ("1,000 writes of 128 bytes, a flush", Work::Writes(1000, 128)),
-    ("10 writes of 128 bytes, a flush", Work::Writes(10, 128)),
-    ("1 write of 128 bytes, a flush", Work::Writes(1, 128)),
-    ("16 writes of 64 KiB, a flush", Work::Writes(16, 64 << 10)),
-    ("64 KiB reads in order", Work::ReadInOrder),
-    ("`read` of 16 MiB", Work::ReadLarge),
-    ("`File::open`", Work::Open),
-    ("`metadata`", Work::Metadata),
-    ("`write` of 4 KiB, `remove_file`", Work::WriteSmall),
-    ("`copy` of 4 KiB, `remove_file`", Work::CopySmall),
-    ("`rename`", Work::Rename),
-    ("`create_dir`, `remove_dir`", Work::MakeAndRemoveDir),
-    ("`canonicalize`", Work::Canonicalize),
-    ("`read_dir` of 1,000 names", Work::List),
-];
+impl FromStr for Work {
+    type Err = &'static str;
 
-/// Makes the files that the work reads. Each page of the large one is filled with its own number.
-pub fn prepare(root: &Path) -> io::Result<()> {
-    std::fs::write(root.join("small"), [1; PAGE])?;
-    std::fs::write(root.join("large"), Vec::from_iter((0..LARGE).map(|at| (at / PAGE) as u8)))?;
-    std::fs::create_dir_all(root.join("names"))?;
-    (0..NAMES).try_for_each(|name| std::fs::write(root.join(format!("names/{name}")), ""))
+    fn from_str(name: &str) -> Result<Work, Self::Err> {
+        Ok(match name {
+            "seek-read" => Work::SeekAndRead,
+            "read-4k" => Work::ReadSmall,
+            "writes-1000" => Work::Writes(1000, 128),
+            "writes-10" => Work::Writes(10, 128),
+            "writes-1" => Work::Writes(1, 128),
+            "writes-64k" => Work::Writes(16, 64 << 10),
+            "in-order" => Work::ReadInOrder,
+            "read-16m" => Work::ReadLarge,
+            "open" => Work::Open,
+            "metadata" => Work::Metadata,
+            "write" => Work::WriteSmall,
+            "copy" => Work::CopySmall,
+            "rename" => Work::Rename,
+            "create-dir" => Work::MakeAndRemoveDir,
+            "canonicalize" => Work::Canonicalize,
+            "read-dir" => Work::List,
+            _ => return Err("no work has that name"),
+        })
+    }
 }
 
 macro_rules! work_on {

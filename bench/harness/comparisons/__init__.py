@@ -1,6 +1,6 @@
 """Every comparison, in the order of the document."""
 
-from . import echo, http, logd, memory, operations, paced, programs, slow_disk
+from . import echo, files, http, logd, memory, operations, paced, programs, slow_disk
 
 WEB = [
     http.HTTP,
@@ -23,6 +23,8 @@ SECTIONS = [
     paced.ECHO_LATENCY,
     operations.OPERATIONS,
     operations.DIRECT,
+    files.CACHED,
+    files.COLD,
     slow_disk.OVERLAP,
     echo.MODELS,
     logd.LOGD,

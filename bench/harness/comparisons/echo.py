@@ -26,6 +26,8 @@ class Echo:
 
 
 RUNTIMES = {name: Echo(f"echo-{name.lower()}") for name in ("lapio", "tokio", "compio", "monoio", "Asio")}
+# The other peers hold a buffer for each connection.
+FRUGAL = {"tokio, buffer when readable": Echo("echo-tokio", ("when-readable",))}
 FLOOR = Echo("echo-floor", environment=("BUFFERS=256",))
 CLASSICS = {
     "one blocking thread": Echo("echo-models", ("blocking",), serves_all=False),
@@ -90,7 +92,7 @@ CROWD = Section(
         Comparison(
             "echo-10000",
             "Echo, 10,000 connections",
-            {name: partial(measure, echo, 10_000, 1.0) for name, echo in RUNTIMES.items()},
+            {name: partial(measure, echo, 10_000, 1.0) for name, echo in (RUNTIMES | FRUGAL).items()},
             RUNTIME_NEEDS,
             [Goal(TRIP_CPU, 1.05), Goal(PEAK_MEMORY, label="memory")],
         )

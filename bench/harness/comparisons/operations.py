@@ -5,11 +5,13 @@ import json
 from functools import partial
 
 from ..loads import SLICE_SECONDS
-from ..model import Comparison, Goal, Metric, Resident, Sample, Section, Turn
+from ..model import Comparison, Goal, Measure, Metric, Resident, Sample, Section, Turn
 from ..processes import ON_SERVER_CORE, Failure, figures, output, program
 from ..workspace import Workspace
 
 DEPTH = 32
+# Long enough that starting up does not count.
+DIRECT_SECONDS = 4 * SLICE_SECONDS
 CPU_NS = Metric("cpu_ns", "CPU per operation, ns")
 READ_CPU = Metric("cpu_us", "CPU per read, µs")
 READS = Metric("rate", "Reads a second", more_is_better=True)
@@ -28,19 +30,23 @@ def operation(name: str, title: str, target: float, *references: str) -> Compari
 
 
 def lapio_direct(work: Workspace) -> Sample:
-    return figures([*ON_SERVER_CORE, program("direct-reads"), work.numbered_blocks, DEPTH, work.seconds], work.seconds)
+    return figures([*ON_SERVER_CORE, program("direct-reads"), work.numbered_blocks, DEPTH, DIRECT_SECONDS])
 
 
 def fio_direct(work: Workspace) -> Sample:
     job = f"""name=reads ioengine=io_uring direct=1 rw=randread bs=4k iodepth={DEPTH} time_based thread readonly
-        runtime={work.seconds * 1000:.0f}ms fixedbufs registerfiles norandommap gtod_reduce=1 disk_util=0 invalidate=0
+        runtime={DIRECT_SECONDS * 1000:.0f}ms fixedbufs registerfiles norandommap gtod_reduce=1 disk_util=0 invalidate=0
         iodepth_batch_submit={DEPTH} iodepth_batch_complete_min=1 iodepth_batch_complete_max={DEPTH}"""
     options = [f"--{option}" for option in [*job.split(), f"filename={work.numbered_blocks}", "output-format=json"]]
-    report = json.loads(output([*ON_SERVER_CORE, "fio", *options], work.seconds))["jobs"][0]
+    report = json.loads(output([*ON_SERVER_CORE, "fio", *options]))["jobs"][0]
     if report["error"] or report["read"]["short_ios"]:
         raise Failure("fio's reads failed")
     cpu_us = (report["usr_cpu"] + report["sys_cpu"]) / 100 * report["job_runtime"] * 1000
     return {"cpu_us": cpu_us / report["read"]["total_ios"], "rate": report["read"]["iops"]}
+
+
+def paired(measure: Measure) -> Resident:
+    return Resident(lambda work: contextlib.nullcontext(partial(measure, work)))
 
 
 OPERATIONS = Section(
@@ -59,9 +65,10 @@ DIRECT = Section(
         Comparison(
             "direct-reads",
             f"Random 4 KiB direct reads, depth {DEPTH}",
-            {"lapio": lapio_direct, "fio": fio_direct},
+            {"lapio": paired(lapio_direct), "fio": paired(fio_direct)},
             ["contestants", "fio"],
             [Goal(READ_CPU, 0.95), Goal(READS)],
+            turn_slices=2,
         )
     ],
 )
