@@ -1,5 +1,6 @@
 //! Addresses, times and sizes, as people type them.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 /// Longer waits are no use, and far longer ones overflow the clock.
@@ -43,6 +44,15 @@ pub fn timeout(typed: &str) -> Result<Duration, String> {
         .ok_or_else(|| "a timeout cannot be zero (give a long one, such as 24h)".into())
 }
 
+/// A count, and the time that it is for: `10/s`, `10r/s` or `300/5m`.
+pub fn rate(typed: &str) -> Result<(NonZeroU32, Duration), String> {
+    let parsed = typed.split_once('/').and_then(|(count, time)| {
+        let time = timeout(time).or_else(|_| timeout(&format!("1{}", time.trim()))).ok();
+        count.trim().trim_end_matches('r').parse().ok().zip(time.filter(|_| !typed.ends_with('/')))
+    });
+    parsed.ok_or_else(|| "expected a rate such as 10/s or 300/5m".into())
+}
+
 /// Units are powers of 1,024, however they are spelt.
 pub fn size(typed: &str) -> Result<usize, String> {
     let units = [("", 1.0), ("k", 1024.0), ("m", 1024f64.powi(2)), ("g", 1024f64.powi(3))];
@@ -78,6 +88,18 @@ mod tests {
         for typed in ["", "localhost", "0.0.0.0", "::1", "127.0.0.1:99999"] {
             assert!(address(typed).is_err(), "{typed}");
         }
+    }
+
+    #[test]
+    fn a_rate_is_a_count_and_a_time() {
+        for typed in ["10/m", "10r/m", " 10 / 60s", "10/min"] {
+            assert_eq!(
+                rate(typed),
+                Ok((10.try_into().unwrap(), Duration::from_secs(60))),
+                "{typed}"
+            );
+        }
+        assert!(["10", "10/", "0/s", "10/0", "/s"].iter().all(|typed| rate(typed).is_err()));
     }
 
     #[test]

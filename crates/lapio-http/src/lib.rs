@@ -37,6 +37,7 @@
 // Imports point down only. `tests/layers.rs` says which module may use which.
 mod buffers;
 mod cache;
+mod clients;
 mod conn;
 mod counters;
 mod error;
@@ -63,3 +64,18 @@ pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogForma
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/handlers.md")]
 struct Guide;
+
+/// What the `lapio` command is built on. It is not part of this crate's API, and changes without notice.
+#[doc(hidden)]
+pub mod command {
+    pub use crate::clients::{Network, Trusted};
+    pub use crate::conn::Admission;
+    pub use crate::conn::upstream::{Address as Backend, Settings as Backends};
+    pub use crate::handlers::custom_errors::ErrorPage;
+    pub use crate::handlers::rate::Rate;
+    pub use crate::handlers::redirect::Destination;
+    pub use crate::handlers::rules::Prefix;
+    pub use crate::handlers::sites::Host;
+    pub use crate::server::WebServer;
+    pub use crate::server::model::{Model, Rule, Site, Source};
+}

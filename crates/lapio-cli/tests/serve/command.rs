@@ -1,5 +1,6 @@
 //! The command line: what it says on starting, and when it cannot start.
 
+use std::fs;
 use std::net::TcpListener;
 
 use lapio::runtime::Backend;
@@ -95,7 +96,9 @@ fn completions_know_the_flags() {
 
 #[test]
 fn the_guide_names_every_flag() {
-    let guide = include_str!("../../../../docs/serve.md");
+    let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/serve")).unwrap();
+    let guide: String =
+        pages.map(|page| fs::read_to_string(page.unwrap().path()).unwrap()).collect();
     let help = run(env!("CARGO_BIN_EXE_lapio"), &["serve", "--help"]);
     for flag in help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help") {
         assert!(guide.contains(&format!("`{flag}")), "{flag}");

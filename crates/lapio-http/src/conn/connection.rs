@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::future::LocalBoxFuture;
+use http::StatusCode;
 use lapio::Buf;
 use lapio::net::TcpStream;
 use lapio::tls::TlsStream;
@@ -52,11 +53,11 @@ pub fn serve<H: Handler>(
     protocols: Rc<Protocols<H>>,
     stream: TcpStream,
     peer: SocketAddr,
-    is_refused: bool,
+    refusal: Option<StatusCode>,
 ) -> impl Future<Output = ()> + 'static {
     stream.set_send_timeout(Some(protocols.resources.limits.send_timeout));
     let (address, port) = (peer.ip().to_canonical(), peer.port());
-    let client = Client { address, port, is_encrypted: false, is_refused };
+    let client = Client { address, port, is_encrypted: false, refusal };
     let mut next = Next::Wait(Connection { socket: h1::Socket::new(stream), client, is_new: true });
     let open = Open::new(protocols);
     async move {

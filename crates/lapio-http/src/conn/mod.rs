@@ -1,5 +1,6 @@
 //! Runs HTTP over a socket: its timeouts, its memory, and the calls to its handler.
 
+mod admission;
 mod connection;
 mod h1;
 mod h2;
@@ -10,10 +11,10 @@ mod resources;
 mod responder;
 mod service;
 mod spares;
-#[allow(dead_code, unused_imports, reason = "no setting leads here yet")]
 pub mod upstream;
 mod waiting;
 
+pub use self::admission::{Admission, OpenByClient};
 #[cfg(test)]
 pub use self::record::Asker;
 pub use self::record::{Entry, Journal};

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use http::{StatusCode, Version};
 
-use crate::counters::Counters;
+use crate::counters::{Counters, SiteCounters};
 use crate::message::Request;
 
 /// The access log, as a connection sees it.
@@ -27,6 +27,10 @@ pub struct Entry<'a> {
     /// Bytes of the body that were handed to the socket.
     pub bytes: u64,
     pub began: Instant,
+    /// Its name, on a server that has sites.
+    pub site: Option<&'a str>,
+    /// Why a backend gave no response.
+    pub failure: Option<&'a str>,
 }
 
 /// Who asked. The requests of a connection mostly agree in this.
@@ -44,6 +48,7 @@ type KeptAsker = Rc<Asker<Box<[u8]>>>;
 pub struct Recorder {
     pub counters: Arc<Counters>,
     journal: Option<Rc<dyn Journal>>,
+    is_timed: bool,
     /// Shared by the records that follow, for as long as they agree with it.
     last_asker: RefCell<Option<KeptAsker>>,
 }
@@ -54,6 +59,8 @@ pub struct Record {
     recorder: Rc<Recorder>,
     status: StatusCode,
     pub bytes: u64,
+    site: Option<Rc<SiteCounters>>,
+    began: Option<Instant>,
     summary: Option<Box<Summary>>,
 }
 
@@ -62,7 +69,7 @@ struct Summary {
     line: Box<str>,
     version: Version,
     asker: KeptAsker,
-    began: Instant,
+    failure: Option<Rc<str>>,
 }
 
 impl<'a> Asker<&'a [u8]> {
@@ -87,14 +94,18 @@ impl<T> Asker<T> {
 }
 
 impl Recorder {
-    pub fn new(counters: Arc<Counters>, journal: Option<Rc<dyn Journal>>) -> Rc<Self> {
-        Rc::new(Recorder { counters, journal, last_asker: RefCell::default() })
+    pub fn new(
+        counters: Arc<Counters>,
+        journal: Option<Rc<dyn Journal>>,
+        is_timed: bool,
+    ) -> Rc<Self> {
+        Rc::new(Recorder { counters, journal, is_timed, last_asker: RefCell::default() })
     }
 
     /// The time at which a request begins, if anything will ask for it.
     #[inline]
     pub fn begin(&self) -> Option<Instant> {
-        self.journal.as_ref().map(|_| lapio::time::now())
+        (self.is_timed || self.journal.is_some()).then(lapio::time::now)
     }
 
     #[inline]
@@ -105,12 +116,41 @@ impl Recorder {
         status: StatusCode,
         bytes: u64,
     ) {
-        self.counters.count_response(status, bytes);
+        self.count(request.site.as_deref(), began, status, bytes);
         if let Some((journal, began)) = self.journal.clone().zip(began) {
             let (method, target) = (request.method.as_str(), request.target());
             let (version, asker) = (request.version, Asker::of(request));
-            journal.write(&Entry { method, target, version, asker, status, bytes, began });
+            let (site, failure) =
+                (request.site.as_ref().map(|site| &*site.name), request.failure.as_deref());
+            journal.write(&Entry {
+                method,
+                target,
+                version,
+                asker,
+                status,
+                bytes,
+                began,
+                site,
+                failure,
+            });
         }
+    }
+
+    #[inline]
+    fn count(
+        &self,
+        site: Option<&SiteCounters>,
+        began: Option<Instant>,
+        status: StatusCode,
+        bytes: u64,
+    ) {
+        let taken = began.filter(|_| self.is_timed).map(|began| lapio::time::now() - began);
+        let count = |counters: &Counters| {
+            counters.count_response(status, bytes);
+            taken.into_iter().for_each(|taken| counters.count_time(taken));
+        };
+        count(&self.counters);
+        site.into_iter().for_each(|site| count(&site.counters));
     }
 
     pub fn record_later(
@@ -119,11 +159,24 @@ impl Recorder {
         began: Option<Instant>,
         status: StatusCode,
     ) -> Record {
-        let summary = began.map(|began| {
+        let summary = self.journal.as_ref().map(|_| {
+            let failure = request.failure.clone();
             let line = [request.method.as_str(), request.target()].join(" ").into();
-            Box::new(Summary { line, version: request.version, asker: self.asker(request), began })
+            Box::new(Summary {
+                line,
+                version: request.version,
+                asker: self.asker(request),
+                failure,
+            })
         });
-        Record { recorder: self.clone(), status, bytes: 0, summary }
+        Record {
+            recorder: self.clone(),
+            status,
+            bytes: 0,
+            site: request.site.clone(),
+            began,
+            summary,
+        }
     }
 
     fn asker(&self, request: &Request) -> KeptAsker {
@@ -136,12 +189,25 @@ impl Recorder {
 impl Drop for Record {
     fn drop(&mut self) {
         let (status, bytes) = (self.status, self.bytes);
-        self.recorder.counters.count_response(status, bytes);
-        if let Some((journal, summary)) = self.recorder.journal.clone().zip(self.summary.take()) {
-            let Summary { line, version, asker, began } = *summary;
+        self.recorder.count(self.site.as_deref(), self.began, status, bytes);
+        if let Some(journal) = self.recorder.journal.clone()
+            && let Some((summary, began)) = self.summary.take().zip(self.began)
+        {
+            let Summary { line, version, asker, failure } = *summary;
             let (method, target) = line.split_once(' ').expect("they were joined with one");
             let asker = asker.map(|text| &**text);
-            journal.write(&Entry { method, target, version, asker, status, bytes, began });
+            let (site, failure) = (self.site.as_ref().map(|site| &*site.name), failure.as_deref());
+            journal.write(&Entry {
+                method,
+                target,
+                version,
+                asker,
+                status,
+                bytes,
+                began,
+                site,
+                failure,
+            });
         }
     }
 }

@@ -23,8 +23,8 @@ pub struct Client {
     pub address: IpAddr,
     pub port: u16,
     pub is_encrypted: bool,
-    /// It is past the connection limit, and is only to be told so.
-    pub is_refused: bool,
+    /// It is past a limit on connections, and is only to be told so.
+    pub refusal: Option<StatusCode>,
 }
 
 pub struct Responder<H> {

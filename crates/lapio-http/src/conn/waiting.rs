@@ -6,6 +6,8 @@
 use std::cell::{Cell, RefCell};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -29,15 +31,26 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub fn new(limits: &Limits, shutdown: Option<Shutdown>) -> Self {
+    pub fn new(
+        limits: &Limits,
+        shutdown: Option<Shutdown>,
+        is_handing_over: Arc<AtomicBool>,
+    ) -> Self {
         let timeouts = [limits.idle_timeout, limits.head_timeout, limits.handshake_timeout];
         let [idle, heads, handshakes] = timeouts.map(Some).map(WaitList::new);
         let busy = WaitList::new(None);
-        let (at_once, later) = ([idle.clone(), busy.clone()], [heads.clone(), handshakes.clone()]);
+        let (first, then) = (busy.clone(), idle.clone());
+        let later = [heads.clone(), handshakes.clone()];
         let stopper = shutdown.map(|shutdown| {
             lapio::spawn(async move {
                 shutdown.triggered().await;
-                at_once.iter().for_each(|list| list.close());
+                first.close();
+                // Closing an idle connection would fail a request that is on its way. So where another
+                // process takes over, each client is told with its next response to connect again.
+                if is_handing_over.load(Ordering::Acquire) {
+                    return;
+                }
+                then.close();
                 // A client that has only just connected gets a moment to ask.
                 time::sleep(limits::DAWDLING).await;
                 later.iter().for_each(|list| list.close());
@@ -47,7 +60,7 @@ impl Waits {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.idle.closed.get()
+        self.busy.closed.get()
     }
 
     /// Ends the wait of a connection that can be spared, and says whether there was one.

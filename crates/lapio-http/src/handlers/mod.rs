@@ -3,14 +3,18 @@
 pub mod admin;
 pub mod auth;
 pub mod cors;
+pub mod custom_errors;
 pub mod error_page;
 pub mod files;
 pub mod headers;
 mod jobs;
 pub mod path;
-#[allow(dead_code, reason = "no setting leads here yet")]
 pub mod proxy;
+pub mod rate;
+pub mod real_address;
 pub mod redirect;
+pub mod rules;
+pub mod sites;
 
 use crate::message::Request;
 

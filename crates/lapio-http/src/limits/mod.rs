@@ -4,16 +4,18 @@ pub mod http2;
 pub mod proxy;
 
 mod files;
+mod front;
 
 use std::time::Duration;
 
 pub use self::files::*;
+pub use self::front::*;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
 /// The deadlines and sizes that can be set. Sizes apply to each loop.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
     /// Connections served at once, by all loops together. 10,000.

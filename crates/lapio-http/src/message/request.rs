@@ -6,6 +6,7 @@ use std::rc::Rc;
 use http::{Method, Version};
 
 use super::{Body, Headers};
+use crate::counters::SiteCounters;
 use crate::limits;
 
 /// A request. Its head has been read and checked, and its body is read as the handler asks for it.
@@ -24,6 +25,9 @@ pub struct Request {
     pub(crate) relay: Option<IpAddr>,
     /// Why no backend answered it, for the access log.
     pub(crate) failure: Option<Rc<str>>,
+    pub(crate) is_answered_by_backend: bool,
+    /// The site that took it, on a server that has sites.
+    pub(crate) site: Option<Rc<SiteCounters>>,
 }
 
 impl Request {
@@ -40,6 +44,8 @@ impl Request {
             user: None,
             relay: None,
             failure: None,
+            is_answered_by_backend: false,
+            site: None,
         }
     }
 
@@ -121,6 +127,7 @@ impl Request {
         self.target.shrink_to(limits::SPARE_HEAD_BYTES);
         self.headers.clear();
         (self.body, self.user, self.relay, self.failure) = (Body::empty(), None, None, None);
+        (self.is_answered_by_backend, self.site) = (false, None);
     }
 }
 

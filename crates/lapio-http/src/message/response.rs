@@ -114,7 +114,9 @@ impl From<StatusCode> for Response {
     fn from(status: StatusCode) -> Self {
         let response = Response::from(format!("{status}\n")).with_status(status);
         match status {
-            StatusCode::SERVICE_UNAVAILABLE => response.with_header("Retry-After", "1"),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                response.with_header("Retry-After", "1")
+            }
             _ if response.has_content() => response,
             _ => Response::new(status),
         }

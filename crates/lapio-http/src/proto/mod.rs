@@ -3,6 +3,7 @@
 pub mod h1;
 pub mod h2;
 pub mod hpack;
+pub mod proxy_header;
 
 /// The value of a `Date` header.
 pub type Date = [u8; 29];

@@ -1,19 +1,20 @@
 //! A server for any handler: start it, reload it, stop it.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use lapio::server::{Server, Shutdown};
-use lapio::tls::rustls::ServerConfig;
+use lapio::server::Server;
+use lapio::tls::Identity;
 
-use super::config::HttpConfig;
-use super::log::{self, Log};
-use super::metrics::Registry;
-use super::tls;
-use crate::conn::{self, Connections, Journal};
-use crate::counters::{Counters, Metric};
+use super::certificates::{self, Origin};
+use super::config::{AccessLog, HttpConfig, TlsFiles};
+use super::log;
+use super::metrics::Page;
+use super::model::Model;
+use super::transport::{Follower, Settings, Shared, Transport};
+use crate::cache::secrets;
+use crate::conn::{self, Connections};
 use crate::handler::Handler;
 use crate::handlers::admin::Admin;
 use crate::limits;
@@ -34,27 +35,15 @@ use crate::reload::Reloadable;
 /// ```
 #[derive(Clone)]
 pub struct HttpServer {
-    config: Arc<HttpConfig>,
-    tls: Option<Arc<Reloadable<ServerConfig>>>,
-    log: Option<Arc<log::Writer>>,
-    /// The log keeps its own count of drops, which is copied here to be shown.
-    log_counters: Arc<Counters>,
-    metrics: Arc<Registry>,
-    shutdown: Shutdown,
+    pub(super) shared: Arc<Shared>,
+    tls_files: Arc<Reloadable<Vec<TlsFiles>>>,
 }
 
 impl HttpServer {
     /// Reads the certificate and opens the log. An error names the file at fault.
     pub async fn open(config: HttpConfig) -> io::Result<Self> {
-        let metrics = Arc::<Registry>::default();
-        let target = config.access_log.clone();
-        let log = off_loop(move || log::Writer::start(target)).await??;
-        let tls = match &config.tls {
-            Some(files) => Some(Arc::new(Reloadable::new(tls::load(files).await?))),
-            None => None,
-        };
-        let (log_counters, shutdown) = (metrics.register(), Shutdown::new());
-        Ok(HttpServer { config: config.into(), tls, log, log_counters, metrics, shutdown })
+        let model = Model { http: config, ..Model::default() };
+        HttpServer::start(&model, certificates::load(model.all_certificates()).await?).await
     }
 
     /// Serves on the addresses and loops of `server`, and blocks until [`stop`](Self::stop) has
@@ -66,17 +55,18 @@ impl HttpServer {
         server: Server,
         handler: impl Fn() -> H + Sync,
     ) -> io::Result<()> {
-        let outcome = self.govern(server).run(|_| self.connections(handler()).0);
-        self.log.iter().for_each(|log| log.finish());
+        let outcome = self.govern(server).run(|_| Follower::new(self.shared.clone(), handler()));
+        self.log().iter().for_each(|log| log.finish());
         outcome
     }
 
     /// As [`run`](Self::run), on the current loop alone. Dropping the future ends the connections.
     pub async fn serve(&self, server: Server, handler: impl Handler) -> io::Result<()> {
-        let (connections, log) = self.connections(handler);
+        let connections = Follower::new(self.shared.clone(), handler);
+        let log = connections.log.clone();
         let outcome = self.govern(server).serve(connections).await;
-        log.iter().for_each(|log| log.flush());
-        if let Some(log) = self.log.clone() {
+        log.borrow().iter().for_each(|log| log.flush());
+        if let Some(log) = self.log() {
             off_loop(move || log.finish()).await?;
         }
         outcome
@@ -85,77 +75,121 @@ impl HttpServer {
     /// Answers `/health` and `/metrics` on the current loop, in plain HTTP and with no password. It
     /// goes on after [`stop`](Self::stop), to report that, and ends when the future is dropped.
     pub async fn serve_admin(&self, server: Server) -> io::Result<()> {
-        self.serve_admin_checking(server, async || None).await
+        self.serve_admin_with(server, async || None, |_| ()).await
     }
 
     /// Reads the certificate again, and reopens the log. No connection is dropped. What cannot be
     /// loaded stays as it was, and gives one of the returned errors.
     #[must_use = "the errors say what was not reloaded"]
     pub async fn reload(&self) -> Vec<io::Error> {
-        let mut errors = Vec::new();
-        if let Some((current, files)) = self.tls.as_ref().zip(self.config.tls.as_ref()) {
-            errors.extend(tls::load(files).await.map(|new| current.set(new)).err());
-        }
-        if let Some(log) = self.log.clone() {
-            errors.extend(off_loop(move || log.reopen()).await.flatten().err());
-        }
-        errors
+        let identities = certificates::load(self.tls_files.get().iter()).await;
+        let renewed = identities.and_then(|identities| match identities.is_empty() {
+            true => Ok(()),
+            false => self.shared.certificates.set(Origin::Files, identities),
+        });
+        [renewed, self.reopen_log().await].into_iter().filter_map(Result::err).collect()
+    }
+
+    /// Opens the log's file again, after it has been renamed.
+    async fn reopen_log(&self) -> io::Result<()> {
+        let transport = self.shared.transport.get();
+        let Some(log) = transport.log.clone() else { return Ok(()) };
+        off_loop(move || log.reopen()).await??;
+        hide(&transport.settings.access_log).await;
+        Ok(())
     }
 
     /// Stops accepting and closes idle connections. Responses under way get `grace` to finish, and
     /// are then reset.
     pub fn stop(&self, grace: Duration) {
-        self.shutdown.trigger(grace);
+        self.shared.shutdown.trigger(grace);
     }
 
-    /// `trouble` says what else is wrong, if anything is.
-    pub(super) async fn serve_admin_checking(
+    pub(super) async fn start(model: &Model, identities: Vec<Identity>) -> io::Result<Self> {
+        let log = open_log(&model.http.access_log).await?;
+        let shared = Arc::new(Shared::new(Transport { settings: Settings::of(model), log }));
+        let server = HttpServer { shared, tls_files: Arc::new(Reloadable::new(Vec::new())) };
+        server.set_certificates(model, identities)?;
+        Ok(server)
+    }
+
+    /// Serves later connections as `model` says. On an error nothing has changed.
+    pub(super) async fn apply(&self, model: &Model, identities: Vec<Identity>) -> io::Result<()> {
+        let (current, settings) = (self.shared.transport.get(), Settings::of(model));
+        let log = match settings.access_log == current.settings.access_log {
+            true => self.reopen_log().await.map(|()| current.log.clone())?,
+            false => open_log(&settings.access_log).await?,
+        };
+        self.set_certificates(model, identities)?;
+        if settings != current.settings {
+            self.shared.transport.set(Transport { settings, log });
+        }
+        Ok(())
+    }
+
+    /// `trouble` says what else is wrong, if anything is, and `more` adds to the metrics.
+    pub(super) async fn serve_admin_with(
         &self,
         server: Server,
         trouble: impl AsyncFn() -> Option<&'static str> + 'static,
+        more: impl Fn(&mut Page) + 'static,
     ) -> io::Result<()> {
-        let (shutdown, metrics) = (self.shutdown.clone(), self.metrics.clone());
-        let (log, log_counters) = (self.log.clone(), self.log_counters.clone());
+        let (shutdown, shared) = (self.shared.shutdown.clone(), self.shared.clone());
         let admin = Admin::new(
             async move || match shutdown.is_triggered() {
                 true => Some("stopping"),
                 false => trouble().await,
             },
             move || {
-                let dropped = log.as_ref().map_or(0, |log| log.dropped());
-                log_counters.set(Metric::LogDrops, dropped);
-                metrics.to_string()
+                let (mut page, transport) = (Page::default(), shared.transport.get());
+                shared.metrics.describe(&mut page, transport.settings.is_timed);
+                page.family("log_dropped_lines_total", "Access log lines that were not written.");
+                page.sample("", &[], transport.log.as_ref().map_or(0, |log| log.dropped()));
+                if transport.settings.has_tls {
+                    page.certificates(&shared.certificates.all());
+                }
+                more(&mut page);
+                page.text
             },
         );
         let connections = Connections::new(admin, conn::Settings::default());
         server.max_connections(limits::ADMIN_CONNECTIONS).serve(connections).await
     }
 
-    /// Counters for one loop, which the server's metrics include.
-    pub(super) fn new_counters(&self) -> Arc<Counters> {
-        self.metrics.register()
+    fn set_certificates(&self, model: &Model, identities: Vec<Identity>) -> io::Result<()> {
+        if model.has_tls() {
+            self.shared.certificates.set(Origin::Files, identities)?;
+        }
+        self.tls_files.set(model.all_certificates().cloned().collect());
+        Ok(())
     }
 
     fn govern(&self, server: Server) -> Server {
-        server.max_connections(self.config.limits.connections).shutdown(self.shutdown.clone())
+        let most = self.shared.transport.get().settings.limits.connections;
+        server.max_connections(most).shutdown(self.shared.shutdown.clone())
     }
 
-    fn connections<H: Handler>(&self, handler: H) -> (Connections<H>, Option<Rc<Log>>) {
-        let counters = self.new_counters();
-        let log = self.log.clone().map(|log| Log::new(log, self.config.log_format));
-        let settings = conn::Settings {
-            limits: self.config.limits.clone(),
-            tls: self.tls.clone(),
-            shutdown: Some(self.shutdown.clone()),
-            counters,
-            journal: log.clone().map(|log| log as Rc<dyn Journal>),
-        };
-        (Connections::new(handler, settings), log)
+    fn log(&self) -> Option<Arc<log::Writer>> {
+        self.shared.transport.get().log.clone()
+    }
+}
+
+async fn open_log(log: &AccessLog) -> io::Result<Option<Arc<log::Writer>>> {
+    let target = log.clone();
+    let writer = off_loop(move || log::Writer::start(target)).await??;
+    hide(log).await;
+    Ok(writer)
+}
+
+async fn hide(log: &AccessLog) {
+    if let AccessLog::File(path) = log {
+        secrets::declare(path).await;
     }
 }
 
 impl fmt::Debug for HttpServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpServer").field("config", &self.config).finish_non_exhaustive()
+        let settings = &self.shared.transport.get().settings;
+        f.debug_struct("HttpServer").field("settings", settings).finish_non_exhaustive()
     }
 }

@@ -63,6 +63,15 @@ impl TcpListener {
         self.0.next_item(outcome!(Outcome::Accepted(stream, peer) => (stream, inet(peer))))
     }
 
+    /// Closes it, and gives the connections that had left its backlog but had not been returned.
+    pub(crate) fn into_accepted(self) -> Op<Vec<(Handle, SocketAddr)>> {
+        self.0.detach(|parts| {
+            let accepted = outcome!(Outcome::Accepted(stream, peer) => (stream, inet(peer)));
+            let items = parts.unreceived.items.into_iter().flatten();
+            Ok(Box::new(items.map(accepted).collect::<Vec<_>>()))
+        })
+    }
+
     /// Gives a blocking `std` listener, and the connections that had left its backlog but had not
     /// been returned. Clones and pending accepts fail from now on.
     pub fn into_std(self) -> Op<(std::net::TcpListener, Vec<std::net::TcpStream>)> {

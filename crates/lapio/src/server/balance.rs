@@ -1,16 +1,20 @@
 //! Accepting connections, and choosing a loop for each.
 
 use super::connections::Connections;
+use super::listening::{Change, Changes};
 use super::{Service, Shutdown};
 use crate::engine::{Load, Place};
 use crate::net::{TcpListener, TcpStream};
 use crate::time;
 use async_channel::{Receiver, Sender};
-use futures_lite::future;
+use futures_lite::{Stream, future};
 use lapio_driver::proactor::Handle;
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::panic::{self, AssertUnwindSafe};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -42,15 +46,28 @@ pub(super) struct Balancer {
     workers: Vec<Worker>,
     max_connections: usize,
     shutdown: Shutdown,
+    changes: Changes,
+}
+
+/// A listener, and the future that accepts from it.
+struct Acceptor<'a> {
+    address: Option<SocketAddr>,
+    is_retired: Rc<Cell<bool>>,
+    accepting: Pin<Box<dyn Future<Output = io::Result<()>> + 'a>>,
 }
 
 impl Balancer {
-    pub fn new(loops: usize, max_connections: usize, shutdown: Shutdown) -> Balancer {
+    pub fn new(
+        loops: usize,
+        max_connections: usize,
+        shutdown: Shutdown,
+        changes: Changes,
+    ) -> Balancer {
         let worker = |_| {
             let (sender, receiver) = async_channel::bounded(IN_TRANSIT);
             Worker { load: Load::default(), closing: Load::default(), sender, receiver }
         };
-        Balancer { workers: (0..loops).map(worker).collect(), max_connections, shutdown }
+        Balancer { workers: (0..loops).map(worker).collect(), max_connections, shutdown, changes }
     }
 
     fn total(&self) -> usize {
@@ -89,11 +106,7 @@ impl<'a, S: Service> Loop<'a, S> {
         let Balancer { workers, shutdown, .. } = self.balancer;
         let mut result = Ok(());
         if self.index == 0 {
-            let stopped = async {
-                shutdown.triggered().await;
-                Ok(())
-            };
-            result = future::or(stopped, self.accept_from_all(listeners)).await;
+            result = self.accept_from_all(listeners).await;
             shutdown.trigger(Duration::ZERO);
         } else {
             let take_arrivals = async {
@@ -112,39 +125,87 @@ impl<'a, S: Service> Loop<'a, S> {
         result.map(|()| deadline)
     }
 
+    /// Accepts until the shutdown starts, or a listener fails for good.
     async fn accept_from_all(&self, listeners: Vec<Handle>) -> io::Result<()> {
-        let accept = |listener| Box::pin(self.accept(TcpListener::new(listener)));
-        let mut accepting: Vec<_> = listeners.into_iter().map(accept).collect();
+        let mut acceptors: Vec<_> = listeners.into_iter().map(|it| self.acceptor(it)).collect();
+        let mut changes = pin!(Receiver::clone(&self.balancer.changes));
+        let mut stopped = pin!(self.balancer.shutdown.triggered());
+        let mut is_stopping = false;
         future::poll_fn(|cx| {
+            while let Poll::Ready(Some(change)) = changes.as_mut().poll_next(cx) {
+                match change {
+                    Change::Add(listener) => acceptors.push(self.acceptor(listener)),
+                    Change::Remove(address) => (acceptors.iter())
+                        .filter(|acceptor| acceptor.address == Some(address))
+                        .for_each(|acceptor| acceptor.is_retired.set(true)),
+                }
+            }
+            is_stopping = is_stopping || stopped.as_mut().poll(cx).is_ready();
+            if is_stopping {
+                changes.close();
+                acceptors.iter().for_each(|acceptor| acceptor.is_retired.set(true));
+            }
             // Whichever goes first may use up the task's budget, so they take turns.
-            accepting.rotate_left(1);
-            let mut polls = accepting.iter_mut().map(|one| one.as_mut().poll(cx));
-            polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+            let turn = acceptors.len().min(1);
+            acceptors.rotate_left(turn);
+            let mut failure = None;
+            acceptors.retain_mut(|acceptor| {
+                let polled = acceptor.accepting.as_mut().poll(cx);
+                polled.map(|end| failure = end.err().or(failure.take())).is_pending()
+            });
+            match failure {
+                Some(error) => Poll::Ready(Err(error)),
+                None if is_stopping && acceptors.is_empty() => Poll::Ready(Ok(())),
+                None => Poll::Pending,
+            }
         })
         .await
     }
 
-    async fn accept(&self, listener: TcpListener) -> io::Result<()> {
-        loop {
-            let (socket, peer) = match listener.accept_handle().await {
-                Ok(accepted) => accepted,
+    fn acceptor(&self, listener: Handle) -> Acceptor<'_> {
+        let (listener, is_retired) = (TcpListener::new(listener), Rc::new(Cell::new(false)));
+        let address = listener.local_addr().ok();
+        Acceptor {
+            address,
+            accepting: Box::pin(self.accept(listener, is_retired.clone())),
+            is_retired,
+        }
+    }
+
+    async fn accept(&self, listener: TcpListener, is_retired: Rc<Cell<bool>>) -> io::Result<()> {
+        while !is_retired.get() {
+            let retired = future::poll_fn(|_| match is_retired.get() {
+                true => Poll::Ready(None),
+                false => Poll::Pending,
+            });
+            match future::or(retired, async { Some(listener.accept_handle().await) }).await {
+                Some(Ok((socket, peer))) => self.place(socket, peer).await,
                 // It is not a listening socket, and never will be.
-                Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
+                Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => return Err(error),
                 // The listener rests before the next try.
-                Err(error) => {
+                Some(Err(error)) => {
                     tracing::warn!("cannot accept a connection, and will try again: {error}");
-                    continue;
                 }
-            };
-            let chosen = self.balancer.least_loaded();
-            let place = chosen.map(|index| self.balancer.workers[index].load.take_place());
-            let arrival = Arrival { socket, peer, place };
-            match chosen.filter(|&index| index != self.index) {
-                None => self.admit(arrival),
-                Some(other) => {
-                    if let Err(closed) = self.balancer.workers[other].sender.send(arrival).await {
-                        self.admit(closed.into_inner());
-                    }
+                None => {}
+            }
+        }
+        // These have left the backlog, so no other process that shares the socket can serve them.
+        for (socket, peer) in listener.into_accepted().await.unwrap_or_default() {
+            self.place(socket, peer).await;
+        }
+        Ok(())
+    }
+
+    /// Gives a connection to the loop that is to serve it.
+    async fn place(&self, socket: Handle, peer: SocketAddr) {
+        let chosen = self.balancer.least_loaded();
+        let place = chosen.map(|index| self.balancer.workers[index].load.take_place());
+        let arrival = Arrival { socket, peer, place };
+        match chosen.filter(|&index| index != self.index) {
+            None => self.admit(arrival),
+            Some(other) => {
+                if let Err(closed) = self.balancer.workers[other].sender.send(arrival).await {
+                    self.admit(closed.into_inner());
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 use super::balance::{Balancer, Loop};
 use super::listeners::Listeners;
+use super::listening::{Changes, Listening};
 use super::{Service, Shutdown};
 use crate::net::ToAddress;
 use crate::runtime::{self, current};
@@ -18,6 +19,7 @@ const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
 #[must_use = "a server accepts nothing until `run` or `serve`"]
 pub struct Server {
     listeners: Listeners,
+    listening: (Listening, Changes),
     loops: Option<NonZeroUsize>,
     pin_loops: bool,
     runtime: runtime::Builder,
@@ -30,6 +32,7 @@ impl Server {
     pub fn new() -> Server {
         Server {
             listeners: Listeners::default(),
+            listening: Listening::new(),
             loops: None,
             pin_loops: false,
             runtime: runtime::Builder::new(),
@@ -95,11 +98,16 @@ impl Server {
         &self.listeners.addresses
     }
 
+    /// A handle with which to change the listeners while the server runs.
+    pub fn listening(&self) -> Listening {
+        self.listening.0.clone()
+    }
+
     /// Serves on the current loop alone, until the shutdown has run its course. At the deadline,
     /// or if this future is dropped, the connections' tasks are dropped.
     pub async fn serve(self, service: impl Service) -> io::Result<()> {
         let listeners = self.listeners.into_handles()?;
-        let balancer = Balancer::new(1, self.max_connections, self.shutdown);
+        let balancer = Balancer::new(1, self.max_connections, self.shutdown, self.listening.1);
         Loop::new(&balancer, 0, service).serve(listeners).await.map(drop)
     }
 
@@ -116,7 +124,8 @@ impl Server {
         current::assert_outside_loop("Server::run", "use `Server::serve(..).await` instead");
         let loops = self.loops.map_or_else(thread::available_parallelism, Ok)?.get();
         let mut listeners = self.listeners.into_handles()?;
-        let balancer = Balancer::new(loops, self.max_connections, self.shutdown.clone());
+        let (shutdown, changes) = (self.shutdown.clone(), self.listening.1.clone());
+        let balancer = Balancer::new(loops, self.max_connections, shutdown, changes);
         let run_loop = |index, listeners| {
             let _stop_the_others = StopOnDrop(&self.shutdown);
             if self.pin_loops {

@@ -37,10 +37,12 @@ mod balance;
 mod builder;
 mod connections;
 mod listeners;
+mod listening;
 mod shutdown;
 mod workers;
 
 pub use builder::Server;
+pub use listening::Listening;
 pub use shutdown::Shutdown;
 pub use workers::{Computation, Workers};
 

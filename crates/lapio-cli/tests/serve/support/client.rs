@@ -50,11 +50,17 @@ pub struct Client {
     address: SocketAddr,
     pub protocol: Protocol,
     tls: Option<Arc<ClientConfig>>,
+    host: &'static str,
 }
 
 impl Client {
     pub fn new(address: SocketAddr, protocol: Protocol) -> Client {
-        Client { address, protocol, tls: None }
+        Client { address, protocol, tls: None, host: "localhost" }
+    }
+
+    /// Asks for another site, in its requests and its handshakes.
+    pub fn naming(&self, host: &'static str) -> Client {
+        Client { host, ..self.clone() }
     }
 
     /// Speaks TLS, and trusts only this certificate.
@@ -82,15 +88,16 @@ impl Client {
     pub fn request(&self, method: &str, target: &str, headers: &[(&str, &str)]) -> Reply {
         if self.protocol == Protocol::Http2 {
             return block_on(async {
-                let response =
-                    start_http2(&self.connect_http2().await, method, target, headers).await;
+                let url = format!("http://{}{target}", self.host);
+                let response = send_http2(&self.connect_http2().await, method, &url, headers).await;
                 finish_http2(response.unwrap()).await.unwrap()
             });
         }
         let lines: String =
             headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let request = format!(
-            "{method} {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{lines}\r\n"
+            "{method} {target} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n{lines}\r\n",
+            self.host
         );
         match self.tls {
             Some(_) => self.connect_tls().send(request).last_reply(method == "HEAD"),
@@ -100,7 +107,7 @@ impl Client {
 
     pub fn connect_tls(&self) -> Raw<StreamOwned<ClientConnection, TcpStream>> {
         let session =
-            ClientConnection::new(self.tls.clone().unwrap(), "localhost".try_into().unwrap());
+            ClientConnection::new(self.tls.clone().unwrap(), self.host.try_into().unwrap());
         Raw::new(StreamOwned::new(session.unwrap(), connect(self.address)))
     }
 
@@ -118,8 +125,8 @@ impl Client {
         let stream = tokio::net::TcpStream::connect(self.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let Some(config) = self.tls.clone() else { return handshake(stream).await };
-        let connecting = tokio_rustls::TlsConnector::from(config)
-            .connect("localhost".try_into().unwrap(), stream);
+        let connecting =
+            tokio_rustls::TlsConnector::from(config).connect(self.host.try_into().unwrap(), stream);
         let stream = connecting.await.unwrap();
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
         handshake(stream).await
@@ -138,7 +145,16 @@ pub async fn start_http2(
     target: &str,
     headers: &[(&str, &str)],
 ) -> Result<http::Response<h2::RecvStream>, h2::Error> {
-    let request = http::Request::builder().method(method).uri(format!("http://localhost{target}"));
+    send_http2(sender, method, &format!("http://localhost{target}"), headers).await
+}
+
+async fn send_http2(
+    sender: &SendRequest<Bytes>,
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+) -> Result<http::Response<h2::RecvStream>, h2::Error> {
+    let request = http::Request::builder().method(method).uri(url);
     let request = headers
         .iter()
         .fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));

@@ -1,5 +1,6 @@
 //! A site in a temporary folder, and a server process for it.
 
+mod backend;
 mod client;
 
 use std::fs::{self, File};
@@ -11,10 +12,15 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+pub use self::backend::*;
 pub use self::client::*;
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A line of a password file, and the header that it lets in.
+pub const USER: &str = "a:{SHA}6dcfXufJLW3J6S/9rRe4vUlBj5g=\n";
+pub const LOGIN: (&str, &str) = ("Authorization", "Basic YTpi");
 
 /// A folder `root`, with room beside it for what must not be served.
 pub struct Site(tempfile::TempDir);
@@ -54,6 +60,23 @@ impl Site {
 
     pub fn serve(&self, flags: &[&str]) -> Server {
         Server::start(lapio().arg("serve").arg(self.path("")).args(flags))
+    }
+
+    /// Writes `lapio.toml` beside the root, and gives the command that reads it.
+    pub fn configure(&self, text: &str) -> Command {
+        fs::write(self.beside("lapio.toml"), text).unwrap();
+        let mut command = lapio();
+        command.args(["serve", "--config", &self.beside("lapio.toml")]);
+        command
+    }
+
+    /// Writes `NAME.pem` and `NAME.key` beside the root.
+    pub fn certify(&self, name: &str, hosts: &[&str]) -> rcgen::Certificate {
+        let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+        let issued = rcgen::generate_simple_self_signed(hosts).unwrap();
+        fs::write(self.beside(&format!("{name}.pem")), issued.cert.pem()).unwrap();
+        fs::write(self.beside(&format!("{name}.key")), issued.signing_key.serialize_pem()).unwrap();
+        issued.cert
     }
 }
 

@@ -100,8 +100,8 @@ impl<'a> Session<'a> {
             is_first = false;
             let began = self.resources.recorder.begin();
             request.body = self.input.start_body(&head, &self.resources.limits);
-            let response = if self.client.is_refused {
-                StatusCode::SERVICE_UNAVAILABLE.into()
+            let response = if let Some(status) = self.client.refusal {
+                status.into()
             } else {
                 let mut handling = pin!(responder.handler.handle(&mut request));
                 let may_upgrade = head.asks_for_upgrade && head.body == Framing::Length(0);
@@ -221,10 +221,10 @@ impl<'a> Session<'a> {
     }
 }
 
-/// The whole reply to a client that is past the connection limit, before it has asked.
-pub fn overloaded(date: &Date) -> Buf {
+/// The whole reply to a client that is past a limit on connections, before it has asked.
+pub fn overloaded(status: StatusCode, date: &Date) -> Buf {
     // It has no body, since the request may be a `HEAD`.
-    let response = Response::new(StatusCode::SERVICE_UNAVAILABLE).with_header("Retry-After", "1");
+    let response = Response::new(status).with_header("Retry-After", "1");
     let mut text = BufMut::with_capacity(256);
     h1::write_head(&response, date, Some(Framing::Length(0)), Persistence::Closed, &mut text);
     text.freeze()

@@ -49,7 +49,7 @@ impl Session<'_> {
         let keeps_alive = head.keep_alive
             && framing != Some(Framing::UntilClose)
             && self.input.may_go_on()
-            && !(self.resources.waits.is_stopping() || self.client.is_refused);
+            && !(self.resources.waits.is_stopping() || self.client.refusal.is_some());
         let persistence = match (keeps_alive, request.version) {
             _ if response.on_upgrade.is_some() => Persistence::Upgraded,
             (false, _) => Persistence::Closed,

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use http::StatusCode;
 
 use super::exchange::{Answered, Stage, Task, Upload};
 use super::{Batch, Session};
@@ -36,8 +35,7 @@ impl<H: Handler> Session<'_, H> {
             self.protocol.streams()[index].value.upload = Some(Box::new(upload));
             request.body = body;
         }
-        let overloaded = self.client.is_refused.then_some(StatusCode::SERVICE_UNAVAILABLE);
-        if let Some(status) = opened.refusal.or(overloaded) {
+        if let Some(status) = opened.refusal.or(self.client.refusal) {
             return self.send_head(
                 index,
                 Answered { request, began, response: status.into() },

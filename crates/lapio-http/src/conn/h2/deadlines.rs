@@ -76,6 +76,8 @@ impl<H: Handler> Session<'_, H> {
             &waits.busy
         } else if self.protocol.is_within_head() {
             &waits.heads
+        } else if waits.is_stopping() {
+            &waits.busy
         } else {
             &waits.idle
         };

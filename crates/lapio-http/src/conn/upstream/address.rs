@@ -14,9 +14,12 @@ use crate::error::invalid;
 pub enum Address {
     /// `authority` is the host and the port, with an IPv6 address in brackets.
     Tcp {
+        /// The host and the port.
         authority: String,
+        /// Whether it speaks TLS.
         is_encrypted: bool,
     },
+    /// The path of a Unix socket.
     Unix(PathBuf),
 }
 

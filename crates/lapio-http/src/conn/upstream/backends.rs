@@ -11,8 +11,10 @@ use lapio::tls::rustls::{ClientConfig, RootCertStore};
 use super::address::Address;
 use crate::error::invalid;
 
+/// Where requests are passed to, and how.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    /// They take turns.
     pub backends: Vec<Address>,
     /// The authorities that vouch for backends with TLS, in place of the system's.
     pub ca: Option<PathBuf>,

@@ -18,7 +18,7 @@ use http::StatusCode;
 use smallvec::SmallVec;
 
 pub use self::address::Address;
-pub use self::backends::{Backends, Settings};
+pub use self::backends::{Backends, Report, Settings};
 use self::exchange::{Exchange, Failure};
 use self::pool::{Link, Pool};
 use crate::error::Warnings;

@@ -1,40 +1,49 @@
 //! The htpasswd file, and the hashes that Apache's `htpasswd` and `openssl passwd` write into it.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 
-use crate::error::invalid;
-
 const SCHEMES: [&str; 8] = ["$2y$", "$2b$", "$2a$", "$apr1$", "$1$", "$5$", "$6$", "{SHA}"];
 
-#[derive(Debug)]
+/// The hash of each user who may log in.
 pub struct Users(BTreeMap<String, String>);
 
+/// A locked one counts.
+pub fn holds_a_hash(text: &str) -> bool {
+    let mut fields = text.split(':').skip(1).map(|it| it.trim_start_matches([' ', '\t', '!', '*']));
+    fields.any(|field| SCHEMES.iter().any(|scheme| field.starts_with(scheme)))
+}
+
 impl Users {
-    pub fn parse(file: &[u8]) -> io::Result<Self> {
-        let text = str::from_utf8(file).map_err(|_| invalid("it is not UTF-8 text"))?;
-        let mut users = BTreeMap::new();
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
-        {
+    /// Also gives the numbers of the lines that cannot be read. Each denies its user, whatever other
+    /// lines say, since `user:!hash` is how an account is locked.
+    pub fn parse(file: &[u8]) -> (Self, Vec<usize>) {
+        let (mut users, mut denied, mut unreadable) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (number, line) in (1..).zip(String::from_utf8_lossy(file).lines()) {
+            let line = line.trim_start_matches('\u{feff}').trim();
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
             // A third field is a comment.
-            let mut fields = line.split(':');
-            let (user, hash) = (fields.next().unwrap_or(""), fields.next().unwrap_or("").trim());
-            if !SCHEMES.iter().any(|scheme| hash.starts_with(scheme)) {
-                return Err(invalid(format!(
-                    "line {number} is not a name, a colon and a bcrypt, MD5 or SHA hash \
-                     (write it with htpasswd -B)"
-                )));
+            let mut fields = line.split(':').map(str::trim);
+            let (user, hash) = (fields.next().unwrap_or(""), fields.next().unwrap_or(""));
+            let is_hash = hash.is_ascii() && SCHEMES.iter().any(|scheme| hash.starts_with(scheme));
+            if is_hash && !user.contains(char::REPLACEMENT_CHARACTER) {
+                users.entry(user.to_owned()).or_insert_with(|| hash.to_owned());
+            } else {
+                denied.push(user.to_owned());
+                unreadable.push(number);
             }
-            users.entry(user.to_owned()).or_insert_with(|| hash.to_owned());
         }
-        Ok(Users(users))
+        denied.iter().for_each(|user| drop(users.remove(user)));
+        (Users(users), unreadable)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Slow by design, and as slow for an unknown name, so that timing reveals no names.
@@ -90,7 +99,7 @@ mod tests {
             "$6$rounds=1000$UYTQxe4omQuCU0Kr$8fqIb/fok6ogOwBMPeryDOHPHpQgjqvnhoi2yqzO4UVGn3Y77SrRJDvS6Bma.ILDAmX17KesF7AL6d514Kx/G1",
         ] {
             let file = format!("\u{feff}# staff\r\n\r\nuser:{hash}:a comment\r\n");
-            let users = Users::parse(file.as_bytes()).unwrap();
+            let (users, _) = Users::parse(file.as_bytes());
             let password = "a long pässword: 20+".as_bytes();
             assert!(users.verify("user", password), "{hash}");
             assert!(!users.verify("user", b""), "{hash}");
@@ -99,8 +108,13 @@ mod tests {
     }
 
     #[test]
-    fn a_line_without_a_hash_is_named_but_not_shown() {
-        let error = Users::parse(b"# staff\nuser:hunter2\n").unwrap_err().to_string();
-        assert!(error.contains("line 2") && !error.contains("hunter2"), "{error}");
+    fn a_line_that_cannot_be_read_denies_only_its_user() {
+        let file = b"# caf\xe9\na:H:caf\xe9\nb:!H\nb:H\nc:hunter2\ncaf\xe9:H\nd\ne:H";
+        let hash = &b"{SHA}6dcfXufJLW3J6S/9rRe4vUlBj5g="[..];
+        let (users, unreadable) =
+            Users::parse(&file.split(|&it| it == b'H').collect::<Vec<_>>().join(hash));
+        assert_eq!(unreadable, [3, 5, 6, 7]);
+        assert_eq!(users.0.keys().collect::<Vec<_>>(), ["a", "e"]);
+        assert!(users.verify("a", b"b") && !users.verify("b", b"b"));
     }
 }

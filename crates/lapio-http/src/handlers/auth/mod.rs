@@ -16,39 +16,68 @@ use http::StatusCode;
 pub use self::htpasswd::Users;
 use super::Exemption;
 use super::jobs::Jobs;
-use crate::error::context;
+use crate::error::{context, invalid};
 use crate::handler::Handler;
 use crate::limits;
 use crate::message::syntax::split_once;
 use crate::message::{Request, Response};
 use crate::reload::{self, Reloadable};
 
-pub async fn load(path: &Path) -> io::Result<Users> {
-    let users = reload::read(path).await.and_then(|file| Users::parse(&file));
-    users.map_err(|error| {
-        context(format_args!("cannot use the passwords in {}", path.display()), error)
-    })
+/// When a password file is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// A file with not one hash in it is taken to be the wrong file, and is refused.
+    Start,
+    /// Any file is taken, since refusing one would leave its users of before their access.
+    Reload,
+}
+
+/// Warns of each line that lets nobody in. No message holds any of the file.
+pub async fn load(path: &Path, occasion: Occasion) -> io::Result<Users> {
+    // A variable is easily given the file's text in place of its name.
+    if htpasswd::holds_a_hash(&path.to_string_lossy()) {
+        return Err(invalid("cannot use the passwords: give their file's name, not its text"));
+    }
+    let name = path.display();
+    let file = reload::read(path).await;
+    let file =
+        file.map_err(|error| context(format_args!("cannot use the passwords in {name}"), error))?;
+    let (users, unreadable) = Users::parse(&file);
+    let fault = |number| {
+        format!("{name}: line {number} is not a name, a colon and a bcrypt, MD5 or SHA hash")
+    };
+    if let (Some(number), Occasion::Start) = (unreadable.first(), occasion)
+        && !htpasswd::holds_a_hash(&String::from_utf8_lossy(&file))
+    {
+        return Err(invalid(format!(
+            "cannot use the passwords in {}, nor is any other (write it with htpasswd -B)",
+            fault(number)
+        )));
+    }
+    for number in unreadable.iter().take(limits::REPORTED_LINES) {
+        tracing::warn!("{}, so its user is denied (write it with htpasswd -B)", fault(number));
+    }
+    if let more @ 1.. = unreadable.len().saturating_sub(limits::REPORTED_LINES) {
+        tracing::warn!("{name}: the same goes for {more} more lines");
+    }
+    if users.is_empty() {
+        tracing::warn!("{name} has no users, so nobody can log in (add one with htpasswd -B)");
+    }
+    Ok(users)
 }
 
 /// Lets only the users of a password file through, if there is one.
 pub struct Auth<H> {
-    users: Option<Arc<Reloadable<Users>>>,
-    is_exempt: Exemption,
-    gate: Gate,
-    inner: H,
-}
-
-impl<H> Auth<H> {
-    pub fn new(users: Option<Arc<Reloadable<Users>>>, is_exempt: Exemption, inner: H) -> Self {
-        Auth { users, is_exempt, gate: Gate::new(), inner }
-    }
+    pub gate: Option<Rc<Gate>>,
+    pub is_exempt: Exemption,
+    pub inner: H,
 }
 
 impl<H: Handler> Handler for Auth<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        if let Some(users) = self.users.as_ref().filter(|_| !(self.is_exempt)(request)) {
+        if let Some(gate) = self.gate.as_ref().filter(|_| !(self.is_exempt)(request)) {
             let header = request.headers.joined("authorization");
-            match self.gate.check(users, header.as_deref()).await {
+            match gate.check(header.as_deref()).await {
                 Ok(Some(user)) => request.user = Some(user),
                 Ok(None) => {
                     let challenge = r#"Basic realm="Restricted", charset="UTF-8""#;
@@ -62,7 +91,9 @@ impl<H: Handler> Handler for Auth<H> {
     }
 }
 
-struct Gate {
+/// Checks logins against one file, for one loop.
+pub struct Gate {
+    users: Arc<Reloadable<Users>>,
     /// The user for each accepted header, by its digest: no password is kept, and the time that a
     /// lookup takes says nothing about one.
     accepted: RefCell<LruCache<[u8; 32], Rc<str>>>,
@@ -72,8 +103,9 @@ struct Gate {
 }
 
 impl Gate {
-    fn new() -> Self {
+    pub fn new(users: Arc<Reloadable<Users>>) -> Self {
         Gate {
+            users,
             accepted: RefCell::new(LruCache::new(limits::REMEMBERED_LOGINS)),
             version: Cell::new(0),
             checks: Jobs::new(limits::PASSWORD_CHECKS),
@@ -81,15 +113,11 @@ impl Gate {
     }
 
     /// The user that an `Authorization` header proves, if any.
-    async fn check(
-        &self,
-        users: &Reloadable<Users>,
-        header: Option<&[u8]>,
-    ) -> Result<Option<Rc<str>>, StatusCode> {
+    async fn check(&self, header: Option<&[u8]>) -> Result<Option<Rc<str>>, StatusCode> {
         let Some(header) = header.filter(|header| header.len() <= limits::CREDENTIAL_BYTES) else {
             return Ok(None);
         };
-        let version = users.version();
+        let version = self.users.version();
         if self.version.replace(version) != version {
             self.accepted.borrow_mut().clear();
         }
@@ -98,7 +126,7 @@ impl Gate {
             return Ok(Some(user.clone()));
         }
         let Some((name, password)) = credentials(header) else { return Ok(None) };
-        let (user, current) = (Rc::<str>::from(&*name), users.get());
+        let (user, current) = (Rc::<str>::from(&*name), self.users.get());
         let job = async { lapio::spawn_blocking(move || current.verify(&name, &password)).await };
         if !Box::pin(self.checks.run(job)).await?.unwrap_or(false) {
             return Ok(None);

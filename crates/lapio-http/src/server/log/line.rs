@@ -43,6 +43,9 @@ impl Formatter {
         escape(asker.referer.unwrap_or(b"-"), out)?;
         out.extend_from_slice(b"\" \"");
         escape(asker.user_agent.unwrap_or(b"-"), out)?;
+        if let Some(site) = entry.site {
+            write!(out, "\" \"{site}")?;
+        }
         out.write_all(b"\"\n")
     }
 }
@@ -61,6 +64,8 @@ fn escape(mut text: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
 fn json(entry: &Entry, time: Timestamp, duration: Duration, out: &mut Vec<u8>) -> io::Result<()> {
     let asker = entry.asker;
     write!(out, r#"{{"time":"{time:.3}","peer":"{}""#, asker.address)?;
+    let optional = [("site", entry.site), ("error", entry.failure)];
+    let optional = optional.map(|(name, text)| (name, text.map(str::as_bytes)));
     for (name, text) in [
         ("user", asker.user),
         ("host", asker.host),
@@ -68,7 +73,10 @@ fn json(entry: &Entry, time: Timestamp, duration: Duration, out: &mut Vec<u8>) -
         ("target", Some(entry.target.as_bytes())),
         ("referer", asker.referer),
         ("user_agent", asker.user_agent),
-    ] {
+    ]
+    .into_iter()
+    .chain(optional.into_iter().filter(|(_, text)| text.is_some()))
+    {
         write!(out, r#","{name}":"#)?;
         // JSON allows DEL and the C1 controls unescaped, and terminals obey the latter.
         let is_unescaped_control = |c| matches!(c, '\x7f'..='\u{9f}');
@@ -112,6 +120,8 @@ mod tests {
             status: http::StatusCode::OK,
             bytes: 5,
             began: Instant::now(),
+            site: None,
+            failure: None,
         };
         let time = SystemTime::UNIX_EPOCH + Duration::from_millis(86_401_500);
         let (mut out, ended) = (Vec::new(), entry.began + Duration::from_micros(7));

@@ -1,0 +1,193 @@
+//! Chooses a site's rule by the path, however that is spelled.
+
+use std::str::FromStr;
+use std::{fmt, io};
+
+use http::StatusCode;
+
+use super::path::{self, Key};
+use super::proxy::spelling;
+use crate::error::invalid;
+use crate::handler::Handler;
+use crate::message::{Request, Response};
+
+/// A path and all below it. It sorts after those that it is below.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Prefix(String);
+
+impl FromStr for Prefix {
+    type Err = io::Error;
+
+    fn from_str(typed: &str) -> io::Result<Self> {
+        let bare = typed.trim();
+        let bare = bare.strip_suffix("/*").unwrap_or(bare);
+        let key = path::decode(&format!("/{bare}"))
+            .filter(|_| !bare.contains("://") && !bare.contains(['?', '#', '*', '^']))
+            .and_then(|target| String::from_utf8(target.key.to_vec()).ok());
+        let expected = "a path such as /docs, which also stands for all below it";
+        key.map(Prefix).ok_or_else(|| invalid(format!("{typed:?} is not {expected}")))
+    }
+}
+
+impl Prefix {
+    /// Decoded, and with no slash at the end. The root's is empty.
+    pub fn key(&self) -> &str {
+        &self.0
+    }
+
+    /// What is left of its key below `outer`, if it lies there.
+    pub fn below(&self, outer: &Prefix) -> Option<&str> {
+        path::strip_base(self.0.as_bytes(), outer.0.as_bytes()).map(|_| &self.0[outer.0.len()..])
+    }
+}
+
+/// As it stands in a URL.
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        path::encode(if self.0.is_empty() { b"/" } else { self.0.as_bytes() }).fmt(f)
+    }
+}
+
+pub struct Rule<H> {
+    pub prefix: Prefix,
+    /// The keys by which a file system or a backend may reach the same place, [`folded`].
+    pub aliases: Vec<Key>,
+    /// Rules of one class let the same clients at the same things, so it is harmless to mix them up.
+    pub class: usize,
+    /// Whether its answer is harmless, whichever path was meant.
+    pub gives_nothing: bool,
+    pub handler: H,
+}
+
+/// The longest prefix first, and so the root last.
+pub struct Rules<H>(Vec<Rule<H>>);
+
+impl<H> Rule<H> {
+    fn covers(&self, key: &[u8]) -> bool {
+        path::strip_base(key, self.prefix.0.as_bytes()).is_some()
+    }
+}
+
+impl<H> Rules<H> {
+    pub fn new(mut rules: Vec<Rule<H>>) -> Self {
+        rules.sort_by_key(|rule| std::cmp::Reverse(rule.prefix.0.len()));
+        Rules(rules)
+    }
+
+    fn covering(&self, key: &[u8]) -> Result<&Rule<H>, StatusCode> {
+        self.0.iter().find(|rule| rule.covers(key)).ok_or(StatusCode::NOT_FOUND)
+    }
+
+    /// Refuses a path that a file system or a backend could take for one under another rule.
+    fn choose(&self, path: &str) -> Result<&Rule<H>, StatusCode> {
+        let path = if path == "*" { "/" } else { path };
+        let readings = spelling::readings(path).ok_or(StatusCode::BAD_REQUEST)?;
+        let decoded = readings.is_empty().then(|| path::decode(path)).flatten().map(|it| it.key);
+        let literal = readings.first().or(decoded.as_ref()).ok_or(StatusCode::BAD_REQUEST)?;
+        let chosen = self.covering(literal)?;
+        for reading in decoded.iter().chain(&readings).filter(|_| !chosen.gives_nothing) {
+            let loose = folded(reading);
+            let may_be_meant = |rule: &Rule<H>| {
+                !rule.covers(literal)
+                    && rule.aliases.iter().any(|it| path::strip_base(&loose, it).is_some())
+            };
+            if self.covering(reading)?.class != chosen.class
+                || self.0.iter().any(|rule| rule.class != chosen.class && may_be_meant(rule))
+            {
+                return Err(StatusCode::NOT_FOUND);
+            }
+        }
+        Ok(chosen)
+    }
+}
+
+/// A key without the differences that some file systems and backends ignore: case, and how an
+/// accent is encoded.
+pub fn folded(key: &[u8]) -> Key {
+    if key.is_ascii() {
+        return key.iter().map(u8::to_ascii_lowercase).collect();
+    }
+    let text = String::from_utf8_lossy(key).to_uppercase().to_lowercase();
+    unicode_normalization::UnicodeNormalization::nfd(&*text).collect::<String>().as_bytes().into()
+}
+
+impl<H: Handler> Handler for Rules<H> {
+    async fn handle(&self, request: &mut Request) -> Response {
+        let chosen = if let [only] = &self.0[..] { Ok(only) } else { self.choose(request.path()) };
+        match chosen {
+            Ok(rule) => rule.handler.handle(request).await,
+            Err(status) => status.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn chosen(path: &str) -> Result<&'static str, u16> {
+        let all =
+            [("/", 0), ("/private/*", 1), ("private/open/", 0), ("/assets", 0), ("/caf%C3%A9", 1)];
+        let rules = all.map(|(handler, class)| {
+            let prefix: Prefix = handler.parse().unwrap();
+            let aliases = vec![folded(prefix.key().as_bytes())];
+            Rule { aliases, prefix, class, gives_nothing: false, handler }
+        });
+        Rules::new(rules.into()).choose(path).map(|rule| rule.handler).map_err(Into::into)
+    }
+
+    #[test]
+    fn the_longest_prefix_of_whole_names_wins() {
+        for (path, expected) in [
+            ("/private", "/private/*"),
+            ("/%70rivate//a", "/private/*"),
+            ("/private/open/a", "private/open/"),
+            ("/privateer", "/"),
+            ("/ASSETS/a", "/"),
+            ("/a%2Fb;c", "/"),
+            ("/café/a", "/caf%C3%A9"),
+            ("*", "/"),
+        ] {
+            assert_eq!(chosen(path), Ok(expected), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_path_that_could_be_taken_for_a_guarded_one_is_refused() {
+        for path in [
+            "/PRIVATE/a",
+            "/private%2fa",
+            "/private;x/a",
+            "/private./a",
+            "/private\\a",
+            "/%2570rivate",
+            "//x/private",
+            "/cafe%CC%81",
+            "/CAF%C3%89",
+        ] {
+            assert_eq!(chosen(path), Err(404), "{path}");
+        }
+        for path in [
+            "/a/../private",
+            "/private/../a",
+            "/private/open/..;/a",
+            "/a/%2e%2e/private",
+            "private",
+        ] {
+            assert_eq!(chosen(path), Err(400), "{path}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::message::syntax::seeded())]
+
+        #[test]
+        fn no_spelling_of_a_guarded_file_gets_an_open_rule(
+            path in r"(/|//|/\./|/x/\.\./|/x/%2e%2e/)(p|P|%70|%2550)rivate(|\.|%20|;a)(/|//|%2f|\\|%5C)secret",
+        ) {
+            prop_assert!(matches!(chosen(&path), Ok("/private/*") | Err(_)));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Chooses a site by the name that a request asks for.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::str::FromStr;
+use std::{fmt, io};
+
+use http::StatusCode;
+use smallvec::SmallVec;
+
+use crate::counters::SiteCounters;
+use crate::error::invalid;
+use crate::handler::Handler;
+use crate::message::{Request, Response};
+
+/// A site's name, or `*.example.com` for every name below one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host(String);
+
+impl FromStr for Host {
+    type Err = io::Error;
+
+    fn from_str(typed: &str) -> io::Result<Self> {
+        let bare = typed.split_once("://").map_or(typed, |(_, rest)| rest);
+        let host = bare.trim().trim_end_matches('/').trim_end_matches('.').to_ascii_lowercase();
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+        };
+        if let Ok(address) = host.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>() {
+            return Ok(Host(format!("[{address}]")));
+        }
+        let advice = match &host {
+            host if host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label) => {
+                return Ok(Host(host.clone()));
+            }
+            host if !host.is_ascii() => "write it as browsers send it, with xn--",
+            host if host.contains(':') => "a site answers on every port, so leave that out",
+            _ => "write example.com, or *.example.com",
+        };
+        Err(invalid(format!("{typed:?} is not a host name ({advice})")))
+    }
+}
+
+impl Host {
+    /// Whether a certificate with this name is good for it.
+    pub(crate) fn is_covered_by(&self, name: &str) -> bool {
+        let parent = self.0.find('.').map(|dot| &self.0[dot..]);
+        let is_wildcard_for_it =
+            name.strip_prefix('*').zip(parent).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+        is_wildcard_for_it || name.eq_ignore_ascii_case(self.0.trim_matches(['[', ']']))
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub struct Site<H> {
+    /// `None` if it is the only one, and has no name.
+    pub counters: Option<Rc<SiteCounters>>,
+    pub handler: H,
+}
+
+pub struct Sites<H> {
+    sites: Vec<Site<H>>,
+    /// A wildcard is kept without its star, as `.example.com`.
+    named: HashMap<Box<[u8]>, usize>,
+    /// The one for every other name.
+    default: Option<usize>,
+}
+
+impl<H> Sites<H> {
+    /// A site with no hosts is the default.
+    pub fn new<'a>(all: impl Iterator<Item = (&'a [Host], Site<H>)>) -> Self {
+        let mut sites = Sites { sites: Vec::new(), named: HashMap::new(), default: None };
+        for (index, (hosts, site)) in all.enumerate() {
+            let names = hosts.iter().map(|host| host.0.trim_start_matches('*').as_bytes().into());
+            sites.named.extend(names.map(|name| (name, index)));
+            sites.default = sites.default.or(hosts.is_empty().then_some(index));
+            sites.sites.push(site);
+        }
+        sites
+    }
+
+    #[inline]
+    fn choose(&self, request: &Request) -> Option<&Site<H>> {
+        let host = (!self.named.is_empty()).then(|| request.headers.get("host")).flatten();
+        host.and_then(|host| self.named_by(host)).or(self.default).map(|index| &self.sites[index])
+    }
+
+    fn named_by(&self, host: &[u8]) -> Option<usize> {
+        let port = host.iter().rposition(|&byte| byte == b':').filter(|_| !host.ends_with(b"]"));
+        let host = &host[..port.unwrap_or(host.len())];
+        let mut name = SmallVec::<[u8; 256]>::from_slice(host.strip_suffix(b".").unwrap_or(host));
+        name.make_ascii_lowercase();
+        // No name is longer, and this bounds the work below.
+        (name.len() < 256).then_some(())?;
+        let mut starts = (0..name.len()).filter(|&at| at == 0 || name[at] == b'.');
+        starts.find_map(|at| self.named.get(&name[at..])).copied()
+    }
+}
+
+impl<H: Handler> Handler for Sites<H> {
+    async fn handle(&self, request: &mut Request) -> Response {
+        let Some(site) = self.choose(request) else { return StatusCode::NOT_FOUND.into() };
+        request.site.clone_from(&site.counters);
+        site.handler.handle(request).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exact_name_comes_before_the_nearest_wildcard() {
+        let hosts =
+            ["*.example.com", "HTTPS://Example.com/", "*.b.example.com", "a.b.example.com", "::1"];
+        let hosts = hosts.map(|host| [host.parse().unwrap()]);
+        let sites = Sites::new(
+            hosts.iter().map(|hosts| (&hosts[..], Site { counters: None, handler: () })),
+        );
+        for (asked, expected) in [
+            ("EXAMPLE.com.:8080", Some(1)),
+            ("b.example.com", Some(0)),
+            ("x.y.example.com", Some(0)),
+            ("x.b.example.com", Some(2)),
+            ("a.b.example.com:", Some(3)),
+            ("[::1]", Some(4)),
+            ("[::1]:80", Some(4)),
+            ("notexample.com", None),
+            ("example.com.example.net", None),
+            ("", None),
+        ] {
+            assert_eq!(sites.named_by(asked.as_bytes()), expected, "{asked}");
+        }
+    }
+
+    #[test]
+    fn a_bad_name_says_what_to_write() {
+        for (typed, advice) in [
+            ("a.b:80", "every port"),
+            ("bücher.example", "xn--"),
+            ("a.*", "*.example"),
+            ("", "write"),
+        ] {
+            assert!(typed.parse::<Host>().unwrap_err().to_string().contains(advice), "{typed}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The one store of a server's certificates, which can change while it runs.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use lapio::tls::rustls::ServerConfig;
+use lapio::tls::{self, Identity};
+
+use super::config::TlsFiles;
+use crate::cache::secrets;
+use crate::reload::Reloadable;
+
+/// Where certificates come from. Where two have a name, the earlier source's is used.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Files,
+}
+
+#[derive(Default)]
+pub struct Certificates {
+    identities: Mutex<BTreeMap<Origin, Vec<Identity>>>,
+    /// Made when it is first needed, so that plain HTTP sets up no cryptography.
+    config: OnceLock<Arc<Reloadable<ServerConfig>>>,
+}
+
+pub async fn load(all: impl Iterator<Item = &TlsFiles>) -> io::Result<Vec<Identity>> {
+    let mut identities = Vec::new();
+    for files in all {
+        identities.push(Identity::load(&files.certificate, &files.key).await?);
+        secrets::declare(&files.key).await;
+    }
+    Ok(identities)
+}
+
+impl Certificates {
+    /// Replaces those of one origin, for every later handshake.
+    pub fn set(&self, origin: Origin, identities: Vec<Identity>) -> io::Result<()> {
+        let mut current = self.identities.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = current.clone();
+        all.insert(origin, identities);
+        let mut config = tls::server_config(all.values().flatten().cloned(), None)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        match self.config.get() {
+            Some(shared) => shared.set(config),
+            None => drop(self.config.set(Arc::new(Reloadable::new(config)))),
+        }
+        *current = all;
+        Ok(())
+    }
+
+    /// What connections shake hands with, once there has been a [`set`](Self::set).
+    pub fn config(&self) -> Option<Arc<Reloadable<ServerConfig>>> {
+        self.config.get().cloned()
+    }
+
+    pub fn all(&self) -> Vec<Identity> {
+        let all = self.identities.lock().unwrap_or_else(PoisonError::into_inner);
+        all.values().flatten().cloned().collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! The settings by which connections are served, and how each loop follows a change in them.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use lapio::net::TcpStream;
+use lapio::server::{Service, Shutdown};
+
+use super::certificates::Certificates;
+use super::config::{AccessLog, LogFormat};
+use super::log::{self, Log};
+use super::metrics::Registry;
+use super::model::Model;
+use crate::conn::{self, Admission, Connections, Journal, OpenByClient};
+use crate::handler::Handler;
+use crate::limits::Limits;
+use crate::reload::Reloadable;
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    pub limits: Limits,
+    pub access_log: AccessLog,
+    log_format: LogFormat,
+    admission: Admission,
+    pub has_tls: bool,
+    pub is_timed: bool,
+}
+
+pub struct Transport {
+    pub settings: Settings,
+    pub log: Option<Arc<log::Writer>>,
+}
+
+/// What the loops of a server share for as long as it runs.
+pub struct Shared {
+    pub transport: Reloadable<Transport>,
+    pub certificates: Certificates,
+    pub open_by_client: Arc<OpenByClient>,
+    pub metrics: Registry,
+    pub shutdown: Shutdown,
+    pub is_handing_over: Arc<AtomicBool>,
+}
+
+/// One loop's connections. Each is served to its end by the settings under which it began.
+pub struct Follower<H> {
+    shared: Arc<Shared>,
+    version: Cell<u64>,
+    connections: Connections<H>,
+    pub log: Rc<RefCell<Option<Rc<Log>>>>,
+}
+
+impl Settings {
+    pub fn of(model: &Model) -> Self {
+        Settings {
+            limits: model.http.limits.clone(),
+            access_log: model.http.access_log.clone(),
+            log_format: model.http.log_format,
+            admission: model.admission.clone(),
+            has_tls: model.has_tls(),
+            is_timed: model.is_timed,
+        }
+    }
+}
+
+impl Shared {
+    pub fn new(transport: Transport) -> Self {
+        Shared {
+            transport: Reloadable::new(transport),
+            certificates: Certificates::default(),
+            open_by_client: Arc::default(),
+            metrics: Registry::default(),
+            shutdown: Shutdown::new(),
+            is_handing_over: Arc::default(),
+        }
+    }
+
+    /// The settings for the current loop. Its end of the log is put in `log`.
+    fn for_this_loop(&self, log: &RefCell<Option<Rc<Log>>>) -> conn::Settings {
+        let Transport { settings, log: writer } = &*self.transport.get();
+        log.replace(writer.clone().map(|writer| Log::new(writer, settings.log_format)));
+        conn::Settings {
+            limits: settings.limits.clone(),
+            tls: self.certificates.config().filter(|_| settings.has_tls),
+            admission: settings.admission.clone(),
+            open_by_client: self.open_by_client.clone(),
+            shutdown: Some(self.shutdown.clone()),
+            is_handing_over: self.is_handing_over.clone(),
+            counters: self.metrics.register(None),
+            journal: log.borrow().clone().map(|log| log as Rc<dyn Journal>),
+            is_timed: settings.is_timed,
+        }
+    }
+}
+
+impl<H: Handler> Follower<H> {
+    pub fn new(shared: Arc<Shared>, handler: H) -> Self {
+        let (version, log) = (shared.transport.version().into(), Rc::default());
+        let connections = Connections::new(handler, shared.for_this_loop(&log));
+        Follower { shared, version, connections, log }
+    }
+}
+
+impl<H: Handler> Service for Follower<H> {
+    fn serve(&self, stream: TcpStream, peer: SocketAddr) -> impl Future<Output = ()> + 'static {
+        let version = self.shared.transport.version();
+        if self.version.replace(version) != version {
+            self.connections.change(self.shared.for_this_loop(&self.log));
+        }
+        self.connections.serve(stream, peer)
+    }
+
+    fn make_room(&self) -> bool {
+        self.connections.make_room()
+    }
+
+    fn refuse(&self, stream: TcpStream) {
+        self.connections.refuse(stream);
+    }
+}

@@ -1,0 +1,134 @@
+//! The server behind `lapio serve`: sites and their rules, which can be replaced while it runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{fmt, io};
+
+use lapio::server::Server;
+use lapio::tls::Identity;
+
+use super::certificates;
+use super::http_server::HttpServer;
+use super::metrics::Page;
+use super::model::Model;
+use super::opened::Opened;
+use super::pipeline::Current;
+use crate::handler::Handler;
+use crate::handlers::auth;
+use crate::reload::Reloadable;
+
+/// Serves a [`Model`]. Clones are handles to the same server, and can be used from any thread.
+#[derive(Clone)]
+pub struct WebServer {
+    http: HttpServer,
+    opened: Arc<Reloadable<Opened>>,
+    reloads: Arc<Reloads>,
+}
+
+#[derive(Default)]
+struct Reloads {
+    applied: AtomicU64,
+    refused: AtomicU64,
+    is_behind: AtomicBool,
+}
+
+impl WebServer {
+    /// Checks `model`, reads the files that it names, and opens the log.
+    pub async fn open(model: Model) -> io::Result<Self> {
+        let (opened, identities) = prepare(model, None).await?;
+        let http = HttpServer::start(&opened.model, identities).await?;
+        Ok(WebServer { http, opened: Arc::new(Reloadable::new(opened)), reloads: Arc::default() })
+    }
+
+    /// Finds what [`open`](Self::open) would, but leaves the log alone: another user may have to own it.
+    pub async fn check(model: Model) -> io::Result<()> {
+        prepare(model, None).await.map(drop)
+    }
+
+    /// Puts `model` in force, or on an error changes nothing. No connection is dropped, and each has
+    /// the new sites from its next request on. The limit on connections stays as it was.
+    pub async fn apply(&self, model: Model) -> io::Result<()> {
+        let (opened, identities) = prepare(model, Some(&self.opened.get())).await?;
+        self.http.apply(&opened.model, identities).await?;
+        self.opened.set(opened);
+        Ok(())
+    }
+
+    /// Counts an attempt at a new configuration, for the metrics.
+    pub fn count_reload(&self, is_applied: bool) {
+        let Reloads { applied, refused, is_behind } = &*self.reloads;
+        if is_applied { applied } else { refused }.fetch_add(1, Relaxed);
+        is_behind.store(!is_applied, Relaxed);
+    }
+
+    /// Reads the certificates and the passwords of the model in force again, and reopens the log.
+    /// What cannot be loaded stays as it was, and gives one of the returned errors.
+    pub async fn refresh(&self) -> Vec<io::Error> {
+        let mut errors = self.http.reload().await;
+        for (path, current) in self.opened.get().users.iter() {
+            errors.extend(
+                auth::load(path, auth::Occasion::Reload).await.map(|new| current.set(new)).err(),
+            );
+        }
+        errors
+    }
+
+    /// The sites as a handler for the current loop.
+    pub fn handler(&self) -> impl Handler + use<> {
+        Current::new(self.http.shared.clone(), self.opened.clone())
+    }
+
+    /// What runs and stops it.
+    pub fn http(&self) -> &HttpServer {
+        &self.http
+    }
+
+    /// As [`HttpServer::stop`], while another process goes on accepting from the same sockets.
+    pub fn hand_over(&self, grace: std::time::Duration) {
+        self.http.shared.is_handing_over.store(true, std::sync::atomic::Ordering::Release);
+        self.http.stop(grace);
+    }
+
+    /// As [`HttpServer::serve_admin`], with what the sites add.
+    pub async fn serve_admin(&self, server: Server) -> io::Result<()> {
+        let (opened, this) = (self.opened.clone(), self.clone());
+        let trouble = async move || {
+            for folder in opened.get().folders.values() {
+                if !folder.exists().await {
+                    return Some("the folder to serve is missing");
+                }
+            }
+            None
+        };
+        self.http.serve_admin_with(server, trouble, move |page| this.describe(page)).await
+    }
+
+    fn describe(&self, page: &mut Page) {
+        let Reloads { applied, refused, is_behind } = &*self.reloads;
+        page.family("reloads_total", "New configurations, by what came of them.");
+        page.sample("", &[("result", "applied")], applied.load(Relaxed));
+        page.sample("", &[("result", "refused")], refused.load(Relaxed));
+        page.family("last_reload_failed", "1 while an older configuration is in force.");
+        page.sample("", &[], u8::from(is_behind.load(Relaxed)));
+        page.backends(self.opened.get().backends.iter().flat_map(|(_, it)| it.reports()));
+    }
+}
+
+/// Does all that can fail, short of opening the log.
+async fn prepare(model: Model, earlier: Option<&Opened>) -> io::Result<(Opened, Vec<Identity>)> {
+    let model = model.normalized()?;
+    let identities = certificates::load(model.all_certificates()).await?;
+    let secure = model.sites.iter().filter(|site| site.rules.iter().any(|rule| !rule.allows_http));
+    for host in secure.flat_map(|site| &site.hosts).filter(|_| model.has_tls()) {
+        if !identities.iter().flat_map(Identity::names).any(|name| host.is_covered_by(name)) {
+            tracing::warn!("no certificate has the name {host}, so browsers will refuse that site");
+        }
+    }
+    Ok((Opened::new(model, earlier).await?, identities))
+}
+
+impl fmt::Debug for WebServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WebServer").field("model", &self.opened.get().model).finish_non_exhaustive()
+    }
+}
