@@ -6,7 +6,7 @@ use std::thread;
 use lapio::runtime::Backend;
 
 use crate::os;
-use crate::serve::default_connections;
+use crate::serve::capacity::default_connections;
 
 pub fn run() -> io::Result<()> {
     let mut report = format!("lapio {}\n\nBackends, best first\n", env!("CARGO_PKG_VERSION"));

@@ -46,7 +46,7 @@ pub struct Flags {
 /// Those that the file can also set for one site, or one path.
 #[derive(clap::Args)]
 pub struct RuleFlags {
-    /// The folder to serve, for any name that no site has [default: ., without --site and --config]
+    /// The folder to serve, for any name that no site has [default: ., unless there is a site or a file]
     #[arg(env = "LAPIO_DIR", value_hint = clap::ValueHint::DirPath)]
     pub dir: Option<PathBuf>,
     #[command(flatten)]
@@ -126,15 +126,28 @@ pub struct Proxy {
     pub max_body: Option<usize>,
 }
 
+// Given a key in place of its file's name, clap would print it: in the help, or as an unknown flag.
 #[derive(clap::Args)]
 #[command(next_help_heading = "HTTPS")]
 pub struct Tls {
     /// Serve HTTPS with this certificate and its chain, and redirect plain HTTP. Repeatable; a client
     /// gets the one with the name that it asks for
-    #[arg(long, env = "LAPIO_TLS_CERT", value_name = "PEM")]
+    #[arg(
+        long,
+        env = "LAPIO_TLS_CERT",
+        value_name = "PEM",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     pub tls_cert: Vec<PathBuf>,
     /// The private key of each certificate, in the same order
-    #[arg(long, env = "LAPIO_TLS_KEY", value_name = "PEM")]
+    #[arg(
+        long,
+        env = "LAPIO_TLS_KEY",
+        value_name = "PEM",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     pub tls_key: Vec<PathBuf>,
 }
 
@@ -160,7 +173,7 @@ pub struct Clients {
 #[command(next_help_heading = "Security")]
 pub struct Security {
     /// Serve only the users in this htpasswd file
-    #[arg(long, env = "LAPIO_HTPASSWD", value_name = "FILE")]
+    #[arg(long, env = "LAPIO_HTPASSWD", value_name = "FILE", hide_env_values = true)]
     pub htpasswd: Option<PathBuf>,
     /// Serve names that start with a dot
     #[arg(long, env = "LAPIO_DOTFILES", value_parser = BoolishValueParser::new())]

@@ -1,21 +1,20 @@
 //! `lapio serve`: reads the settings, opens the sockets, and says where it is serving.
 
 mod args;
+pub mod capacity;
 mod control;
 mod os;
 mod settings;
 mod sockets;
 
-use std::num::NonZeroUsize;
+use std::io;
 use std::path::Path;
-use std::{io, thread};
 
 use lapio::runtime::{self, Backend};
 use lapio::server::Server;
 use lapio_http::AccessLog;
 use lapio_http::command::{Model, Prefix, Source, WebServer};
 
-use self::args::Flags;
 use self::control::Control;
 use self::os::notice;
 use self::os::succession::Predecessor;
@@ -25,7 +24,6 @@ use self::sockets::{Socket, Sockets};
 use crate::activation::Inherited;
 use crate::diagnostics::say;
 
-const MOST_DEFAULT_CONNECTIONS: u64 = 100_000;
 const MOST_THREADS: usize = 1024;
 
 pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
@@ -38,8 +36,7 @@ pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
         runtime = runtime.backend(name.parse::<Backend>().map_err(io::Error::other)?);
     }
     runtime.init()?;
-    let threads =
-        flags.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    let threads = capacity::threads(&flags);
     if threads > MOST_THREADS {
         return Err(io::Error::other(format!("--threads can be at most {MOST_THREADS}")));
     }
@@ -108,21 +105,4 @@ fn addresses(sockets: &Sockets, model: &Model) -> io::Result<String> {
             &format!("Health and metrics\n  http://{address}/health\n  http://{address}/metrics\n");
     }
     Ok(lines)
-}
-
-fn most_connections(flags: &Flags) -> usize {
-    let descriptors = crate::os::descriptor_limit().soft;
-    let most =
-        flags.limits.max_connections.map_or(default_connections(descriptors), NonZeroUsize::get);
-    if let Some(limit) = descriptors.filter(|&limit| limit < most as u64) {
-        tracing::warn!(
-            "only {limit} descriptors are allowed, fewer than --max-connections (raise ulimit -n)"
-        );
-    }
-    most
-}
-
-/// Leaves a quarter of the descriptors for files.
-pub fn default_connections(descriptors: Option<u64>) -> usize {
-    descriptors.map_or(u64::MAX, |limit| limit / 4 * 3).min(MOST_DEFAULT_CONNECTIONS) as usize
 }

@@ -3,12 +3,18 @@
 // Helpers that only the Unix cases use.
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
 
+#[cfg(unix)]
+mod changes;
+mod clients;
 mod command;
 #[cfg(windows)]
 #[path = "../console/mod.rs"]
 mod console;
 #[cfg(target_os = "linux")]
 mod counting;
+mod credentials;
+#[cfg(unix)]
+mod descriptors;
 mod downloads;
 mod embedding;
 mod files;
@@ -27,7 +33,9 @@ mod operation;
 mod paths;
 #[cfg(unix)]
 mod secrets;
+mod settings;
 mod site;
+mod sites;
 mod stress;
 mod support;
 mod tls;

@@ -106,7 +106,7 @@ fn slow_readers_share_a_budget_and_starve_nobody() {
 fn cached_files_are_closed_before_descriptors_run_out() {
     let site = Site::new(&[]);
     (0..100).for_each(|number| site.write(number.to_string(), vec![number; 40_000]));
-    let script = r#"ulimit -n 64 && exec "$0" serve "$1""#;
+    let script = r#"ulimit -n 64 && exec "$0" serve "$1" --cache-files=100"#;
     let mut command = with_defaults(std::process::Command::new("sh"));
     let server =
         Server::start(command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path("")));

@@ -2,6 +2,7 @@
 
 mod admission;
 mod connection;
+mod descriptors;
 mod h1;
 mod h2;
 mod output;

@@ -5,6 +5,7 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
+use super::error_page::error_page;
 use super::path::{self, Key};
 use super::proxy::spelling;
 use crate::error::invalid;
@@ -116,7 +117,7 @@ impl<H: Handler> Handler for Rules<H> {
         let chosen = if let [only] = &self.0[..] { Ok(only) } else { self.choose(request.path()) };
         match chosen {
             Ok(rule) => rule.handler.handle(request).await,
-            Err(status) => status.into(),
+            Err(status) => error_page(request, status, "/"),
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{fmt, io};
 use http::StatusCode;
 use smallvec::SmallVec;
 
+use super::error_page::error_page;
 use crate::counters::SiteCounters;
 use crate::error::invalid;
 use crate::handler::Handler;
@@ -105,7 +106,9 @@ impl<H> Sites<H> {
 
 impl<H: Handler> Handler for Sites<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        let Some(site) = self.choose(request) else { return StatusCode::NOT_FOUND.into() };
+        let Some(site) = self.choose(request) else {
+            return error_page(request, StatusCode::NOT_FOUND, "/");
+        };
         request.site.clone_from(&site.counters);
         site.handler.handle(request).await
     }

@@ -134,9 +134,9 @@ impl HttpServer {
         trouble: impl AsyncFn() -> Option<&'static str> + 'static,
         more: impl Fn(&mut Page) + 'static,
     ) -> io::Result<()> {
-        let (shutdown, shared) = (self.shared.shutdown.clone(), self.shared.clone());
+        let (watched, shared) = (self.shared.clone(), self.shared.clone());
         let admin = Admin::new(
-            async move || match shutdown.is_triggered() {
+            async move || match watched.is_going_down() {
                 true => Some("stopping"),
                 false => trouble().await,
             },

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
@@ -75,6 +75,11 @@ impl Shared {
             shutdown: Shutdown::new(),
             is_handing_over: Arc::default(),
         }
+    }
+
+    /// Not if another process takes its place, since the service then goes on.
+    pub fn is_going_down(&self) -> bool {
+        self.shutdown.is_triggered() && !self.is_handing_over.load(Ordering::Acquire)
     }
 
     /// The settings for the current loop. Its end of the log is put in `log`.

@@ -10,13 +10,15 @@ use toml::de::{DeString, DeTable, DeValue};
 
 use super::layers::{Layers, Scope};
 use super::model;
-use super::table::{Key, Keys, SOURCES, Setting, Table};
+use super::table::{Key, Keys, Setting, Table};
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// The name of the table that the file starts in.
 const TOP: &str = "";
 /// They say what to do with the file, so they cannot be in it.
 const FLAGS_ONLY: [&str; 2] = ["config", "check"];
+/// A site's table may have these too, though a certificate serves whichever names are in it.
+const CERTIFICATE: [&str; 2] = ["tls-cert", "tls-key"];
 /// What nginx and others call some of the keys.
 const OTHER_NAMES: [(&str, &str); 10] = [
     ("root", "dir"),
@@ -90,15 +92,28 @@ impl Reader<'_> {
                 continue;
             }
             for (hosts, table) in self.tables(name, value, r#"[site."example.com"]"#)? {
-                let scope =
-                    layers.site(hosts.get_ref()).map_err(|error| self.fault(hosts, error))?;
-                for (name, value) in entries(table) {
-                    self.in_scope(name, value, hosts.get_ref(), scope)?;
-                }
-                self.check_sources(hosts, &scope.table)?;
+                self.site(hosts, table, layers)?;
             }
         }
         Ok(())
+    }
+
+    fn site(&self, hosts: &Name, table: &DeTable, layers: &mut Layers) -> io::Result<()> {
+        let (certificate, own): (Vec<_>, Vec<_>) = entries(table)
+            .into_iter()
+            .partition(|(name, _)| CERTIFICATE.contains(&&**name.get_ref()));
+        if let [(name, _)] = certificate[..] {
+            return Err(self.fault(name, "a site needs both tls-cert and tls-key, or neither"));
+        }
+        for (name, value) in certificate {
+            let (key, setting) = self.setting(name, value, TOP)?;
+            layers.certificates.add(&key.name, setting);
+        }
+        let scope = layers.site(hosts.get_ref()).map_err(|error| self.fault(hosts, error))?;
+        for (name, value) in own {
+            self.in_scope(name, value, hosts.get_ref(), scope)?;
+        }
+        self.check_sources(hosts, &scope.table)
     }
 
     fn in_scope(
@@ -145,7 +160,7 @@ impl Reader<'_> {
     }
 
     fn check_sources(&self, name: &Name, table: &Table) -> io::Result<()> {
-        match SOURCES.iter().filter(|source| table.get(source).is_some()).collect::<Vec<_>>()[..] {
+        match table.sources()[..] {
             [one, other, ..] => {
                 Err(self.fault(name, format_args!("{one} and {other} cannot both answer here")))
             }

@@ -20,6 +20,8 @@ pub struct Scope {
 pub struct Layers {
     /// For the whole server, the default site, and every other site unless it says otherwise.
     pub top: Scope,
+    /// Those that the sites' tables name.
+    pub certificates: Table,
     sites: Vec<(Vec<Host>, Scope)>,
 }
 
@@ -66,6 +68,9 @@ impl Scope {
             let around = resolved.iter().rfind(|(_, rule)| prefix.below(&rule.prefix).is_some());
             let (mut table, mut own) =
                 (around.map(|it| it.0.clone()).unwrap_or_default(), own.clone());
+            if let [unused, .., used] = own.sources()[..] {
+                tracing::warn!("{used} answers for {prefix}, so {unused} is not used there");
+            }
             let within = around.filter(|_| !own.has_source()).map(|(_, rule)| rule);
             let in_folder =
                 within.and_then(|rule| prefix.below(&rule.config.base_path.parse().ok()?));
@@ -162,6 +167,7 @@ impl Layers {
             added.map_err(|error| io::Error::other(format!("{}: {error}", setting.origin)))?;
         }
         self.top.overlay(&flags);
+        self.certificates.iter().for_each(|(name, files)| self.top.table.add(name, files.clone()));
         Ok(())
     }
 

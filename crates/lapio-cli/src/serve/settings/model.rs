@@ -8,6 +8,7 @@ use lapio_http::{AccessLog, Config, HeaderRule, LogFormat, StatusCode, TlsFiles}
 
 use super::table::{Keys, Setting, Table};
 use crate::serve::args::{Flags, Format, RuleFlags};
+use crate::serve::capacity::{most_cached_files, most_connections};
 
 /// Finds what is wrong with one setting by itself, while it is still known where it came from.
 pub fn check(name: &str, setting: &Setting, keys: &Keys) -> io::Result<()> {
@@ -19,7 +20,7 @@ pub fn check(name: &str, setting: &Setting, keys: &Keys) -> io::Result<()> {
 /// All but the sites.
 pub fn of_server(flags: &Flags) -> io::Result<Model> {
     let Flags { tls, clients, operation, limits, .. } = flags;
-    let mut model = Model::default();
+    let (mut model, descriptors) = (Model::default(), crate::os::descriptor_limit().soft);
     if tls.tls_cert.len() != tls.tls_key.len() {
         return Err(io::Error::other("each --tls-cert needs its --tls-key, in the same order"));
     }
@@ -35,6 +36,7 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
         trusted: Trusted::new(&clients.trusted_proxy),
         proxy_protocol: clients.proxy_protocol,
         client_connections: clients.max_client_connections,
+        descriptors,
     };
     // A proxy that passes on bytes cannot remove a header that its client made up.
     let usual = (!clients.proxy_protocol).then(|| "X-Forwarded-For".into());
@@ -52,14 +54,15 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
     };
 
     let set = &mut model.http.limits;
-    set.connections = crate::serve::most_connections(flags);
+    set.connections = most_connections(flags, descriptors);
     set.head_timeout = limits.head_timeout.unwrap_or(set.head_timeout);
     set.handshake_timeout = limits.handshake_timeout.unwrap_or(set.handshake_timeout);
     set.idle_timeout = limits.idle_timeout.unwrap_or(set.idle_timeout);
     set.send_timeout = limits.send_timeout.unwrap_or(set.send_timeout);
     set.body_timeout = limits.body_timeout.unwrap_or(set.body_timeout);
     set.cache_bytes = limits.cache_size.unwrap_or(set.cache_bytes);
-    set.cache_files = limits.cache_files.unwrap_or(set.cache_files);
+    set.cache_files =
+        limits.cache_files.unwrap_or(set.cache_files.min(most_cached_files(flags, descriptors)));
     set.read_ahead_bytes = limits.read_ahead.unwrap_or(set.read_ahead_bytes);
     Ok(model)
 }

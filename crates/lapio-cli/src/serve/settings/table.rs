@@ -14,7 +14,8 @@ use crate::serve::args::{Flags, RuleFlags};
 
 /// Their values are added to those of the table around. Any other key's replace them.
 const ADDITIVE: [&str; 3] = ["header", "cache-control", "error-page"];
-/// Each says where responses come from, so setting one sets the others aside.
+/// Each says where responses come from, so setting one sets the others aside. Of two in one table,
+/// the later in this list answers.
 pub const SOURCES: [&str; 4] = ["dir", "proxy", "redirect", "deny"];
 
 #[derive(Clone, Debug)]
@@ -67,8 +68,12 @@ impl Table {
         self.0.retain(|name, _| keep(name));
     }
 
+    pub fn sources(&self) -> Vec<&'static str> {
+        SOURCES.into_iter().filter(|name| self.get(name).is_some()).collect()
+    }
+
     pub fn has_source(&self) -> bool {
-        SOURCES.iter().any(|name| self.get(name).is_some())
+        !self.sources().is_empty()
     }
 
     /// Lays a more particular table over this one.

@@ -26,6 +26,10 @@ impl Reply {
         lines.map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(", ")
     }
 
+    pub fn location(&self) -> (u16, String) {
+        (self.status, self.header("location"))
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into()
     }

@@ -21,6 +21,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A line of a password file, and the header that it lets in.
 pub const USER: &str = "a:{SHA}6dcfXufJLW3J6S/9rRe4vUlBj5g=\n";
 pub const LOGIN: (&str, &str) = ("Authorization", "Basic YTpi");
+/// What a browser sends when it goes to a page.
+pub const BROWSER: (&str, &str) = ("Accept", "text/html,*/*;q=0.8");
 
 /// A folder `root`, with room beside it for what must not be served.
 pub struct Site(tempfile::TempDir);
