@@ -22,7 +22,7 @@ use self::diagnostics::Diagnostics;
 #[derive(Parser)]
 #[command(name = "lapio", version, max_term_width = 100)]
 enum Command {
-    /// Serve a folder over HTTP and HTTPS
+    /// Serve folders and backends over HTTP and HTTPS
     Serve(Box<serve::Args>),
     Logd(Box<logd::Args>),
     /// Show which backends work on this machine, and its limits

@@ -63,10 +63,30 @@ fn a_failure_to_start_is_one_line_with_the_way_out() {
         (&["--access-log", "missing/log"], "cannot open the access log missing/log"),
         (&["--htpasswd", "file"], "file: line 1 is not"),
         (&["--header", "X-Frame-Options DENY"], "expected 'Name: value'"),
+        (&["--cache-control", "assets/* max-age=9"], "try /assets/*"),
+        (&["--site", "example.com"], "--site: expected HOST=DIR"),
+        (&["--config", "missing.toml"], "cannot read missing.toml"),
+        (&["--tls-cert", "file"], "each --tls-cert needs its --tls-key"),
         (&["--cors", "example.com"], "such as https://example.com"),
     ] {
         let message = refusal(lapio().arg("serve").args(arguments).current_dir(site.path("")));
         assert!(message.contains(expected) && message.lines().count() == 1, "{message}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs IPv6"]
+fn one_port_serves_both_address_families_however_that_is_asked_for() {
+    let site = Site::new(&[("a", "a")]);
+    for hosts in [&["", "[::]"][..], &["[::]", ""], &["[::]"]] {
+        let port = TcpListener::bind("[::]:0").unwrap().local_addr().unwrap().port();
+        let addresses: Vec<_> = hosts.iter().map(|host| format!("{host}:{port}")).collect();
+        let _server = site.serve(&["--listen", &addresses.join(",")]);
+        for host in ["127.0.0.1", "[::1]"] {
+            let address = format!("{host}:{port}").parse().unwrap();
+            Client::new(address, Protocol::Http1).get("/a").assert(200, "a");
+        }
     }
 }
 

@@ -129,6 +129,18 @@ fn a_guarded_path_is_not_reached_by_another_spelling() {
 }
 
 #[test]
+fn an_open_path_does_not_fall_back_to_a_guarded_app() {
+    let site = Site::new(&[("index.html", "secret"), ("open/a", "a"), ("../users", USER)]);
+    let server = Server::start(&mut site.configure(
+        "dir = 'root'\nspa = true\nhtpasswd = 'users'\npath.'/docs'.list = true\n\
+         path.'/open'.htpasswd = false\npath.'/open/more'.list = true",
+    ));
+    server.http1().get_with("/docs/page", &[LOGIN]).assert(200, "secret");
+    server.http1().get("/open/a").assert(200, "a");
+    assert_eq!(["/open/page", "/open/more/page"].map(|it| server.http1().get(it).status), [404; 2]);
+}
+
+#[test]
 fn flags_redirect_deny_and_proxy_by_prefix() {
     let site = Site::new(&[("a", "a"), ("drafts/a", "draft")]);
     let backends = [echoing_backend(), echoing_backend()];

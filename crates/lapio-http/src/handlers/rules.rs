@@ -1,7 +1,8 @@
 //! Chooses a site's rule by the path, however that is spelled.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::{fmt, io};
+use std::{fmt, io, iter};
 
 use http::StatusCode;
 
@@ -60,8 +61,14 @@ pub struct Rule<H> {
     pub handler: H,
 }
 
-/// The longest prefix first, and so the root last.
-pub struct Rules<H>(Vec<Rule<H>>);
+/// A lookup walks up the path, so thousands of redirects cost a request little more than two do.
+pub struct Rules<H> {
+    /// The root's is the first, and is in neither map.
+    all: Vec<Rule<H>>,
+    by_prefix: BTreeMap<Box<[u8]>, usize>,
+    by_alias: BTreeMap<Box<[u8]>, Vec<usize>>,
+    longest_key: usize,
+}
 
 impl<H> Rule<H> {
     fn covers(&self, key: &[u8]) -> bool {
@@ -70,13 +77,27 @@ impl<H> Rule<H> {
 }
 
 impl<H> Rules<H> {
-    pub fn new(mut rules: Vec<Rule<H>>) -> Self {
-        rules.sort_by_key(|rule| std::cmp::Reverse(rule.prefix.0.len()));
-        Rules(rules)
+    pub fn new(all: Vec<Rule<H>>) -> Self {
+        assert!(all[0].prefix.0.is_empty(), "the first rule is for the whole site");
+        let (mut by_prefix, mut by_alias) = (BTreeMap::new(), BTreeMap::<Box<[u8]>, Vec<_>>::new());
+        for (index, rule) in all.iter().enumerate().skip(1) {
+            by_prefix.insert(Box::<[u8]>::from(rule.prefix.0.as_bytes()), index);
+            rule.aliases
+                .iter()
+                .for_each(|it| by_alias.entry(it[..].into()).or_default().push(index));
+        }
+        let longest_key = by_prefix.keys().chain(by_alias.keys()).map(|key| key.len()).max();
+        Rules { all, by_prefix, by_alias, longest_key: longest_key.unwrap_or(0) }
     }
 
-    fn covering(&self, key: &[u8]) -> Result<&Rule<H>, StatusCode> {
-        self.0.iter().find(|rule| rule.covers(key)).ok_or(StatusCode::NOT_FOUND)
+    /// `key` and the folders above it, nearest first, as far as they could be in a map.
+    fn upwards<'a>(&self, key: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let all = iter::successors(Some(key), |key| path::parent(key));
+        all.filter(|key| (1..=self.longest_key).contains(&key.len()))
+    }
+
+    fn covering(&self, key: &[u8]) -> &Rule<H> {
+        &self.all[self.upwards(key).find_map(|key| self.by_prefix.get(key).copied()).unwrap_or(0)]
     }
 
     /// Refuses a path that a file system or a backend could take for one under another rule.
@@ -85,16 +106,12 @@ impl<H> Rules<H> {
         let readings = spelling::readings(path).ok_or(StatusCode::BAD_REQUEST)?;
         let decoded = readings.is_empty().then(|| path::decode(path)).flatten().map(|it| it.key);
         let literal = readings.first().or(decoded.as_ref()).ok_or(StatusCode::BAD_REQUEST)?;
-        let chosen = self.covering(literal)?;
+        let chosen = self.covering(literal);
         for reading in decoded.iter().chain(&readings).filter(|_| !chosen.gives_nothing) {
             let loose = folded(reading);
-            let may_be_meant = |rule: &Rule<H>| {
-                !rule.covers(literal)
-                    && rule.aliases.iter().any(|it| path::strip_base(&loose, it).is_some())
-            };
-            if self.covering(reading)?.class != chosen.class
-                || self.0.iter().any(|rule| rule.class != chosen.class && may_be_meant(rule))
-            {
+            let alike = self.upwards(&loose).filter_map(|key| self.by_alias.get(key)).flatten();
+            let others = alike.map(|&index| &self.all[index]).filter(|rule| !rule.covers(literal));
+            if others.chain([self.covering(reading)]).any(|rule| rule.class != chosen.class) {
                 return Err(StatusCode::NOT_FOUND);
             }
         }
@@ -114,7 +131,8 @@ pub fn folded(key: &[u8]) -> Key {
 
 impl<H: Handler> Handler for Rules<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        let chosen = if let [only] = &self.0[..] { Ok(only) } else { self.choose(request.path()) };
+        let chosen =
+            if let [only] = &self.all[..] { Ok(only) } else { self.choose(request.path()) };
         match chosen {
             Ok(rule) => rule.handler.handle(request).await,
             Err(status) => error_page(request, status, "/"),

@@ -38,7 +38,7 @@ pub struct Model {
 pub struct Site {
     /// With none, it answers for every name that no other site has.
     pub hosts: Vec<Host>,
-    /// A request gets the one with the longest prefix, and that one alone.
+    /// The first is for the whole site. A request gets the one with the longest prefix, and that alone.
     pub rules: Vec<Rule>,
 }
 
@@ -125,6 +125,15 @@ impl Site {
         self.hosts.first().map_or("default".into(), Host::to_string)
     }
 
+    /// The index of the first rule that is like this one. Redirects may be thousands, and each is
+    /// taken to be like no other.
+    pub(super) fn class_of(&self, index: usize) -> usize {
+        let rule = &self.rules[index];
+        let earlier =
+            if let Source::Redirect(..) = rule.source { &[] } else { &self.rules[..index] };
+        earlier.iter().position(|other| other.is_like(rule)).unwrap_or(index)
+    }
+
     fn check(&self) -> io::Result<()> {
         let mut seen = HashSet::new();
         for rule in &self.rules {
@@ -182,12 +191,13 @@ impl Rule {
     }
 
     /// Whether the two let the same clients at the same things.
-    pub(super) fn is_like(&self, other: &Rule) -> bool {
-        let access = |rule: &'_ Rule| {
+    fn is_like(&self, other: &Rule) -> bool {
+        fn access(rule: &Rule) -> impl PartialEq {
             let Config { root, base_path, htpasswd, list, dotfiles, external_symlinks, .. } =
-                rule.config.clone();
-            (root, base_path, htpasswd, [list, dotfiles, external_symlinks, rule.allows_http])
-        };
-        (&self.source, &self.rate) == (&other.source, &other.rate) && access(self) == access(other)
+                &rule.config;
+            let switches = [list, dotfiles, external_symlinks, &rule.allows_http];
+            (&rule.source, &rule.rate, root, base_path, htpasswd, switches)
+        }
+        access(self) == access(other)
     }
 }

@@ -99,7 +99,7 @@ impl Builder {
                 prefix: rule.prefix.clone(),
                 aliases: aliases(rule),
                 gives_nothing: matches!(rule.source, Source::Redirect(..)),
-                class: site.rules.iter().position(|other| other.is_like(rule)).unwrap_or(index),
+                class: site.class_of(index),
                 handler: self.route(opened, (site_index, index), rule, &mut parts),
             });
             let handler = Rules::new(rules.collect());

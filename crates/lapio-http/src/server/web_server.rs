@@ -1,7 +1,9 @@
 //! The server behind `lapio serve`: sites and their rules, which can be replaced while it runs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 use std::{fmt, io};
 
 use lapio::server::Server;
@@ -84,8 +86,8 @@ impl WebServer {
     }
 
     /// As [`HttpServer::stop`], while another process goes on accepting from the same sockets.
-    pub fn hand_over(&self, grace: std::time::Duration) {
-        self.http.shared.is_handing_over.store(true, std::sync::atomic::Ordering::Release);
+    pub fn hand_over(&self, grace: Duration) {
+        self.http.shared.is_handing_over.store(true, Release);
         self.http.stop(grace);
     }
 

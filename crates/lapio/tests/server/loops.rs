@@ -1,7 +1,7 @@
 use crate::{PATIENCE, on_every_backend};
 use lapio::net::TcpStream;
 use lapio::runtime::Builder;
-use lapio::server::{Server, Service, Shutdown};
+use lapio::server::{Listening, Server, Service, Shutdown};
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{self, SocketAddr};
@@ -43,6 +43,7 @@ impl Service for Greeter {
 
 struct Running {
     address: SocketAddr,
+    listening: Listening,
     shutdown: Shutdown,
     thread: JoinHandle<io::Result<()>>,
 }
@@ -52,9 +53,9 @@ impl Running {
         let shutdown = Shutdown::new();
         let server = Server::new().listen("127.0.0.1:0").unwrap().runtime(runtime);
         let server = server.loops(loops).max_connections(most).shutdown(shutdown.clone());
-        let address = server.local_addrs()[0];
+        let (address, listening) = (server.local_addrs()[0], server.listening());
         let thread = thread::spawn(|| server.run(|index| Greeter { index, spare: <_>::default() }));
-        Running { address, shutdown, thread }
+        Running { address, listening, shutdown, thread }
     }
 
     /// A connection, and its greeting.
@@ -168,6 +169,27 @@ fn one_loop_serves_several_listeners_beside_other_tasks() {
             shutdown.trigger(PATIENCE);
             serving.await.unwrap().unwrap();
         });
+    });
+}
+
+#[test]
+fn listeners_come_and_go_while_connections_stay() {
+    on_every_backend(|runtime| {
+        let mut server = Running::start(runtime, 2, 100);
+        let ((mut first, _), listening) = (server.connect(), server.listening.clone());
+        let added = net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let removed = std::mem::replace(&mut server.address, added.local_addr().unwrap());
+        listening.remove(removed).unwrap();
+        listening.add(added).unwrap();
+        assert_eq!(ask(&mut server.connect().0, b'a').unwrap(), b'a');
+        let deadline = std::time::Instant::now() + PATIENCE;
+        while net::TcpStream::connect(removed).is_ok() {
+            assert!(std::time::Instant::now() < deadline, "the port stays open");
+            thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(ask(&mut first, b'b').unwrap(), b'b');
+        server.stop(Duration::ZERO);
+        assert_eq!(listening.remove(removed).unwrap_err().kind(), ErrorKind::NotConnected);
     });
 }
 

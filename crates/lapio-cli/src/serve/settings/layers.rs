@@ -85,10 +85,13 @@ impl Scope {
             }
             table.overlay(&own);
             let mut rule = model::of_rule(prefix, &keys.parse(&table)?.rule)?;
-            rule.spa_folder = match own.get("spa") {
-                Some(_) => in_folder.unwrap_or_default().into(),
-                None => within.map(|rule| rule.spa_folder.clone()).unwrap_or_default(),
-            };
+            match within {
+                Some(_) if own.get("spa").is_some() => {
+                    rule.spa_folder = in_folder.unwrap_or_default().into()
+                }
+                Some(outer) => inherit_app(&mut rule, outer),
+                None => {}
+            }
             if let Some((Source::Redirect(from, _), Source::Redirect(outer, _))) =
                 within.map(|it| (&mut rule.source, &it.source))
             {
@@ -101,6 +104,14 @@ impl Scope {
         }
         Ok(resolved.into_iter().map(|(_, rule)| rule).collect())
     }
+}
+
+/// The app's page is the outer rule's file, so a path that lacks its password does not fall back to it.
+fn inherit_app(rule: &mut Rule, outer: &Rule) {
+    let passwords = &outer.config.htpasswd;
+    rule.config.spa &=
+        outer.config.spa && (passwords.is_none() || *passwords == rule.config.htpasswd);
+    rule.spa_folder.clone_from(&outer.spa_folder);
 }
 
 /// Gives a glob to the rules that have none, or an app's fallback page would be cached as its assets are.

@@ -22,7 +22,8 @@ impl Users {
     /// lines say, since `user:!hash` is how an account is locked.
     pub fn parse(file: &[u8]) -> (Self, Vec<usize>) {
         let (mut users, mut denied, mut unreadable) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (number, line) in (1..).zip(String::from_utf8_lossy(file).lines()) {
+        let text = String::from_utf8_lossy(file);
+        for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
             let line = line.trim_start_matches('\u{feff}').trim();
             if line.is_empty() || line.starts_with('#') {
                 continue;
@@ -109,7 +110,7 @@ mod tests {
 
     #[test]
     fn a_line_that_cannot_be_read_denies_only_its_user() {
-        let file = b"# caf\xe9\na:H:caf\xe9\nb:!H\nb:H\nc:hunter2\ncaf\xe9:H\nd\ne:H";
+        let file = b"# caf\xe9\na:H:caf\xe9\rb:!H\r\nb:H\nc:hunter2\ncaf\xe9:H\nd\ne:H";
         let hash = &b"{SHA}6dcfXufJLW3J6S/9rRe4vUlBj5g="[..];
         let (users, unreadable) =
             Users::parse(&file.split(|&it| it == b'H').collect::<Vec<_>>().join(hash));
