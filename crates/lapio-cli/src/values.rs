@@ -47,8 +47,8 @@ pub fn timeout(typed: &str) -> Result<Duration, String> {
 /// A count, and the time that it is for: `10/s`, `10r/s` or `300/5m`.
 pub fn rate(typed: &str) -> Result<(NonZeroU32, Duration), String> {
     let parsed = typed.split_once('/').and_then(|(count, time)| {
-        let time = timeout(time).or_else(|_| timeout(&format!("1{}", time.trim()))).ok();
-        count.trim().trim_end_matches('r').parse().ok().zip(time.filter(|_| !typed.ends_with('/')))
+        let one = if time.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+        count.trim().trim_end_matches('r').parse().ok().zip(timeout(&format!("{one}{time}")).ok())
     });
     parsed.ok_or_else(|| "expected a rate such as 10/s or 300/5m".into())
 }

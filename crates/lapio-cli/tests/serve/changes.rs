@@ -97,7 +97,7 @@ impl Drop for Successor {
 fn start_replaceable(site: &Site) -> Server {
     site.link("../lapio", env!("CARGO_BIN_EXE_lapio"));
     let mut command = with_defaults(Command::new(site.beside("lapio")));
-    Server::start(command.args(["serve", "--threads=2"]).arg(site.path("")))
+    Server::start(command.args(["serve", "--threads=2", "--send-timeout=1h"]).arg(site.path("")))
 }
 
 fn install(site: &Site, script: &str) {
@@ -109,7 +109,8 @@ fn install(site: &Site, script: &str) {
 #[test]
 fn reloads_under_load_fail_no_request_and_reach_open_connections() {
     let site = huge_site();
-    let server = Server::start(site.configure("dir = 'root'").arg("--threads=2"));
+    let server =
+        Server::start(site.configure("dir = 'root'").args(["--threads=2", "--send-timeout=1h"]));
     let (mut kept, mut download) = (server.connect(), server.connect());
     kept.ask("/a").reply();
     let head = download.ask("/huge").head();
@@ -133,6 +134,7 @@ fn a_reload_opens_and_closes_listeners() {
     let file = |listen| format!("dir = 'root'\nlisten = {listen}");
     let server = Server::start(site.configure(&file("'127.0.0.1:0'")).env_remove("LAPIO_LISTEN"));
     let mut kept = server.connect();
+    kept.ask("/a").reply();
     let mut added = None;
     under_load(&server, |progress| {
         let line = reload(&site, &server, &file("['localhost:0', '127.0.0.1:0']"), "http://");

@@ -120,7 +120,8 @@ fn the_guide_names_every_flag() {
     let guide: String =
         pages.map(|page| fs::read_to_string(page.unwrap().path()).unwrap()).collect();
     let help = run(env!("CARGO_BIN_EXE_lapio"), &["serve", "--help"]);
-    for flag in help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help") {
+    let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
+    for flag in words.filter(|word| word.starts_with("--") && *word != "--help") {
         assert!(guide.contains(&format!("`{flag}")), "{flag}");
     }
 }
