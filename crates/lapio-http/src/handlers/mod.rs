@@ -2,6 +2,8 @@
 
 pub mod admin;
 pub mod auth;
+#[allow(dead_code, reason = "no setting leads here yet")]
+pub mod compress;
 pub mod cors;
 pub mod custom_errors;
 pub mod error_page;

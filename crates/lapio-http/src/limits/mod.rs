@@ -1,5 +1,6 @@
 //! Every limit of the server: those an operator can set, then the fixed ones.
 
+pub mod compress;
 pub mod http2;
 pub mod proxy;
 

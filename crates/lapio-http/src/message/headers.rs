@@ -190,6 +190,10 @@ impl Headers {
         self.shared.as_deref()
     }
 
+    pub(crate) fn shared_mut(&mut self) -> &mut Option<Rc<SharedHeaders>> {
+        &mut self.shared
+    }
+
     /// Those that are not shared.
     pub(crate) fn own_fields(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.own.iter().flat_map(|own| own.iter())

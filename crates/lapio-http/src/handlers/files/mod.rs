@@ -2,7 +2,7 @@
 
 mod conditions;
 mod content_type;
-mod encoding;
+pub mod encoding;
 mod listing;
 mod notes;
 mod range;

@@ -1,0 +1,73 @@
+//! The three compressors, behind one interface.
+
+use std::io::{self, Write};
+use std::mem;
+
+use super::Effort;
+
+pub const IS_BUILT: bool = true;
+
+pub enum Encoder {
+    Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Gzip(flate2::write::GzEncoder<Vec<u8>>),
+}
+
+impl Encoder {
+    /// `len` is that of the whole input, if it is known, and keeps a small one's tables small.
+    pub fn new(encoding: &str, effort: Effort, len: Option<u64>) -> io::Result<Self> {
+        // The windows are powers of two. A browser may refuse zstd's above 8 MiB (RFC 9659).
+        let (brotli, zstd, gzip, window) = match effort {
+            Effort::Quick => (4, 3, 4, 18),
+            Effort::Moderate => (6, 9, 6, 22),
+            Effort::Thorough => (9, 15, 9, 22),
+        };
+        let window = len.map_or(window, |len| (len.max(1).ilog2() + 1).clamp(10, window));
+        Ok(match encoding {
+            "br" => {
+                let encoder = brotli::CompressorWriter::new(Vec::new(), 0, brotli, window);
+                Encoder::Brotli(encoder.into())
+            }
+            "zstd" => {
+                let mut encoder = zstd::Encoder::new(Vec::new(), zstd)?;
+                encoder.window_log(window)?;
+                encoder.set_pledged_src_size(len)?;
+                Encoder::Zstd(encoder)
+            }
+            "gzip" => {
+                let level = flate2::Compression::new(gzip);
+                Encoder::Gzip(flate2::write::GzEncoder::new(Vec::new(), level))
+            }
+            _ => return Err(io::ErrorKind::Unsupported.into()),
+        })
+    }
+
+    /// Gives enough for a client to decode all of the input so far.
+    pub fn push(&mut self, input: &[u8]) -> io::Result<Vec<u8>> {
+        self.writer().write_all(input)?;
+        self.writer().flush()?;
+        Ok(mem::take(match self {
+            Encoder::Brotli(encoder) => encoder.get_mut(),
+            Encoder::Zstd(encoder) => encoder.get_mut(),
+            Encoder::Gzip(encoder) => encoder.get_mut(),
+        }))
+    }
+
+    /// Gives the rest of the output.
+    pub fn finish(mut self, last_input: &[u8]) -> io::Result<Vec<u8>> {
+        self.writer().write_all(last_input)?;
+        match self {
+            Encoder::Brotli(encoder) => Ok(encoder.into_inner()),
+            Encoder::Zstd(encoder) => encoder.finish(),
+            Encoder::Gzip(encoder) => encoder.finish(),
+        }
+    }
+
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Encoder::Brotli(encoder) => encoder,
+            Encoder::Zstd(encoder) => encoder,
+            Encoder::Gzip(encoder) => encoder,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Leads one loop from a file's response to its compressed copy, with no hashing and no lock.
+//!
+//! The file handler shares one set of headers among the responses of one version of a file, and
+//! makes a new set for the next. So the address of that set stands for the version.
+
+use std::cell::RefCell;
+use std::rc::{self, Rc};
+use std::sync::{self, Arc};
+use std::time::Instant;
+
+use hashlink::LruCache;
+use lapio::time;
+use tokio::sync::{Semaphore, SetOnce};
+
+use super::cache::{Cache, Compressed};
+use super::describe;
+use crate::limits::compress as limits;
+use crate::message::{Body, Headers, Piece, Response, SharedHeaders};
+
+pub struct Versions {
+    pub cache: Arc<Cache>,
+    known: RefCell<LruCache<(*const SharedHeaders, &'static str), Rc<Version>>>,
+    /// A permit for each byte that may be read. Each search holds a clone, which counts them.
+    memory: Rc<Semaphore>,
+}
+
+pub struct Version {
+    /// Keeps the address from being given to another file's headers.
+    _original: rc::Weak<SharedHeaders>,
+    headers: Rc<SharedHeaders>,
+    expires: Option<Instant>,
+    /// It leads nowhere if the search failed, or the cache has dropped the copy since.
+    copy: SetOnce<sync::Weak<Compressed>>,
+}
+
+impl Versions {
+    pub fn new(cache: Arc<Cache>) -> Self {
+        let known = RefCell::new(LruCache::new(limits::KNOWN_VERSIONS));
+        Versions { cache, known, memory: Rc::new(Semaphore::new(limits::READ_BYTES)) }
+    }
+
+    /// A version whose copy has been found, or is being looked for.
+    #[inline]
+    pub fn get(&self, headers: &SharedHeaders, encoding: &'static str) -> Option<Rc<Version>> {
+        let mut known = self.known.borrow_mut();
+        let version = known.get(&(std::ptr::from_ref(headers), encoding))?;
+        let is_lost = version.copy.get().is_some_and(|copy| copy.strong_count() == 0);
+        let is_fresh = version.expires.is_none_or(|expires| time::now() < expires);
+        (is_fresh && !is_lost).then(|| version.clone())
+    }
+
+    /// Starts to look for the copy, in a task that goes on if the client leaves. `None` if the file
+    /// is too large, or too many are waiting.
+    pub fn search(&self, response: &mut Response, encoding: &'static str) -> Option<Rc<Version>> {
+        let (len, file) = (response.body.remaining()?, response.body.current().clone());
+        let fits = len <= limits::LARGEST_FILE_BYTES.min(self.cache.limit as u64 / 2);
+        if !fits || len != file.len() || Rc::strong_count(&self.memory) > limits::QUEUED_FILES {
+            return None;
+        }
+        let original = response.headers.shared_mut().as_ref()?;
+        let mut headers = Headers::from(original.clone());
+        describe::as_encoded(&mut headers, encoding, true);
+        let version = Rc::new(Version {
+            _original: Rc::downgrade(original),
+            headers: SharedHeaders::new(&headers),
+            expires: matches!(file, Piece::File(_)).then(|| time::now() + limits::RECHECK),
+            copy: SetOnce::new(),
+        });
+        self.known.borrow_mut().insert((Rc::as_ptr(original), encoding), version.clone());
+        let (cache, memory, sought) = (self.cache.clone(), self.memory.clone(), version.clone());
+        lapio::spawn(async move {
+            let _paid = memory.acquire_many(len as u32).await;
+            // Whatever failed, the file is then sent as it is, which reports a fault of the disk.
+            let found = match Body::from(file).read_all().await {
+                Ok(bytes) => cache.get(bytes, encoding).await.ok(),
+                Err(_) => None,
+            };
+            let _ = sought.copy.set(found.as_ref().map(Arc::downgrade).unwrap_or_default());
+        });
+        Some(version)
+    }
+}
+
+impl Version {
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.copy.initialized()
+    }
+
+    pub async fn settle(&self) {
+        let _ = time::timeout(limits::WAIT, self.copy.wait()).await;
+    }
+
+    /// Puts the copy in the place of the original, if there is one.
+    #[inline]
+    pub fn apply(&self, response: &mut Response) {
+        if let Some(bytes) = self.copy.get().and_then(|copy| copy.upgrade()?.bytes()) {
+            *response.headers.shared_mut() = Some(self.headers.clone());
+            response.body = bytes.into();
+        }
+    }
+}
