@@ -94,6 +94,9 @@ pub struct Site {
     /// Let pages of this origin read the files, or '*' for all. Repeatable
     #[arg(long, env = "LAPIO_CORS", value_name = "ORIGIN", value_delimiter = ',')]
     pub cors: Vec<String>,
+    /// Compress text with Brotli, zstd or gzip. A file is compressed once, and kept in memory
+    #[arg(long, env = "LAPIO_COMPRESS", value_parser = BoolishValueParser::new())]
+    pub compress: bool,
     /// Do not serve .br, .zst and .gz files in place of their original
     #[arg(long, env = "LAPIO_NO_PRECOMPRESSED", value_parser = BoolishValueParser::new())]
     pub no_precompressed: bool,
@@ -251,6 +254,9 @@ pub struct Limits {
     /// Memory for small files, for each thread [default: 64M]
     #[arg(long, env = "LAPIO_CACHE_SIZE", value_name = "SIZE", value_parser = size)]
     pub cache_size: Option<usize>,
+    /// Memory for the copies that --compress makes, for all threads together [default: 64M]
+    #[arg(long, env = "LAPIO_COMPRESS_CACHE_SIZE", value_name = "SIZE", value_parser = size)]
+    pub compress_cache_size: Option<usize>,
     /// Large files kept open, for each thread [default: 128]
     #[arg(long, env = "LAPIO_CACHE_FILES", value_name = "N")]
     pub cache_files: Option<usize>,

@@ -2,7 +2,6 @@
 
 pub mod admin;
 pub mod auth;
-#[allow(dead_code, reason = "no setting leads here yet")]
 pub mod compress;
 pub mod cors;
 pub mod custom_errors;

@@ -29,6 +29,8 @@ pub struct Model {
     pub is_timed: bool,
     /// Files that are never served, besides keys, password files and the log.
     pub secrets: Vec<PathBuf>,
+    /// Memory for compressed copies of files, for all loops together.
+    pub compress_cache_bytes: Option<usize>,
     /// The sites, in any order.
     pub sites: Vec<Site>,
 }
@@ -60,6 +62,8 @@ pub struct Rule {
     pub rate: Option<Rate>,
     /// Whether plain HTTP is served, where there is a certificate.
     pub allows_http: bool,
+    /// Whether responses that gain by it are compressed.
+    pub compress: bool,
 }
 
 /// Where a rule's responses come from.
@@ -182,7 +186,7 @@ impl Rule {
     /// A rule for the whole of a site.
     pub fn new(source: Source, config: Config) -> Self {
         let (prefix, spa_folder, error_pages) = Default::default();
-        Rule { prefix, source, config, spa_folder, error_pages, rate: None, allows_http: false }
+        Rule { prefix, source, config, spa_folder, error_pages, rate: None, allows_http: false, compress: false }
     }
 
     /// Checks the settings, and puts them in the one form that the server compares with.

@@ -9,9 +9,11 @@ use super::model::{Model, Rule, Source};
 use crate::cache::secrets;
 use crate::conn::upstream::{self, Backends};
 use crate::handlers::auth::{self, Occasion, Users};
+use crate::handlers::compress;
 use crate::handlers::custom_errors::{ErrorPage, Page};
 use crate::handlers::files;
 use crate::handlers::rate::{Allowances, Rate};
+use crate::limits;
 use crate::reload::Reloadable;
 
 /// Rules with the same settings share what those stand for.
@@ -25,6 +27,8 @@ pub struct Opened {
     pub pages: ByKey<ErrorPage, Page>,
     pub backends: ByKey<upstream::Settings, Backends>,
     pub allowances: ByKey<Rate, Allowances>,
+    /// `None` unless a rule compresses.
+    pub compressed: Option<Arc<compress::Cache>>,
 }
 
 impl Opened {
@@ -67,7 +71,19 @@ impl Opened {
         for path in &model.secrets {
             secrets::declare(path).await;
         }
-        Ok(Opened { model, folders, users, pages, backends, allowances })
+        let compressed = compressed_cache(&model, earlier)?;
+        Ok(Opened { model, folders, users, pages, backends, allowances, compressed })
+    }
+}
+
+fn compressed_cache(model: &Model, earlier: Option<&Opened>) -> io::Result<Option<Arc<compress::Cache>>> {
+    if !model.sites.iter().flat_map(|site| &site.rules).any(|rule| rule.compress) {
+        return Ok(None);
+    }
+    let bytes = model.compress_cache_bytes.unwrap_or(limits::compress::CACHE_BYTES);
+    match earlier.and_then(|earlier| earlier.compressed.clone()).filter(|it| it.limit == bytes) {
+        Some(kept) => Ok(Some(kept)),
+        None => Ok(Some(Arc::new(compress::Cache::new(bytes)?))),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::conn::upstream::{Backends, Upstream};
 use crate::counters::{Counters, SiteCounters};
 use crate::handler::Handler;
 use crate::handlers::auth::{Auth, Gate};
+use crate::handlers::compress::Compress;
 use crate::handlers::cors::Cors;
 use crate::handlers::custom_errors::CustomErrors;
 use crate::handlers::files::Files;
@@ -31,7 +32,7 @@ use crate::reload::Reloadable;
 /// The order, from the outside in. A request goes down this list until one answers it, and the
 /// response goes back up.
 type Pipeline = RealAddress<Sites<Rules<Route>>>;
-type Route = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Answer>>>>>>;
+type Route = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Compress<Answer>>>>>>>;
 
 enum Answer {
     Files(Files),
@@ -132,6 +133,7 @@ impl Builder {
             Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
             Source::Status(status) => Answer::Status(*status),
         };
+        let inner = Compress::new(opened.compressed.clone().filter(|_| rule.compress), inner);
         let is_exempt =
             if rule.source == Source::Files { Files::is_open_to_all } else { |_: &_| false };
         let gate = config.htpasswd.as_ref().map(|path| {

@@ -113,6 +113,12 @@ impl WebServer {
         page.family("last_reload_failed", "1 while an older configuration is in force.");
         page.sample("", &[], u8::from(is_behind.load(Relaxed)));
         page.backends(self.opened.get().backends.iter().flat_map(|(_, it)| it.reports()));
+        if let Some(cache) = &self.opened.get().compressed {
+            page.family("compressed_cache_bytes", "Memory held by compressed copies of files.");
+            page.sample("", &[], cache.bytes());
+            page.family("compressed_files_total", "Versions of files that were compressed.");
+            page.sample("", &[], cache.compressions_made());
+        }
     }
 }
 

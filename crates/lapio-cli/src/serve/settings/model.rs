@@ -53,6 +53,7 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
         Format::Json => LogFormat::Json,
     };
 
+    model.compress_cache_bytes = limits.compress_cache_size;
     let set = &mut model.http.limits;
     set.connections = most_connections(flags, descriptors);
     set.head_timeout = limits.head_timeout.unwrap_or(set.head_timeout);
@@ -91,6 +92,7 @@ pub fn of_rule(prefix: &Prefix, flags: &RuleFlags) -> io::Result<Rule> {
     rule.prefix = prefix.clone();
     rule.error_pages = each(&site.error_page, str::parse)?;
     rule.allows_http = security.allow_http;
+    rule.compress = site.compress;
     rule.rate = security.rate_limit.map(|(count, time)| {
         let burst = security.rate_burst.unwrap_or(count);
         Rate { interval: time / count.get(), burst, name: String::new() }

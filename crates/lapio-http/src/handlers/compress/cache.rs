@@ -2,7 +2,7 @@
 //! can be neither stale nor another file's.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -20,9 +20,10 @@ use crate::off_loop::off_loop;
 const OVERHEAD: usize = 256;
 
 pub struct Cache {
-    pub(super) limit: usize,
+    pub limit: usize,
     entries: Mutex<Entries>,
     compressions: Semaphore,
+    made: AtomicU64,
     pub(super) streams: Arc<Semaphore>,
 }
 
@@ -60,6 +61,7 @@ impl Cache {
             limit: bytes,
             entries: Mutex::default(),
             compressions: Semaphore::new(limits::COMPRESSIONS),
+            made: AtomicU64::new(0),
             streams: Arc::new(Semaphore::new(limits::STREAMS)),
         })
     }
@@ -67,6 +69,10 @@ impl Cache {
     /// The memory in use.
     pub fn bytes(&self) -> usize {
         self.entries().bytes
+    }
+
+    pub fn compressions_made(&self) -> u64 {
+        self.made.load(Relaxed)
     }
 
     /// Finds the copy of `original`, waits for whoever is making it, or makes it.
@@ -82,6 +88,7 @@ impl Cache {
         let entry = self.entries().map.entry(key).or_insert_with(Default::default).0.clone();
         let made = entry.bytes.get_or_try_init(async || {
             let _turn = self.compressions.acquire().await;
+            self.made.fetch_add(1, Relaxed);
             off_loop(move || compress(&original, encoding)).await?
         });
         let made = made.await.map(|bytes| bytes.as_ref().map_or(0, |bytes| bytes.len()));
