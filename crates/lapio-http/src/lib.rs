@@ -77,5 +77,6 @@ pub mod command {
     pub use crate::handlers::rules::Prefix;
     pub use crate::handlers::sites::Host;
     pub use crate::server::WebServer;
+    pub use crate::server::acme::Settings as Acme;
     pub use crate::server::model::{Model, Rule, Site, Source};
 }

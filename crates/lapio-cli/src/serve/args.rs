@@ -152,6 +152,19 @@ pub struct Tls {
         allow_hyphen_values = true
     )]
     pub tls_key: Vec<PathBuf>,
+    /// Get and renew a certificate for each site's name, and keep them in DIR. This accepts the terms
+    /// of the authority
+    #[arg(long, env = "LAPIO_ACME", value_name = "DIR")]
+    pub acme: Option<PathBuf>,
+    /// The directory of the ACME authority [default: Let's Encrypt's]
+    #[arg(long, env = "LAPIO_ACME_SERVER", value_name = "URL")]
+    pub acme_server: Option<String>,
+    /// Where the authority can reach you
+    #[arg(long, env = "LAPIO_ACME_EMAIL", value_name = "ADDRESS")]
+    pub acme_email: Option<String>,
+    /// The authorities that vouch for --acme-server itself [default: the system's]
+    #[arg(long, env = "LAPIO_ACME_CA", value_name = "PEM")]
+    pub acme_ca: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

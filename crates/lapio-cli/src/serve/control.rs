@@ -83,6 +83,8 @@ impl Control {
 
     async fn obey(mut self, signals: Signals) {
         self.serve_admin();
+        let web = self.web.clone();
+        lapio::spawn(async move { web.keep_certificates(say).await });
         let mut upgrade: Option<JoinHandle<io::Result<Child>>> = None;
         loop {
             let successor = async {

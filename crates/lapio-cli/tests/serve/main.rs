@@ -3,10 +3,13 @@
 // Helpers that only the Unix cases use.
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
 
+#[cfg(target_os = "linux")]
+mod acme;
 #[cfg(unix)]
 mod changes;
 mod clients;
 mod command;
+mod compress;
 #[cfg(windows)]
 #[path = "../console/mod.rs"]
 mod console;
@@ -31,6 +34,7 @@ mod listing;
 #[cfg(unix)]
 mod operation;
 mod paths;
+mod proxy;
 #[cfg(unix)]
 mod secrets;
 mod settings;

@@ -10,6 +10,7 @@ pub mod files;
 pub mod headers;
 mod jobs;
 pub mod path;
+pub mod proofs;
 pub mod proxy;
 pub mod rate;
 pub mod real_address;

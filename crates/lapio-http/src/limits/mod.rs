@@ -1,5 +1,7 @@
 //! Every limit of the server: those an operator can set, then the fixed ones.
 
+#[cfg_attr(not(feature = "acme"), allow(dead_code))]
+pub mod acme;
 pub mod compress;
 pub mod http2;
 pub mod proxy;

@@ -5,16 +5,23 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use lapio::tls::rustls::ServerConfig;
+use lapio::tls::rustls::server::{ClientHello, ResolvesServerCert};
+use lapio::tls::rustls::sign::CertifiedKey;
 use lapio::tls::{self, Identity};
 
 use super::config::TlsFiles;
 use crate::cache::secrets;
+use crate::handlers::proofs::{Proof, Proofs};
 use crate::reload::Reloadable;
+
+/// What an ACME authority asks for in a handshake, to be shown a proof (RFC 8737).
+const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 /// Where certificates come from. Where two have a name, the earlier source's is used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Files,
+    Acme,
 }
 
 #[derive(Default)]
@@ -22,7 +29,11 @@ pub struct Certificates {
     identities: Mutex<BTreeMap<Origin, Vec<Identity>>>,
     /// Made when it is first needed, so that plain HTTP sets up no cryptography.
     config: OnceLock<Arc<Reloadable<ServerConfig>>>,
+    pub proofs: Proofs,
 }
+
+#[derive(Debug)]
+struct ProofOrCertificate(Proofs, Arc<dyn ResolvesServerCert>);
 
 pub async fn load(all: impl Iterator<Item = &TlsFiles>) -> io::Result<Vec<Identity>> {
     let mut identities = Vec::new();
@@ -41,6 +52,11 @@ impl Certificates {
         all.insert(origin, identities);
         let mut config = tls::server_config(all.values().flatten().cloned(), None)?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        if all.contains_key(&Origin::Acme) {
+            config.alpn_protocols.push(ACME_PROTOCOL.into());
+            config.cert_resolver =
+                Arc::new(ProofOrCertificate(self.proofs.clone(), config.cert_resolver));
+        }
         match self.config.get() {
             Some(shared) => shared.set(config),
             None => drop(self.config.set(Arc::new(Reloadable::new(config)))),
@@ -57,5 +73,16 @@ impl Certificates {
     pub fn all(&self) -> Vec<Identity> {
         let all = self.identities.lock().unwrap_or_else(PoisonError::into_inner);
         all.values().flatten().cloned().collect()
+    }
+}
+
+impl ResolvesServerCert for ProofOrCertificate {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        if !hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL])) {
+            return self.1.resolve(hello);
+        }
+        let Proof::Certificate(proof) = self.0.current()? else { return None };
+        let is_asked_for = proof.names().iter().any(|name| hello.server_name() == Some(name));
+        is_asked_for.then(|| proof.certified_key().clone())
     }
 }

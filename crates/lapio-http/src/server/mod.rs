@@ -1,5 +1,6 @@
 //! Puts listeners, loops, connections and handlers together, and runs them.
 
+pub mod acme;
 mod certificates;
 mod config;
 mod file_server;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
+use super::acme;
 use super::config::{Config, HttpConfig, TlsFiles};
 use crate::conn::{Admission, upstream};
 use crate::error::{context, invalid};
@@ -21,6 +22,8 @@ pub struct Model {
     pub http: HttpConfig,
     /// More certificates. A client gets the one that has the name it asks for.
     pub certificates: Vec<TlsFiles>,
+    /// Certificates for the names that those leave out.
+    pub acme: Option<acme::Settings>,
     /// Which proxies are trusted, and how many connections a client may have.
     pub admission: Admission,
     /// The header in which a trusted proxy names its client.
@@ -107,7 +110,7 @@ impl Model {
 
     /// Whether HTTPS is on offer.
     pub fn has_tls(&self) -> bool {
-        self.all_certificates().next().is_some()
+        self.all_certificates().next().is_some() || self.acme.is_some()
     }
 }
 
@@ -186,7 +189,16 @@ impl Rule {
     /// A rule for the whole of a site.
     pub fn new(source: Source, config: Config) -> Self {
         let (prefix, spa_folder, error_pages) = Default::default();
-        Rule { prefix, source, config, spa_folder, error_pages, rate: None, allows_http: false, compress: false }
+        Rule {
+            prefix,
+            source,
+            config,
+            spa_folder,
+            error_pages,
+            rate: None,
+            allows_http: false,
+            compress: false,
+        }
     }
 
     /// Checks the settings, and puts them in the one form that the server compares with.

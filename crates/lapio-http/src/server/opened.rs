@@ -76,7 +76,10 @@ impl Opened {
     }
 }
 
-fn compressed_cache(model: &Model, earlier: Option<&Opened>) -> io::Result<Option<Arc<compress::Cache>>> {
+fn compressed_cache(
+    model: &Model,
+    earlier: Option<&Opened>,
+) -> io::Result<Option<Arc<compress::Cache>>> {
     if !model.sites.iter().flat_map(|site| &site.rules).any(|rule| rule.compress) {
         return Ok(None);
     }

@@ -20,6 +20,7 @@ use crate::handlers::custom_errors::CustomErrors;
 use crate::handlers::files::Files;
 use crate::handlers::headers::AddHeaders;
 use crate::handlers::path::{self, Key};
+use crate::handlers::proofs::ShowProof;
 use crate::handlers::proxy::Proxy;
 use crate::handlers::rate::RateLimit;
 use crate::handlers::real_address::RealAddress;
@@ -31,7 +32,7 @@ use crate::reload::Reloadable;
 
 /// The order, from the outside in. A request goes down this list until one answers it, and the
 /// response goes back up.
-type Pipeline = RealAddress<Sites<Rules<Route>>>;
+type Pipeline = RealAddress<ShowProof<Sites<Rules<Route>>>>;
 type Route = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Compress<Answer>>>>>>>;
 
 enum Answer {
@@ -108,7 +109,9 @@ impl Builder {
             (&site.hosts[..], sites::Site { counters, handler })
         });
         let (trusted, header) = (model.admission.trusted.clone(), model.real_ip_header.clone());
-        RealAddress { trusted, header, inner: Sites::new(sites) }
+        let inner = Sites::new(sites);
+        let proofs = model.acme.as_ref().map(|_| self.shared.certificates.proofs.clone());
+        RealAddress { trusted, header, inner: ShowProof { proofs, inner } }
     }
 
     fn route(

@@ -9,6 +9,7 @@ use std::{fmt, io};
 use lapio::server::Server;
 use lapio::tls::Identity;
 
+use super::acme::{Keeper, Plan};
 use super::certificates;
 use super::http_server::HttpServer;
 use super::metrics::Page;
@@ -25,6 +26,13 @@ pub struct WebServer {
     http: HttpServer,
     opened: Arc<Reloadable<Opened>>,
     reloads: Arc<Reloads>,
+    acme: Arc<Keeper>,
+}
+
+struct Prepared {
+    opened: Opened,
+    identities: Vec<Identity>,
+    plan: Option<Plan>,
 }
 
 #[derive(Default)]
@@ -37,9 +45,17 @@ struct Reloads {
 impl WebServer {
     /// Checks `model`, reads the files that it names, and opens the log.
     pub async fn open(model: Model) -> io::Result<Self> {
-        let (opened, identities) = prepare(model, None).await?;
+        let Prepared { opened, identities, plan } = prepare(model, None).await?;
+        Keeper::prepare(plan.as_ref()).await?;
         let http = HttpServer::start(&opened.model, identities).await?;
-        Ok(WebServer { http, opened: Arc::new(Reloadable::new(opened)), reloads: Arc::default() })
+        let acme = Arc::new(Keeper::new(http.shared.clone()));
+        acme.follow(plan)?;
+        Ok(WebServer {
+            http,
+            opened: Arc::new(Reloadable::new(opened)),
+            reloads: Arc::default(),
+            acme,
+        })
     }
 
     /// Finds what [`open`](Self::open) would, but leaves the log alone: another user may have to own it.
@@ -50,10 +66,18 @@ impl WebServer {
     /// Puts `model` in force, or on an error changes nothing. No connection is dropped, and each has
     /// the new sites from its next request on. The limit on connections stays as it was.
     pub async fn apply(&self, model: Model) -> io::Result<()> {
-        let (opened, identities) = prepare(model, Some(&self.opened.get())).await?;
+        let Prepared { opened, identities, plan } =
+            prepare(model, Some(&self.opened.get())).await?;
+        Keeper::prepare(plan.as_ref()).await?;
         self.http.apply(&opened.model, identities).await?;
         self.opened.set(opened);
-        Ok(())
+        self.acme.follow(plan)
+    }
+
+    /// Gets and renews the certificates of automatic HTTPS, until the server stops. Start it once the
+    /// ports are open. `tell` is given a line for each new one.
+    pub async fn keep_certificates(&self, tell: impl Fn(String)) {
+        self.acme.run(tell).await;
     }
 
     /// Counts an attempt at a new configuration, for the metrics.
@@ -112,6 +136,7 @@ impl WebServer {
         page.sample("", &[("result", "refused")], refused.load(Relaxed));
         page.family("last_reload_failed", "1 while an older configuration is in force.");
         page.sample("", &[], u8::from(is_behind.load(Relaxed)));
+        self.acme.describe(page);
         page.backends(self.opened.get().backends.iter().flat_map(|(_, it)| it.reports()));
         if let Some(cache) = &self.opened.get().compressed {
             page.family("compressed_cache_bytes", "Memory held by compressed copies of files.");
@@ -123,16 +148,23 @@ impl WebServer {
 }
 
 /// Does all that can fail, short of opening the log.
-async fn prepare(model: Model, earlier: Option<&Opened>) -> io::Result<(Opened, Vec<Identity>)> {
+async fn prepare(model: Model, earlier: Option<&Opened>) -> io::Result<Prepared> {
     let model = model.normalized()?;
     let identities = certificates::load(model.all_certificates()).await?;
+    let hosts: Vec<_> = model.sites.iter().flat_map(|site| &site.hosts).collect();
+    let plan = match &model.acme {
+        Some(settings) => Some(Plan::open(settings, &hosts, &identities).await?),
+        None => None,
+    };
+    let names = identities.iter().flat_map(Identity::names);
+    let names: Vec<_> = names.chain(plan.iter().flat_map(Plan::names)).collect();
     let secure = model.sites.iter().filter(|site| site.rules.iter().any(|rule| !rule.allows_http));
     for host in secure.flat_map(|site| &site.hosts).filter(|_| model.has_tls()) {
-        if !identities.iter().flat_map(Identity::names).any(|name| host.is_covered_by(name)) {
+        if !names.iter().any(|name| host.is_covered_by(name)) {
             tracing::warn!("no certificate has the name {host}, so browsers will refuse that site");
         }
     }
-    Ok((Opened::new(model, earlier).await?, identities))
+    Ok(Prepared { opened: Opened::new(model, earlier).await?, identities, plan })
 }
 
 impl fmt::Debug for WebServer {

@@ -23,6 +23,7 @@ pub fn names_in(certificate: &CertificateDer<'_>) -> Vec<String> {
 
 pub(super) struct Fields<'a> {
     pub names: Vec<String>,
+    pub valid_from: SystemTime,
     pub expires: SystemTime,
     /// The whole `SubjectPublicKeyInfo`.
     pub public_key: &'a [u8],
@@ -45,7 +46,10 @@ impl Fields<'_> {
             let attributes = parts(subject)?.into_iter().filter_map(parts).flatten();
             names.extend(value_of(attributes, COMMON_NAME).map(text));
         }
-        Some(Fields { names, expires: time(parts(validity)?.get(1)?)?, public_key })
+        let [valid_from, expires] = parts(validity)?[..] else { return None };
+        // The format allows dates before 1970, which the parser does not.
+        let valid_from = time(valid_from).unwrap_or(SystemTime::UNIX_EPOCH);
+        Some(Fields { names, valid_from, expires: time(expires)?, public_key })
     }
 }
 

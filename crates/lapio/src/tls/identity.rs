@@ -20,6 +20,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 pub struct Identity {
     key: Arc<CertifiedKey>,
     names: Vec<String>,
+    valid_from: SystemTime,
     expires: SystemTime,
 }
 
@@ -41,7 +42,7 @@ impl Identity {
 
     fn new(chain: &Source, key: &Source) -> io::Result<Identity> {
         let certificates = chain.certificates()?;
-        let Fields { names, expires, public_key } = Fields::of(&certificates[0])
+        let Fields { names, valid_from, expires, public_key } = Fields::of(&certificates[0])
             .ok_or_else(|| chain.fault("it is not a valid X.509 certificate"))?;
         let private_key = pem::key(&key.text).map_err(|problem| key.fault(problem))?;
         let signer = provider().key_provider.load_private_key(private_key).map_err(|_| {
@@ -59,12 +60,22 @@ impl Identity {
         {
             tracing::warn!("{} expired at {expiry}, and peers will refuse it", chain.name);
         }
-        Ok(Identity { key: Arc::new(CertifiedKey::new(certificates, signer)), names, expires })
+        Ok(Identity {
+            key: Arc::new(CertifiedKey::new(certificates, signer)),
+            names,
+            valid_from,
+            expires,
+        })
     }
 
     /// The [names in](super::names_in) the first certificate. A wildcard starts with `*.`.
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// When the first certificate starts to be valid.
+    pub fn valid_from(&self) -> SystemTime {
+        self.valid_from
     }
 
     /// When the first certificate stops being valid.

@@ -20,7 +20,7 @@ const FLAGS_ONLY: [&str; 2] = ["config", "check"];
 /// A site's table may have these too, though a certificate serves whichever names are in it.
 const CERTIFICATE: [&str; 2] = ["tls-cert", "tls-key"];
 /// What nginx and others call some of the keys.
-const OTHER_NAMES: [(&str, &str); 10] = [
+const OTHER_NAMES: [(&str, &str); 12] = [
     ("root", "dir"),
     ("alias", "dir"),
     ("server", "site"),
@@ -28,6 +28,8 @@ const OTHER_NAMES: [(&str, &str); 10] = [
     ("port", "listen"),
     ("autoindex", "list"),
     ("proxy-pass", "proxy"),
+    ("gzip", "compress"),
+    ("email", "acme-email"),
     ("add-header", "header"),
     ("ssl-certificate", "tls-cert"),
     ("ssl-certificate-key", "tls-key"),
@@ -188,6 +190,9 @@ impl Reader<'_> {
                 DeValue::Boolean(true) if key.is_switch => values.push("".into()),
                 DeValue::Boolean(true) if key.name == "deny" => values.push("/".into()),
                 _ if key.is_switch => return wrong("takes true or false, without quotes"),
+                DeValue::Boolean(true) if key.name == "acme" => {
+                    return wrong("takes the folder in which to keep certificates");
+                }
                 DeValue::String(text) if text.trim().is_empty() => {
                     return wrong("is empty (false turns it off)");
                 }

@@ -3,12 +3,14 @@
 use std::io;
 use std::str::FromStr;
 
-use lapio_http::command::{Admission, Backends, Model, Prefix, Rate, Rule, Source, Trusted};
+use lapio_http::command::{Acme, Admission, Backends, Model, Prefix, Rate, Rule, Source, Trusted};
 use lapio_http::{AccessLog, Config, HeaderRule, LogFormat, StatusCode, TlsFiles};
 
 use super::table::{Keys, Setting, Table};
-use crate::serve::args::{Flags, Format, RuleFlags};
+use crate::serve::args::{Flags, Format, RuleFlags, Tls};
 use crate::serve::capacity::{most_cached_files, most_connections};
+
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 
 /// Finds what is wrong with one setting by itself, while it is still known where it came from.
 pub fn check(name: &str, setting: &Setting, keys: &Keys) -> io::Result<()> {
@@ -26,6 +28,7 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
     }
     let pairs = tls.tls_cert.iter().zip(&tls.tls_key);
     model.certificates = pairs.map(|(certificate, key)| TlsFiles::new(certificate, key)).collect();
+    model.acme = acme(tls)?;
 
     if clients.trusted_proxy.is_empty()
         && (clients.proxy_protocol || clients.real_ip_header.is_some())
@@ -66,6 +69,16 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
         limits.cache_files.unwrap_or(set.cache_files.min(most_cached_files(flags, descriptors)));
     set.read_ahead_bytes = limits.read_ahead.unwrap_or(set.read_ahead_bytes);
     Ok(model)
+}
+
+fn acme(tls: &Tls) -> io::Result<Option<Acme>> {
+    let (server, email, ca) =
+        (tls.acme_server.clone(), tls.acme_email.clone(), tls.acme_ca.clone());
+    if tls.acme.is_none() && (server.is_some() || email.is_some() || ca.is_some()) {
+        return Err(io::Error::other("--acme-server, --acme-email and --acme-ca need --acme DIR"));
+    }
+    let server = server.unwrap_or_else(|| LETS_ENCRYPT.into());
+    Ok(tls.acme.clone().map(|folder| Acme { folder, server, email, ca }))
 }
 
 pub fn of_rule(prefix: &Prefix, flags: &RuleFlags) -> io::Result<Rule> {

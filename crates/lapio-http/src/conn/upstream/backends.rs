@@ -1,7 +1,7 @@
 //! The backends of one rule, as all loops share them.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -62,18 +62,15 @@ impl Backends {
         if settings.backends.is_empty() {
             return Err(invalid("a proxy needs at least one backend"));
         }
-        let roots = match &settings.ca {
-            Some(path) => Some(lapio::tls::load_roots(path).await?),
-            None if settings.backends.iter().all(|it| it.tls_name().is_none()) => None,
-            None => Some(system_roots().await?),
-        };
-        let tls = roots.map(|roots| {
-            let mut config = lapio::tls::client_config(roots, None);
-            config.alpn_protocols = vec![b"http/1.1".into()];
-            Arc::new(config)
-        });
+        let needs_tls =
+            settings.ca.is_some() || settings.backends.iter().any(|it| it.tls_name().is_some());
+        let tls = if needs_tls { Some(client_tls(settings.ca.as_deref()).await?) } else { None };
+        Ok(Backends::new(settings, tls))
+    }
+
+    pub(super) fn new(settings: Settings, tls: Option<Arc<ClientConfig>>) -> Self {
         let counts = settings.backends.iter().map(|_| Counts::default()).collect();
-        Ok(Backends { settings, tls, counts })
+        Backends { settings, tls, counts }
     }
 
     pub fn reports(&self) -> impl Iterator<Item = Report<'_>> {
@@ -86,6 +83,17 @@ impl Backends {
     }
 }
 
+/// Trusts the authorities in `ca`, or else the system's.
+pub async fn client_tls(ca: Option<&Path>) -> io::Result<Arc<ClientConfig>> {
+    let roots = match ca {
+        Some(path) => lapio::tls::load_roots(path).await?,
+        None => system_roots().await?,
+    };
+    let mut config = lapio::tls::client_config(roots, None);
+    config.alpn_protocols = vec![b"http/1.1".into()];
+    Ok(Arc::new(config))
+}
+
 async fn system_roots() -> io::Result<RootCertStore> {
     let found = crate::off_loop::off_loop(rustls_native_certs::load_native_certs).await?;
     let mut roots = RootCertStore::empty();
@@ -93,7 +101,7 @@ async fn system_roots() -> io::Result<RootCertStore> {
     if roots.is_empty() {
         let cause = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
         return Err(invalid(format!(
-            "the system has no authorities to check an https backend with{cause}: name a CA file"
+            "the system has no authorities to check an https:// server with{cause}: name a CA file"
         )));
     }
     Ok(roots)

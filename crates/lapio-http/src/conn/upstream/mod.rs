@@ -18,7 +18,7 @@ use http::StatusCode;
 use smallvec::SmallVec;
 
 pub use self::address::Address;
-pub use self::backends::{Backends, Report, Settings};
+pub use self::backends::{Backends, Report, Settings, client_tls};
 use self::exchange::{Exchange, Failure};
 use self::pool::{Link, Pool};
 use crate::error::Warnings;
@@ -111,6 +111,22 @@ impl Handler for Upstream {
         }
         status.into()
     }
+}
+
+/// Asks one server, once, on a connection of its own. The request's body must be in memory.
+#[cfg(feature = "acme")]
+pub async fn fetch(
+    server: Address,
+    tls: &Arc<lapio::tls::rustls::ClientConfig>,
+    mut request: Request,
+) -> io::Result<Response> {
+    let usual = Settings::default();
+    // The caller has a deadline of its own.
+    let settings = Settings { backends: vec![server], connect_timeout: usual.timeout, ..usual };
+    let pool = Pool::new(Arc::new(Backends::new(settings, Some(tls.clone()))), 0);
+    let (link, whole) = (pool.connect().await?, request.body.take_bytes(usize::MAX));
+    let answer = attempt(pool, link, false, &mut request, whole.as_ref()).await;
+    answer.map_err(|(Failure::Unanswered(it) | Failure::Backend(it) | Failure::Client(it))| it)
 }
 
 async fn attempt(

@@ -1,0 +1,127 @@
+//! Keys and certificates on the disk. Each file is replaced in one step, and is its owner's alone.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use http::Uri;
+use lapio::Buf;
+use lapio::fs::{self, File, OpenOptions};
+use lapio::tls::Identity;
+
+use crate::cache::secrets;
+use crate::error::{context, invalid};
+use crate::reload;
+
+const ACCOUNT: &str = "account.key";
+
+/// One authority's folder, so that a test server's certificates are never taken for real ones.
+#[derive(Clone, PartialEq)]
+pub struct Store(PathBuf);
+
+impl Store {
+    pub async fn open(folder: &Path, server: &Uri) -> io::Result<Self> {
+        let text = folder.to_string_lossy();
+        let is_email = folder.extension().is_some()
+            && folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'@'));
+        let is_folder = fs::metadata(folder).await.map(|it| it.is_dir());
+        if !is_folder.unwrap_or(!is_email && !text.contains("://")) {
+            return Err(invalid(format!("{text} is not a folder to keep certificates in")));
+        }
+        // Not `folder` itself, which may hold a site too.
+        let all = folder.join("certificates");
+        secrets::declare(&all).await;
+        let authority = server.authority().map_or("", |it| it.as_str()).to_lowercase();
+        let name = format!("{authority}{}", server.path().trim_end_matches('/'));
+        let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !".-".contains(c);
+        Ok(Store(all.join(name.replace(is_unsafe, "_"))))
+    }
+
+    pub async fn create(&self) -> io::Result<()> {
+        let all = self.0.parent().expect("it was joined to one");
+        let creating = async {
+            fs::create_dir_all(all.parent().expect("it was joined to one")).await?;
+            for folder in [all, &self.0] {
+                match fs::create_dir_with_mode(folder, 0o700).await {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                    _ => {}
+                }
+            }
+            self.open_lock().await
+        };
+        creating.await.map_err(|error| self.cannot_write(error))?;
+        secrets::declare(all).await;
+        Ok(())
+    }
+
+    /// Keeps other processes from ordering, until the file is dropped.
+    pub async fn lock(&self) -> io::Result<File> {
+        self.create().await?;
+        let locking = async {
+            let file = self.open_lock().await?;
+            file.lock().await.map(|()| file)
+        };
+        locking.await.map_err(|error| self.cannot_write(error))
+    }
+
+    /// A damaged one counts as none, since another can be had.
+    pub async fn certificate(&self, name: &str) -> io::Result<Option<Identity>> {
+        let file = format!("{name}.pem");
+        let Some(text) = self.read(&file).await? else { return Ok(None) };
+        let warn = |error: &_| tracing::warn!("{}: {error}", self.0.join(&file).display());
+        Ok(identity_for(name, &text).inspect_err(warn).ok())
+    }
+
+    /// `pem` has both the chain and the key, so that no crash can leave one without the other.
+    pub async fn save_certificate(&self, name: &str, pem: String) -> io::Result<()> {
+        self.save(&format!("{name}.pem"), pem).await
+    }
+
+    pub async fn account_key(&self) -> io::Result<Option<Buf>> {
+        self.read(ACCOUNT).await
+    }
+
+    pub async fn save_account_key(&self, pem: String) -> io::Result<()> {
+        self.save(ACCOUNT, pem).await
+    }
+
+    pub fn damaged_account_key(&self) -> io::Error {
+        let path = self.0.join(ACCOUNT);
+        invalid(format!("{} is not a P-256 key (delete it, for a new account)", path.display()))
+    }
+
+    async fn read(&self, file: &str) -> io::Result<Option<Buf>> {
+        let path = self.0.join(file);
+        match reload::read(&path).await {
+            Ok(text) => Ok(Some(text)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(context(format_args!("cannot read {}", path.display()), error)),
+        }
+    }
+
+    /// A file keeps the mode that the operator has given it.
+    async fn save(&self, file: &str, text: String) -> io::Result<()> {
+        let path = self.0.join(file);
+        let is_new = fs::metadata(&path).await.is_err();
+        fs::replace(&path, text).await.map_err(|error| self.cannot_write(error))?;
+        if is_new {
+            fs::set_permissions(&path, 0o600).await.map_err(|error| self.cannot_write(error))?;
+        }
+        Ok(())
+    }
+
+    async fn open_lock(&self) -> io::Result<File> {
+        OpenOptions::new().write(true).create(true).mode(0o600).open(self.0.join("lock")).await
+    }
+
+    fn cannot_write(&self, error: io::Error) -> io::Error {
+        context(format_args!("cannot keep certificates in {}", self.0.display()), error)
+    }
+}
+
+pub fn identity_for(name: &str, pem: &[u8]) -> io::Result<Identity> {
+    let identity = Identity::from_pem(pem, pem)?;
+    match identity.names().iter().any(|it| it.eq_ignore_ascii_case(name)) {
+        true => Ok(identity),
+        false => Err(invalid(format!("the certificate is not for {name}"))),
+    }
+}
