@@ -25,7 +25,8 @@ pub const WAIT: Duration = Duration::from_secs(5);
 /// How long the bytes of a file that is sent from the disk are taken to be the same. A write through
 /// a mapping may change nothing else.
 pub const RECHECK: Duration = Duration::from_secs(1);
-/// Versions of files whose compressed copy one handler can find without hashing them.
+/// Versions of files whose compressed copy one handler can find without hashing them. As many
+/// files on the disk have their hashes remembered.
 pub const KNOWN_VERSIONS: usize = 8192;
 /// Other responses being compressed at once, by all loops together. More are sent as they are.
 pub const STREAMS: usize = 64;

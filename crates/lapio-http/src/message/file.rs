@@ -25,7 +25,7 @@ static COUNT: AtomicUsize = AtomicUsize::new(0);
 pub struct OpenFile {
     pub file: File,
     /// Where it was found, if that is known.
-    path: Option<Arc<Path>>,
+    pub path: Option<Arc<Path>>,
     last_sent: Cell<Option<Instant>>,
     may_grow: OnceCell<bool>,
     /// By the number of the block.

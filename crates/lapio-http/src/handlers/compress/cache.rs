@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use hashlink::LinkedHashMap;
-use lapio::Buf;
+use lapio::{Buf, time};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::Effort;
 use super::codec::{self, Encoder};
+use super::sightings::Sightings;
 use crate::error::invalid;
 use crate::limits::compress as limits;
+use crate::message::{Body, Piece};
 use crate::off_loop::off_loop;
 
 /// The memory that an entry takes beside its bytes.
@@ -24,11 +26,13 @@ pub struct Cache {
     entries: Mutex<Entries>,
     compressions: Semaphore,
     made: AtomicU64,
+    sightings: Sightings,
     pub(super) streams: Arc<Semaphore>,
 }
 
-/// The hash, and the encoding.
-type Key = ([u8; 32], &'static str);
+pub type Hash = [u8; 32];
+/// With the name of the encoding.
+type Key = (Hash, &'static str);
 
 #[derive(Default)]
 struct Entries {
@@ -62,6 +66,7 @@ impl Cache {
             entries: Mutex::default(),
             compressions: Semaphore::new(limits::COMPRESSIONS),
             made: AtomicU64::new(0),
+            sightings: Sightings::new(),
             streams: Arc::new(Semaphore::new(limits::STREAMS)),
         })
     }
@@ -75,16 +80,29 @@ impl Cache {
         self.made.load(Relaxed)
     }
 
-    /// Finds the copy of `original`, waits for whoever is making it, or makes it.
+    /// The copy of a file, if that is known without reading it.
+    pub(super) fn recall(&self, file: &Piece, encoding: &'static str) -> Option<Arc<Compressed>> {
+        let Piece::File(file) = file else { return None };
+        let hash = self.sightings.recall(&file.source, time::system_time())?;
+        let entry = self.entries().map.get(&(hash, encoding))?.0.clone();
+        entry.bytes.initialized().then_some(entry)
+    }
+
+    /// Reads a file, and finds its copy, waits for whoever is making it, or makes it.
     pub(super) async fn get(
         &self,
-        original: Buf,
+        file: Piece,
         encoding: &'static str,
     ) -> io::Result<Arc<Compressed>> {
+        let began = time::system_time();
+        let original = Body::from(file.clone()).read_all().await?;
         let hashed = original.clone();
         let hash = move || digest(&SHA256, &hashed).as_ref().try_into().expect("it has 32 bytes");
         let is_small = original.len() <= limits::HASHED_IN_PLACE_BYTES;
         let key = (if is_small { hash() } else { off_loop(hash).await? }, encoding);
+        if let Piece::File(file) = &file {
+            self.sightings.note(&file.source, began, key.0).await;
+        }
         let entry = self.entries().map.entry(key).or_insert_with(Default::default).0.clone();
         let made = entry.bytes.get_or_try_init(async || {
             let _turn = self.compressions.acquire().await;

@@ -4,6 +4,7 @@ mod cache;
 #[cfg_attr(not(feature = "compress"), path = "no_codec.rs")]
 mod codec;
 mod describe;
+mod sightings;
 mod stream;
 #[cfg(all(test, feature = "compress"))]
 mod tests;

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, SetOnce};
 use super::cache::{Cache, Compressed};
 use super::describe;
 use crate::limits::compress as limits;
-use crate::message::{Body, Headers, Piece, Response, SharedHeaders};
+use crate::message::{Headers, Piece, Response, SharedHeaders};
 
 pub struct Versions {
     pub cache: Arc<Cache>,
@@ -69,12 +69,12 @@ impl Versions {
         self.known.borrow_mut().insert((Rc::as_ptr(original), encoding), version.clone());
         let (cache, memory, sought) = (self.cache.clone(), self.memory.clone(), version.clone());
         lapio::spawn(async move {
-            let _paid = memory.acquire_many(len as u32).await;
-            // Whatever failed, the file is then sent as it is, which reports a fault of the disk.
-            let found = match Body::from(file).read_all().await {
-                Ok(bytes) => cache.get(bytes, encoding).await.ok(),
-                Err(_) => None,
-            };
+            let mut found = cache.recall(&file, encoding);
+            if found.is_none() {
+                let _paid = memory.acquire_many(len as u32).await;
+                // Whatever failed, the file is then sent as it is, which reports a fault of the disk.
+                found = cache.get(file, encoding).await.ok();
+            }
             let _ = sought.copy.set(found.as_ref().map(Arc::downgrade).unwrap_or_default());
         });
         Some(version)
