@@ -86,7 +86,7 @@ async fn receive_body(stream: &TcpStream, head: &str) -> io::Result<Vec<u8>> {
 }
 
 impl App {
-    fn start(&self, host: &Host) {
+    fn start(&self, host: Host) {
         let app = self.clone();
         host.spawn(async move || {
             let listener = TcpListener::bind("0.0.0.0:80").unwrap();
@@ -180,9 +180,9 @@ fn app(is_fickle: bool) -> App {
 }
 
 /// Three clients, and two backends, to the first of which `trouble` is done meanwhile.
-async fn scenario(app: App, faults: Faults, trouble: impl AsyncFn(&Host, &App)) -> Tally {
+async fn scenario(app: App, faults: Faults, trouble: impl AsyncFn(Host, &App)) -> Tally {
     let backends = ["one", "other"].map(Host::new);
-    backends.iter().for_each(|host| app.start(host));
+    backends.into_iter().for_each(|host| app.start(host));
     start_proxy(&["one", "other"]).await;
     sim::set_faults(faults);
     let clients = ["a", "b", "c"].map(|name| {
@@ -192,7 +192,7 @@ async fn scenario(app: App, faults: Faults, trouble: impl AsyncFn(&Host, &App)) 
             app.browse().await
         })
     });
-    trouble(&backends[0], &app).await;
+    trouble(backends[0], &app).await;
     let mut tally = Tally::default();
     for client in clients {
         tally += client.await.unwrap();
@@ -203,7 +203,7 @@ async fn scenario(app: App, faults: Faults, trouble: impl AsyncFn(&Host, &App)) 
 #[test]
 fn no_body_is_wrong_and_no_post_is_repeated_through_resets_partitions_and_crashes() {
     let tally = tally_over(150, async || {
-        let restart = async |host: &Host, app: &App| {
+        let restart = async |host: Host, app: &App| {
             pause(60).await;
             if sim::random(0..2) == 0 {
                 host.crash()
@@ -222,7 +222,7 @@ fn no_body_is_wrong_and_no_post_is_repeated_through_resets_partitions_and_crashe
 #[test]
 fn every_request_is_answered_in_full_with_both_backends_up_or_one_down() {
     let tally = tally_over(60, async || {
-        let maybe_down = async |host: &Host, _: &App| match sim::random(0..3) {
+        let maybe_down = async |host: Host, _: &App| match sim::random(0..3) {
             0 => host.kill(),
             1 => host.crash(),
             _ => {}
@@ -237,7 +237,7 @@ fn every_request_is_answered_in_full_with_both_backends_up_or_one_down() {
 fn a_get_never_fails_because_a_backend_closed_a_kept_connection() {
     Simulator::new().check(0..20, async || {
         let app = app(true);
-        app.start(&Host::new("one"));
+        app.start(Host::new("one"));
         start_proxy(&["one"]).await;
         let stream = TcpStream::connect("proxy:80").await.unwrap();
         for _ in 0..20 {
@@ -250,10 +250,10 @@ fn a_get_never_fails_because_a_backend_closed_a_kept_connection() {
 fn a_backend_that_is_cut_off_delays_one_request_in_each_rest_and_is_used_again_once_back() {
     Simulator::new().check(0..5, async || {
         let (lost, good, hosts) = (app(false), app(false), ["lost", "good"].map(Host::new));
-        lost.start(&hosts[0]);
-        good.start(&hosts[1]);
+        lost.start(hosts[0]);
+        good.start(hosts[1]);
         let proxy = start_proxy(&["lost", "good"]).await;
-        proxy.partition(&hosts[0]);
+        proxy.partition(hosts[0]);
         let (stream, delayed) = (TcpStream::connect("proxy:80").await.unwrap(), Cell::new(0));
         let browse_for = async |seconds| {
             let end = now() + Duration::from_secs(seconds);
@@ -270,7 +270,7 @@ fn a_backend_that_is_cut_off_delays_one_request_in_each_rest_and_is_used_again_o
         // Five seconds to give up on the connection, and five of rest.
         browse_for(28).await;
         assert_eq!((delayed.get(), lost.seen.lock().unwrap().whole.len()), (3, 0));
-        proxy.heal(&hosts[0]);
+        proxy.heal(hosts[0]);
         browse_for(7).await;
         assert_eq!((delayed.get(), lost.seen.lock().unwrap().whole.len()), (3, 1));
     });
