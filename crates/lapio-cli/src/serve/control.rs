@@ -66,13 +66,13 @@ impl Control {
         }
     }
 
-    /// Returns once signals are being handled.
-    pub fn start(self, runtime: runtime::Builder) -> io::Result<()> {
+    /// Returns once signals are being handled, with the way into its loop.
+    pub fn start(self, runtime: runtime::Builder) -> io::Result<runtime::Handle> {
         let (report, started) = mpsc::channel();
         thread::Builder::new().name("lapio-control".into()).spawn(move || {
             match runtime.init().and_then(|()| Signals::new(&SIGNALS)) {
                 Ok(signals) => {
-                    let _ = report.send(Ok(()));
+                    let _ = report.send(Ok(runtime::Handle::current()));
                     lapio::run(self.obey(signals));
                 }
                 Err(error) => drop(report.send(Err(error))),
@@ -83,8 +83,6 @@ impl Control {
 
     async fn obey(mut self, signals: Signals) {
         self.serve_admin();
-        let web = self.web.clone();
-        lapio::spawn(async move { web.keep_certificates(say).await });
         let mut upgrade: Option<JoinHandle<io::Result<Child>>> = None;
         loop {
             let successor = async {

@@ -52,13 +52,16 @@ pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     }
     let (backend, plural) = (runtime::backend(), if threads == 1 { "" } else { "s" });
     let (served, addresses) = (summary(&model), addresses(&sockets, &model)?);
-    Control::new(args, flags, web.clone(), sockets, server.listening()).start(runtime)?;
+    let control =
+        Control::new(args, flags, web.clone(), sockets, server.listening()).start(runtime)?;
     // Standard output is the access log's alone.
     say(format_args!("Serving {served} on {backend} with {threads} thread{plural}\n{addresses}"));
     match predecessor {
         Some(predecessor) => predecessor.relieve()?,
         None => notice::ready(),
     }
+    let keeper = web.clone();
+    control.spawn(async move || keeper.keep_certificates(say).await)?;
     web.http().run(server, || web.handler())
 }
 

@@ -115,9 +115,9 @@ fn curl(arguments: &[&str]) -> String {
     run("curl", &[&["--silent", "--show-error", "--noproxy", "*"], arguments].concat())
 }
 
-/// Unlike `Server::message`, this also sees what came before the banner.
-fn wait_for(server: &Server, metric: &str, count: u64) {
-    eventually(metric, || server.metric(metric) >= count);
+fn wait_for_certificates(server: &Server, count: u64) {
+    eventually("it has them", || server.metric(OBTAINED) >= count || server.metric(FAILED) > 1);
+    assert!(server.metric(OBTAINED) >= count, "{}", server.message("no new certificate"));
 }
 
 const ONE_SITE: &str = "acme = 'state'\nsite = 'a.test=root'\n";
@@ -134,13 +134,16 @@ fn each_name_gets_a_certificate_that_is_kept_private_and_outlasts_a_restart() {
         [site.'a.test']\ndir = 'root'\nhtpasswd = 'users'\n\
         [site.'www.a.test']\nredirect = 'https://a.test'\n";
     let server = scene.serve(HTTP, settings);
-    wait_for(&server, OBTAINED, 2);
+    wait_for_certificates(&server, 2);
     assert_eq!([FAILED, "acme_due_certificates"].map(|it| server.metric(it)), [0, 0]);
     let visited = scene.visit("a.test", HTTP, &["--user", "a:b"]);
     assert_eq!(visited.0, "hello");
     assert_ne!(scene.visit("www.a.test", HTTP, &[]).1, visited.1);
     assert!(server.metric("certificate_expiry_timestamp_seconds{name=\"a.test\"}") > 0);
 
+    let stored = fs::read_to_string(scene.stored("root", "a.test.pem")).unwrap();
+    let key = rcgen::KeyPair::from_pem(&stored[stored.rfind("-----BEGIN").unwrap()..]).unwrap();
+    assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
     for (file, mode) in [("", 0o700), ("a.test.pem", 0o600), ("account.key", 0o600)] {
         let path = scene.stored("root", file);
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, mode, "{file}");
@@ -174,7 +177,7 @@ fn a_certificate_is_renewed_and_stays_in_use_while_that_fails() {
     let mut scene = Scene::new();
     scene.start_authority(4);
     let server = Server::start(scene.command(HTTP, ONE_SITE).args(["--listen", &scene.at(HTTPS)]));
-    wait_for(&server, OBTAINED, 1);
+    wait_for_certificates(&server, 1);
     // These expire too soon to be checked.
     let shown = |scene: &Scene| scene.visit("a.test", HTTP, &["--insecure"]);
     let first = shown(&scene);
@@ -204,7 +207,7 @@ fn a_damaged_file_is_replaced_and_a_reload_adds_a_name() {
     fs::write(&damaged, "-----BEGIN CERTIFICATE-----\nMIIB").unwrap();
     let server = scene.serve(HTTP, ONE_SITE);
     assert!(server.banner.contains(damaged.to_str().unwrap()), "{}", server.banner);
-    wait_for(&server, OBTAINED, 1);
+    wait_for_certificates(&server, 1);
     let first = scene.visit("a.test", HTTP, &[]);
 
     // The authority refuses the first of the new names, which must not hold up the second.

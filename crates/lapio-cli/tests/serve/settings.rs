@@ -48,6 +48,8 @@ fn the_file_in_the_manual_is_a_whole_server() {
         let asset = app.get("/assets/main.js");
         asset.assert(200, &script);
         assert_eq!(asset.header("cache-control"), "max-age=31536000, immutable");
+        let small = app.get_with("/assets/main.js", &[("Accept-Encoding", "br")]);
+        assert!(small.header("content-encoding") == "br" && small.body.len() < script.len());
         assert_eq!(app.get("/assets/gone.js").status, 404);
         let asked = app.request("DELETE", "/api/users/7?now", &[]).text().to_lowercase();
         assert!(asked.starts_with("delete /api/users/7?now http/1.1\r\n"), "{asked}");

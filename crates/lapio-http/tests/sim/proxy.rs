@@ -153,7 +153,10 @@ impl App {
                 match timeout(PATIENCE, self.ask(&stream, method)).await {
                     Ok(Ok(200)) => tally.whole += 1,
                     Ok(Ok(_)) => tally.server_errors += 1,
-                    _ => tally.cut_short += 1,
+                    _ => {
+                        tally.cut_short += 1;
+                        break;
+                    }
                 }
             }
         }

@@ -11,7 +11,7 @@ use lapio::time;
 use lapio::tls::Identity;
 use lapio::tls::rustls::pki_types::PrivatePkcs8KeyDer;
 use lapio::tls::rustls::pki_types::pem::PemObject;
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 
 use super::client::Client;
 use super::schedule::Challenge;
@@ -35,10 +35,12 @@ pub async fn place(
         let account = sign_in(plan, &client).await?;
         let mut order = account.new_order(&NewOrder::new(&[Identifier::Dns(name.into())])).await?;
         prove(&mut order, name, challenge, proofs, &client).await?;
-        let key = order.finalize().await?;
+        let (mut fields, key) = (CertificateParams::new([name.into()])?, new_key()?);
+        fields.distinguished_name = DistinguishedName::new();
+        order.finalize_csr(fields.serialize_request(&key)?.der()).await?;
         wait_while(OrderStatus::Processing, &mut order, &client).await?;
         let chain = order.certificate().await?.ok_or("the authority has not issued it")?;
-        Outcome::Ok(format!("{}\n{key}", chain.trim_end()))
+        Outcome::Ok(format!("{}\n{}", chain.trim_end(), key.serialize_pem()))
     };
     let failure = |error: Box<dyn Error>| Failure {
         cause: error.to_string().replace("API error", "the authority says"),
@@ -47,12 +49,17 @@ pub async fn place(
     ordering.await.map_err(failure)
 }
 
+/// Every authority and client takes P-256, and it signs a handshake far faster than P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// The key is all that is kept of an account: the authority finds the account by it, or makes one.
 async fn sign_in(plan: &Plan, client: &Client) -> Outcome<Account> {
     let pem = match plan.store.account_key().await? {
         Some(pem) => pem,
         None => {
-            let pem = KeyPair::generate()?.serialize_pem();
+            let pem = new_key()?.serialize_pem();
             plan.store.save_account_key(pem.clone()).await?;
             pem.into()
         }
@@ -105,7 +112,7 @@ fn proof(name: &str, by: Challenge, challenge: &ChallengeHandle) -> Outcome<Proo
     if by == Challenge::Http {
         return Ok(Proof::Page { token: challenge.token.clone(), text: answer.as_str().into() });
     }
-    let (mut fields, key) = (CertificateParams::new([name.into()])?, KeyPair::generate()?);
+    let (mut fields, key) = (CertificateParams::new([name.into()])?, new_key()?);
     fields.custom_extensions = vec![CustomExtension::new_acme_identifier(answer.digest().as_ref())];
     Ok(Proof::Certificate(Identity::from_pem(
         fields.self_signed(&key)?.pem(),
