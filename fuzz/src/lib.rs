@@ -1,7 +1,7 @@
 //! The pure parts of lapio-http, compiled from its own source files under their own module paths,
 //! so that nothing is made public for the sake of fuzzing.
 
-#![allow(dead_code, unexpected_cfgs, unused_imports)]
+#![allow(dead_code, private_interfaces, unexpected_cfgs, unused_imports)]
 
 #[path = "../../crates/lapio-http/src/buffers.rs"]
 mod buffers;
@@ -17,6 +17,11 @@ pub mod message;
 mod os;
 #[path = "../../crates/lapio-http/src/proto/mod.rs"]
 pub mod proto;
+
+#[path = "../../crates/lapio-http/src/cache"]
+pub mod cache {
+    pub mod key;
+}
 
 #[path = "../../crates/lapio-http/src/handlers"]
 pub mod handlers {

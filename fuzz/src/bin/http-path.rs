@@ -2,6 +2,7 @@
 
 #![no_main]
 
+use lapio_fuzz::cache::key::is_servable;
 use lapio_fuzz::handlers::path;
 use percent_encoding::percent_decode_str;
 
@@ -19,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|url_path: &str| {
     let is_hidden = |(depth, name): (usize, &Vec<u8>)| {
         name.starts_with(b".") && (depth, &name[..]) != (0, b".well-known")
     };
-    assert_eq!(path::is_servable(&key, false), !names.iter().enumerate().any(is_hidden));
+    assert_eq!(is_servable(&key, false), !names.iter().enumerate().any(is_hidden));
 
     // A redirect or a link leads to the same file, on the same host, and needs no quoting.
     let link = format!("{}/", path::encode(&key));

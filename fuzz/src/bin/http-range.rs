@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use lapio_fuzz::limits;
 use lapio_fuzz::handlers::files::range::{Selection, select};
+use lapio_fuzz::limits;
 use std::ops::Range;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -18,21 +18,25 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Selection::Parts(parts) => {
             assert!((1..=limits::RANGES).contains(&parts.len()));
             assert!(parts.iter().all(|part| part.start < part.end && part.end <= len));
-            assert!(total(&parts) <= u128::from(len), "the reply is larger than the file");
+            assert!(is_modest(&parts, len), "the reply is larger than the file, or repeats much");
             assert_eq!(Some(parts.to_vec()), asked);
         }
         // RFC 9110 lets a server refuse an invalid header, as it does one that selects nothing.
         Selection::Unsatisfiable => assert_eq!(asked.unwrap_or_default(), []),
         Selection::Whole => {
             let is_excessive = header.split(|&byte| byte == b',').count() > limits::RANGES;
-            let is_due = |parts: Vec<_>| len > 0 && total(&parts) <= u128::from(len);
+            let is_due = |parts: Vec<_>| len > 0 && is_modest(&parts, len);
             assert!(is_excessive || !asked.is_some_and(is_due), "a good header was ignored");
         }
     }
 });
 
-fn total(parts: &[Range<u64>]) -> u128 {
-    parts.iter().map(|part| u128::from(part.end - part.start)).sum()
+/// They add up to no more than the file, and overlap only if they are few.
+fn is_modest(parts: &[Range<u64>], len: u64) -> bool {
+    let total: u128 = parts.iter().map(|part| u128::from(part.end - part.start)).sum();
+    let meets = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
+    let overlap = (0..parts.len()).any(|at| parts[..at].iter().any(|b| meets(&parts[at], b)));
+    total <= u128::from(len) && (parts.len() <= limits::OVERLAPPING_RANGES || !overlap)
 }
 
 /// The plain model, from RFC 9110, section 14.1: the ranges that hold a byte, or `None` if the

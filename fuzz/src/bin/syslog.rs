@@ -88,8 +88,8 @@ fn check_record(frame: Frame<'_>) {
             assert_eq!(raw, None);
             assert!(text.ends_with(record["message"].as_str().unwrap_or_default()));
             check_nothing_is_lost(text, &record);
-            let mut header = ["host", "app", "pid", "msgid", "header"].into_iter();
-            assert!(header.all(|key| record[key].as_str().is_none_or(|word| text.contains(word))));
+            let keys = ["host", "app", "pid", "msgid", "header"].into_iter();
+            assert!(keys.filter_map(|key| record.get(key)?.as_str()).all(|w| text.contains(w)));
         }
         Err(error) if frame.cut && error.error_len().is_none() => {}
         Err(_) => assert_eq!(raw.as_deref(), Some(frame.bytes)),
