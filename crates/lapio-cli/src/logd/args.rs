@@ -60,16 +60,13 @@ pub struct Args {
 
     /// The server's certificate, followed by its chain
     #[arg(long, env = "LAPIO_TLS_CERT", value_name = "PEM", help_heading = "TLS")]
+    // A key may be pasted in place of a name, and neither the help nor a usage error may show it.
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
     pub(super) tls_cert: Option<PathBuf>,
 
     /// The certificate's private key
-    #[arg(
-        long,
-        env = "LAPIO_TLS_KEY",
-        value_name = "PEM",
-        help_heading = "TLS",
-        hide_env_values = true
-    )]
+    #[arg(long, env = "LAPIO_TLS_KEY", value_name = "PEM", help_heading = "TLS")]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
     pub(super) tls_key: Option<PathBuf>,
 
     /// Admit only senders with a certificate from these authorities, and record its name

@@ -167,6 +167,23 @@ fn hangup_reloads_the_certificates_and_bad_ones_change_nothing() {
 }
 
 #[test]
+fn key_given_in_place_of_a_name_is_never_shown() {
+    let dir = tempfile::tempdir().unwrap();
+    Authority::new("test").install(dir.path());
+    let key = fs::read_to_string(dir.path().join("server.key")).unwrap();
+    let secret = key.lines().nth(1).unwrap();
+    for (chain, private) in [("server.pem", &*key), (&*key, "server.key")] {
+        let mut command = logd(&["--tls", "0", "--tls-cert", chain, "--tls-key", private]);
+        let said = refusal(command.current_dir(&dir));
+        assert!(!said.is_empty() && !said.contains(secret), "{said}");
+    }
+    let variables = ["LAPIO_TLS_CERT", "LAPIO_TLS_KEY"].map(|name| (name, &key));
+    let help =
+        String::from_utf8(logd(&["--help"]).envs(variables).output().unwrap().stdout).unwrap();
+    assert!(help.contains("LAPIO_TLS_KEY") && !help.contains(secret), "{help}");
+}
+
+#[test]
 fn missing_certificate_is_named() {
     let dir = tempfile::tempdir().unwrap();
     assert!(refusal(&mut logd(&["--tls", "0"])).contains("--tls-cert"));
