@@ -47,6 +47,9 @@ pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     let web = lapio::run(WebServer::open(model.clone()))?;
     let sockets = passed.unwrap_or(activated).rearranged(&flags)?;
     let mut server = Server::new().loops(threads).runtime(runtime.clone());
+    if let Some(limit) = crate::os::descriptor_limit().soft {
+        server = server.descriptor_limit(limit as usize);
+    }
     for listener in sockets.public() {
         server = server.listener(listener.try_clone()?);
     }

@@ -38,7 +38,7 @@ fn download(server: &Server, number: usize) -> (u16, Raw<TcpStream>) {
 #[test]
 fn idle_connections_make_way_for_the_files_of_downloads() {
     let site = Site::new(&[("a", "a")]);
-    let server = serve(&site, &["--max-connections=10000"]);
+    let server = serve(&site, &["--max-connections=10000", "--threads=2"]);
     let idle = || {
         let mut connection = server.connect();
         connection.ask("/a").reply().assert(200, "a");

@@ -21,8 +21,6 @@ pub struct Admission {
     pub proxy_protocol: bool,
     /// The connections that one client may have open.
     pub client_connections: Option<NonZeroUsize>,
-    /// The process's limit on descriptors, if connections are to stay clear of it.
-    pub descriptors: Option<u64>,
 }
 
 /// How many connections each client has, on all loops. Only a client that has one takes memory.

@@ -2,7 +2,6 @@
 
 mod admission;
 mod connection;
-mod descriptors;
 mod h1;
 mod h2;
 mod output;

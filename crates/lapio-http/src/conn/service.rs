@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use futures_util::future::{Either, FutureExt, OptionFuture};
+use futures_util::future::Either;
 use http::StatusCode;
 use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
@@ -15,7 +15,6 @@ use lapio::tls::rustls::ServerConfig;
 
 use super::admission::{self, Admission, OpenByClient};
 use super::connection::{self, Protocols};
-use super::descriptors::Supply;
 use super::record::{Journal, Recorder};
 use super::resources::Resources;
 use super::responder::Responder;
@@ -74,22 +73,14 @@ impl<H: Handler> Connections<H> {
         earlier.retain(|protocols| protocols.strong_count() > 0);
         earlier.push(Rc::downgrade(&replaced.protocols));
     }
-
-    /// Whether there are descriptors enough to serve a newcomer, if need be at the cost of others.
-    fn has_room(&self, newcomer: &TcpStream, descriptors: u64) -> bool {
-        let supply = Supply::seen_by(newcomer, descriptors);
-        let most = if supply == Supply::Ample { 0 } else { limits::CLOSED_FOR_DESCRIPTORS };
-        (0..most).take_while(|_| self.make_room()).count() > 0 || supply != Supply::Reserved
-    }
 }
 
 impl<H: Handler> Service for Connections<H> {
     fn serve(&self, stream: TcpStream, peer: SocketAddr) -> impl Future<Output = ()> + 'static {
         let entrance = self.entrance.borrow();
-        let has_room = entrance.admission.descriptors.is_none_or(|it| self.has_room(&stream, it));
-        match has_room && entrance.admission.checks_nothing() {
+        match entrance.admission.checks_nothing() {
             true => Either::Left(connection::serve(entrance.protocols.clone(), stream, peer, None)),
-            false => Either::Right(Box::pin(entrance.clone().admit(stream, peer, has_room))),
+            false => Either::Right(Box::pin(entrance.clone().admit(stream, peer))),
         }
     }
 
@@ -132,14 +123,8 @@ impl<H: Handler> Entrance<H> {
         Rc::new(Entrance { protocols, admission, open_by_client, refusals, warnings })
     }
 
-    async fn admit(self: Rc<Self>, stream: TcpStream, mut client: SocketAddr, has_room: bool) {
-        let has_header = self.admission.expects_header_from(client);
-        if !has_room {
-            self.protocols.resources.recorder.counters.add(Metric::Refused, 1);
-            self.warnings
-                .emit("refused a connection: descriptors are running out (raise ulimit -n)");
-            return self.refuse(stream, client, has_header, StatusCode::SERVICE_UNAVAILABLE).await;
-        } else if has_header {
+    async fn admit(self: Rc<Self>, stream: TcpStream, mut client: SocketAddr) {
+        if self.admission.expects_header_from(client) {
             let Some(real) = Box::pin(self.real_client(&stream, client)).await else { return };
             client = real;
         }
@@ -147,20 +132,14 @@ impl<H: Handler> Entrance<H> {
             self.admission.limit_of(client).map(|most| self.open_by_client.count(client, most));
         if let Some(None) = counted {
             self.protocols.resources.recorder.counters.add(Metric::LimitedConnections, 1);
-            return self.refuse(stream, client, false, StatusCode::TOO_MANY_REQUESTS).await;
+            if let Some(refusing) =
+                self.turn_away(stream, client, false, StatusCode::TOO_MANY_REQUESTS)
+            {
+                Box::pin(refusing).await;
+            }
+            return;
         }
         connection::serve(self.protocols.clone(), stream, client, None).await;
-    }
-
-    /// Boxed, so that it takes no room in the connections that are served.
-    fn refuse(
-        self: Rc<Self>,
-        stream: TcpStream,
-        peer: SocketAddr,
-        has_header: bool,
-        status: StatusCode,
-    ) -> impl Future<Output = ()> {
-        OptionFuture::from(self.turn_away(stream, peer, has_header, status).map(Box::pin)).map(drop)
     }
 
     /// The client for whom `proxy` has connected. `None` if the connection is not to be served.

@@ -8,9 +8,6 @@ pub const RATED_CLIENTS: usize = 65_536;
 pub const RATE_SHARDS: usize = 16;
 /// The longest header of the PROXY protocol. Version 1 has a limit of its own.
 pub const PROXY_HEADER_BYTES: usize = 4096;
-/// The waiting connections that one newcomer closes when descriptors run low. The next newcomers get
-/// their numbers and notice nothing, so it takes many to stay ahead.
-pub const CLOSED_FOR_DESCRIPTORS: usize = 16;
 pub const ERROR_PAGE_BYTES: usize = MIB;
 /// The unreadable lines of a password file that get a warning each.
 pub const REPORTED_LINES: usize = 20;

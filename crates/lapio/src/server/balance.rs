@@ -1,6 +1,7 @@
 //! Accepting connections, and choosing a loop for each.
 
 use super::connections::Connections;
+use super::descriptors::Supply;
 use super::listening::{Change, Changes};
 use super::{Service, Shutdown};
 use crate::engine::{Load, Place};
@@ -23,12 +24,22 @@ const IN_TRANSIT: usize = 1024;
 /// Connections that were ended to make room may linger, and so keep the server over its limit. Once
 /// it is this far over, a loop with as many of them makes no more room.
 const OVERSHOOT: usize = 32;
+/// Connections that one newcomer ends when descriptors run low. Later ones get their numbers and
+/// notice nothing, so it takes many to stay ahead.
+const ENDED_FOR_DESCRIPTORS: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub connections: usize,
+    pub descriptors: Option<usize>,
+}
 
 /// A connection that has joined no loop yet.
 struct Arrival {
     socket: Handle,
     peer: SocketAddr,
-    /// `None` at the limit, when it goes from loop to loop in search of room.
+    supply: Supply,
+    /// `None` at a limit, when it goes from loop to loop in search of room.
     place: Option<Place>,
 }
 
@@ -44,7 +55,7 @@ struct Worker {
 /// What the loops of one server share.
 pub(super) struct Balancer {
     workers: Vec<Worker>,
-    max_connections: usize,
+    limits: Limits,
     shutdown: Shutdown,
     changes: Changes,
 }
@@ -57,17 +68,12 @@ struct Acceptor<'a> {
 }
 
 impl Balancer {
-    pub fn new(
-        loops: usize,
-        max_connections: usize,
-        shutdown: Shutdown,
-        changes: Changes,
-    ) -> Balancer {
+    pub fn new(loops: usize, limits: Limits, shutdown: Shutdown, changes: Changes) -> Balancer {
         let worker = |_| {
             let (sender, receiver) = async_channel::bounded(IN_TRANSIT);
             Worker { load: Load::default(), closing: Load::default(), sender, receiver }
         };
-        Balancer { workers: (0..loops).map(worker).collect(), max_connections, shutdown, changes }
+        Balancer { workers: (0..loops).map(worker).collect(), limits, shutdown, changes }
     }
 
     fn total(&self) -> usize {
@@ -79,7 +85,7 @@ impl Balancer {
     fn least_loaded(&self) -> Option<usize> {
         let loads = self.workers.iter().map(|worker| worker.load.get());
         let least = loads.zip(0..).min().map(|(_, index)| index);
-        least.filter(|_| self.total() < self.max_connections)
+        least.filter(|_| self.total() < self.limits.connections)
     }
 }
 
@@ -89,6 +95,7 @@ pub(super) struct Loop<'a, S> {
     index: usize,
     service: S,
     connections: Connections,
+    has_warned: Cell<bool>,
 }
 
 impl<'a, S: Service> Loop<'a, S> {
@@ -98,6 +105,7 @@ impl<'a, S: Service> Loop<'a, S> {
             index,
             service,
             connections: Connections::new(balancer.workers[index].closing.clone()),
+            has_warned: Cell::new(false),
         }
     }
 
@@ -185,6 +193,9 @@ impl<'a, S: Service> Loop<'a, S> {
                 // The listener rests before the next try.
                 Some(Err(error)) => {
                     tracing::warn!("cannot accept a connection, and will try again: {error}");
+                    if self.balancer.limits.descriptors.is_some() {
+                        self.free_descriptors();
+                    }
                 }
                 None => {}
             }
@@ -198,9 +209,10 @@ impl<'a, S: Service> Loop<'a, S> {
 
     /// Gives a connection to the loop that is to serve it.
     async fn place(&self, socket: Handle, peer: SocketAddr) {
-        let chosen = self.balancer.least_loaded();
+        let supply = Supply::seen_by(&socket, self.balancer.limits.descriptors);
+        let chosen = self.balancer.least_loaded().filter(|_| supply == Supply::Ample);
         let place = chosen.map(|index| self.balancer.workers[index].load.take_place());
-        let arrival = Arrival { socket, peer, place };
+        let arrival = Arrival { socket, peer, supply, place };
         match chosen.filter(|&index| index != self.index) {
             None => self.admit(arrival),
             Some(other) => {
@@ -213,7 +225,8 @@ impl<'a, S: Service> Loop<'a, S> {
 
     /// Whether there is room for one more after all, if need be at the cost of another connection.
     fn make_room(&self) -> bool {
-        while let Some(excess) = self.balancer.total().checked_sub(self.balancer.max_connections) {
+        while let Some(excess) = self.balancer.total().checked_sub(self.balancer.limits.connections)
+        {
             if !self.connections.close_a_delivered_one() {
                 let closing = self.balancer.workers[self.index].closing.get();
                 return excess.min(closing) < OVERSHOOT && self.service.make_room();
@@ -222,11 +235,34 @@ impl<'a, S: Service> Loop<'a, S> {
         true
     }
 
+    /// Says whether any descriptor is free for it, or soon will be.
+    fn free_descriptors(&self) -> bool {
+        let repeat =
+            |end: &dyn Fn() -> bool| (0..ENDED_FOR_DESCRIPTORS).take_while(|_| end()).count();
+        repeat(&|| self.connections.close_a_delivered_one()) > 0
+            || repeat(&|| self.service.make_room()) > 0
+    }
+
+    /// Whether this loop is to take a newcomer, as far as descriptors go.
+    fn has_descriptors(&self, supply: Supply) -> bool {
+        if supply == Supply::Ample || self.free_descriptors() {
+            return true;
+        }
+        let is_last = self.index + 1 == self.balancer.workers.len();
+        if is_last && supply == Supply::Reserved && !self.has_warned.replace(true) {
+            tracing::warn!(
+                "descriptors are running out, so connections are refused (raise ulimit -n)"
+            );
+        }
+        is_last && supply == Supply::Low
+    }
+
     fn admit(&self, mut arrival: Arrival) {
         let workers = &self.balancer.workers;
         let work = || {
             let place = arrival.place.take();
-            let make_room = || self.make_room().then(|| workers[self.index].load.take_place());
+            let has_room = || self.has_descriptors(arrival.supply) && self.make_room();
+            let make_room = || has_room().then(|| workers[self.index].load.take_place());
             if let Some(place) = place.or_else(make_room) {
                 let stream = TcpStream::new(arrival.socket);
                 let key = stream.0.key();

@@ -1,6 +1,6 @@
 //! `Server`: its settings, and its threads.
 
-use super::balance::{Balancer, Loop};
+use super::balance::{Balancer, Limits, Loop};
 use super::listeners::Listeners;
 use super::listening::{Changes, Listening};
 use super::{Service, Shutdown};
@@ -23,7 +23,7 @@ pub struct Server {
     loops: Option<NonZeroUsize>,
     pin_loops: bool,
     runtime: runtime::Builder,
-    max_connections: usize,
+    limits: Limits,
     shutdown: Shutdown,
 }
 
@@ -36,7 +36,7 @@ impl Server {
             loops: None,
             pin_loops: false,
             runtime: runtime::Builder::new(),
-            max_connections: DEFAULT_MAX_CONNECTIONS,
+            limits: Limits { connections: DEFAULT_MAX_CONNECTIONS, descriptors: None },
             shutdown: Shutdown::new(),
         }
     }
@@ -83,7 +83,17 @@ impl Server {
     /// linger included. At the limit each loop is asked to [make room](Service::make_room), and if
     /// none can, the newcomer is [refused](Service::refuse).
     pub fn max_connections(mut self, most: usize) -> Server {
-        self.max_connections = most;
+        self.limits.connections = most;
+        self
+    }
+
+    /// Keeps connections clear of the process's limit on descriptors, whatever else uses those.
+    ///
+    /// With seven eighths of `limit` in use, each newcomer has a loop [make room](Service::make_room)
+    /// for up to 16. With fifteen sixteenths, it is [refused](Service::refuse) if no loop can. This is
+    /// off by default, and does nothing on Windows or in the simulator.
+    pub fn descriptor_limit(mut self, limit: usize) -> Server {
+        self.limits.descriptors = Some(limit);
         self
     }
 
@@ -107,7 +117,7 @@ impl Server {
     /// or if this future is dropped, the connections' tasks are dropped.
     pub async fn serve(self, service: impl Service) -> io::Result<()> {
         let listeners = self.listeners.into_handles()?;
-        let balancer = Balancer::new(1, self.max_connections, self.shutdown, self.listening.1);
+        let balancer = Balancer::new(1, self.limits, self.shutdown, self.listening.1);
         Loop::new(&balancer, 0, service).serve(listeners).await.map(drop)
     }
 
@@ -125,7 +135,7 @@ impl Server {
         let loops = self.loops.map_or_else(thread::available_parallelism, Ok)?.get();
         let mut listeners = self.listeners.into_handles()?;
         let (shutdown, changes) = (self.shutdown.clone(), self.listening.1.clone());
-        let balancer = Balancer::new(loops, self.max_connections, shutdown, changes);
+        let balancer = Balancer::new(loops, self.limits, shutdown, changes);
         let run_loop = |index, listeners| {
             let _stop_the_others = StopOnDrop(&self.shutdown);
             if self.pin_loops {

@@ -36,6 +36,7 @@
 mod balance;
 mod builder;
 mod connections;
+mod descriptors;
 mod listeners;
 mod listening;
 mod shutdown;

@@ -39,7 +39,6 @@ pub fn of_server(flags: &Flags) -> io::Result<Model> {
         trusted: Trusted::new(&clients.trusted_proxy),
         proxy_protocol: clients.proxy_protocol,
         client_connections: clients.max_client_connections,
-        descriptors,
     };
     // A proxy that passes on bytes cannot remove a header that its client made up.
     let usual = (!clients.proxy_protocol).then(|| "X-Forwarded-For".into());
