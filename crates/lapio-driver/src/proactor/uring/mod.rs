@@ -5,6 +5,7 @@
 
 mod buffers;
 mod entry;
+mod gathering;
 mod registered;
 mod ring;
 
@@ -15,6 +16,7 @@ use crate::os;
 use crate::slots::Key;
 use buffers::ProvidedBuffers;
 use entry::Receives;
+use gathering::Gathering;
 use io_uring::{cqueue, opcode};
 use registered::RegisteredBuffers;
 use ring::Ring;
@@ -54,6 +56,8 @@ struct InFlight {
 pub(super) struct Uring {
     ring: Ring,
     in_flight: ByKey<InFlight>,
+    in_flight_count: usize,
+    gathering: Gathering,
     buffers: Option<ProvidedBuffers>,
     registered: RegisteredBuffers,
     receives: Receives,
@@ -71,10 +75,18 @@ impl Uring {
         let buffers = unsafe { ProvidedBuffers::register(&ring) }.ok();
         let receives = if buffers.is_some() { Receives::Limited } else { Receives::Polled };
         let offload = Offload::new(ring.waker());
-        let (in_flight, busy_devices) = (ByKey::new(), Vec::new());
-        let process = std::process::id();
-        let registered = RegisteredBuffers::default();
-        Ok(Uring { ring, in_flight, buffers, registered, receives, busy_devices, offload, process })
+        Ok(Uring {
+            ring,
+            in_flight: ByKey::new(),
+            in_flight_count: 0,
+            gathering: Gathering::default(),
+            buffers,
+            registered: RegisteredBuffers::default(),
+            receives,
+            busy_devices: Vec::new(),
+            offload,
+            process: std::process::id(),
+        })
     }
 
     /// Queues the next step of a stored request, as a poll if `poll` says so or there is no opcode.
@@ -131,6 +143,7 @@ impl Uring {
     #[inline]
     fn retire(&mut self, key: Key) -> Request {
         let flight = self.in_flight.remove(key).expect("the request is stored");
+        self.in_flight_count -= 1;
         if flight.on_worker {
             let device = flight.request.file().map(|file| file.traits().metadata.device);
             let at = self.busy_devices.iter().position(|&busy| Some(busy) == device);
@@ -218,7 +231,7 @@ impl Uring {
         while !settled(self) {
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + LETTING_GO);
             let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() || self.ring.wait(Some(left)).is_err() {
+            if left.is_zero() || self.ring.wait(1, Some(left)).is_err() {
                 return false;
             }
             self.reap(done);
@@ -229,10 +242,13 @@ impl Uring {
 
 impl Backend for Uring {
     fn attempt(&mut self, request: &mut Request) -> Option<io::Result<Outcome>> {
-        match request {
-            Request::Accept { listener } if os::socket::has_empty_backlog(listener) => None,
-            _ => perform::attempt(request),
+        if let Request::Accept { listener } = request {
+            self.gathering.note_accept(Instant::now);
+            if os::socket::has_empty_backlog(listener) {
+                return None;
+            }
         }
+        perform::attempt(request)
     }
 
     fn try_send(&mut self, to: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
@@ -251,6 +267,7 @@ impl Backend for Uring {
         let on_worker = device.is_some();
         let flight = InFlight { key, request, way: Way::Native, cancelled: false, on_worker };
         self.in_flight.insert(key, flight);
+        self.in_flight_count += 1;
         self.issue(key, false);
     }
 
@@ -276,7 +293,12 @@ impl Backend for Uring {
     fn wait(&mut self, timeout: Option<Duration>, done: &mut Completions) -> io::Result<()> {
         // `release` reaps too, and may have swallowed a wake-up that was meant for this wait.
         let timeout = if self.ring.take_woken() { Some(Duration::ZERO) } else { timeout };
-        self.ring.wait(timeout)?;
+        if self.gathering.is_due(self.in_flight_count, Instant::now) {
+            let moment = timeout.unwrap_or(Duration::MAX).min(gathering::LONGEST_WAIT);
+            self.ring.wait(gathering::BATCH, Some(moment))?;
+        } else {
+            self.ring.wait(1, timeout)?;
+        }
         self.reap(done);
         self.ring.take_woken();
         self.offload.collect(done);

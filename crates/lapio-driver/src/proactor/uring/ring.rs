@@ -115,8 +115,8 @@ impl Ring {
         }
     }
 
-    /// Submits and waits for a completion, in one system call, or in none if there is no need.
-    pub fn wait(&mut self, mut timeout: Option<Duration>) -> io::Result<()> {
+    /// Submits and waits for `count` completions, in one system call, or in none if there is no need.
+    pub fn wait(&mut self, count: usize, mut timeout: Option<Duration>) -> io::Result<()> {
         self.clear_backlog();
         let at_most = |timeout: Option<Duration>, most| Some(timeout.map_or(most, |t| t.min(most)));
         if !self.backlog.is_empty() {
@@ -130,13 +130,13 @@ impl Ring {
             self.idle = false;
             if kernel_has_work { self.ring.submit().map(drop) } else { Ok(()) }
         } else if self.ring.params().is_feature_no_iowait() {
-            self.enter(timeout, EnterFlags::NO_IOWAIT)
+            self.enter(count, timeout, EnterFlags::NO_IOWAIT)
         } else if self.idle && !has_entries {
             // `poll` sees the kernel's pending work itself, whereas the flag for it can be stale.
             self.idle = false;
             self.poll(timeout)
         } else {
-            let result = self.enter(at_most(timeout, LONGEST_IOWAIT), EnterFlags::empty());
+            let result = self.enter(count, at_most(timeout, LONGEST_IOWAIT), EnterFlags::empty());
             self.idle = self.ring.completion().is_empty();
             result
         };
@@ -146,10 +146,10 @@ impl Ring {
         }
     }
 
-    fn enter(&self, timeout: Option<Duration>, flags: EnterFlags) -> io::Result<()> {
+    fn enter(&self, count: usize, timeout: Option<Duration>, flags: EnterFlags) -> io::Result<()> {
         let timeout = timeout.map(Timespec::from);
         let args = timeout.as_ref().map_or(SubmitArgs::new(), |t| SubmitArgs::new().timespec(t));
-        self.ring.submitter().submit_with_args_and_flags(1, &args, flags).map(drop)
+        self.ring.submitter().submit_with_args_and_flags(count, &args, flags).map(drop)
     }
 
     fn poll(&self, timeout: Option<Duration>) -> io::Result<()> {
