@@ -221,6 +221,27 @@ fn a_damaged_file_is_replaced_and_a_reload_adds_a_name() {
 }
 
 #[test]
+#[ignore = "needs pebble and curl"]
+fn a_certificate_that_cannot_be_saved_is_used_all_the_same_and_outlasts_a_reload() {
+    let mut scene = Scene::new();
+    scene.start_authority(90 * DAY);
+    // Room for the account's key, but not for a chain.
+    let (original, mut limited) = (scene.command(HTTP, ONE_SITE), Command::new("sh"));
+    limited.args(["-c", "ulimit -f 1; exec \"$@\"", "sh"]).arg(original.get_program());
+    limited
+        .args(original.get_args())
+        .envs(original.get_envs().map(|(name, it)| (name, it.unwrap())));
+    let server = Server::start(&mut limited);
+    server.message("lasts only as long as this process");
+    server.message("Got a certificate for a.test");
+    let visited = scene.visit("a.test", HTTP, &[]);
+    server.signal(Signal::HUP);
+    server.message("Reloaded");
+    assert_eq!(scene.visit("a.test", HTTP, &[]), visited);
+    assert!(!scene.stored("state", "a.test.pem").exists());
+}
+
+#[test]
 fn an_authority_that_is_down_is_tried_ever_less_often_and_the_server_runs() {
     let scene = Scene::new();
     let server = scene.serve(0, &format!("allow-http = true\n{ONE_SITE}"));
@@ -228,6 +249,16 @@ fn an_authority_that_is_down_is_tried_ever_less_often_and_the_server_runs() {
     assert!(failure.contains("a.test") && failure.contains("Connection refused"), "{failure}");
     assert_eq!([FAILED, "acme_due_certificates"].map(|it| server.metric(it)), [2, 1]);
     server.http1().naming("a.test").get("/").assert(200, "hello");
+}
+
+#[test]
+fn a_wait_that_the_authority_asks_for_is_kept_to() {
+    let scene = Scene::new();
+    let [certificate, key] = ["pebble.pem", "pebble.key"].map(|it| scene.site.beside(it));
+    let tls = ["--listen", &scene.at(DIRECTORY), "--tls-cert", &certificate, "--tls-key", &key];
+    let _refusing = scene.site.serve(&[&tls[..], &["--header", "Retry-After: 7200"]].concat());
+    let failure = scene.serve(0, ONE_SITE).message("no new certificate");
+    assert!(failure.ends_with("/dir: it answered 404 Not Found; next try in 2h"), "{failure}");
 }
 
 #[test]

@@ -188,3 +188,17 @@ fn a_usual_client_is_not_asked_for_a_second_hello() {
         assert_eq!(trace.matches("ClientHello").count(), 1, "{groups}");
     }
 }
+
+#[test]
+fn key_exchange_is_post_quantum_with_a_client_that_offers_that() {
+    use lapio::tls::rustls::{ClientConnection, NamedGroup, RootCertStore};
+
+    let (site, mut roots) = (Site::new(&[]), RootCertStore::empty());
+    roots.add(site.certify("own", &["localhost"]).der().clone()).unwrap();
+    let files = ["--tls-cert", &site.beside("own.pem"), "--tls-key", &site.beside("own.key")];
+    let (server, config) = (site.serve(&files), lapio::tls::client_config(roots, None));
+    let mut session =
+        ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+    session.complete_io(&mut connect(server.addresses[0])).unwrap();
+    assert_eq!(session.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519MLKEM768);
+}

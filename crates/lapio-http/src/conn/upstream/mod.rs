@@ -154,3 +154,26 @@ fn blame(pool: &Pool, error: &io::Error, request: &mut Request) -> StatusCode {
         _ => StatusCode::BAD_GATEWAY,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn past_the_limit_on_exchanges_a_request_is_refused_at_once() {
+        lapio::sim::Simulator::new().check(0..1, async || {
+            let _silent = lapio::net::TcpListener::bind("127.0.0.1:80").unwrap();
+            let backends = vec!["http://127.0.0.1".parse().unwrap()];
+            let backends = Backends::new(Settings { backends, ..Settings::default() }, None);
+            let upstream = Upstream::new(Arc::new(backends));
+            let ask = || Box::pin(async { upstream.handle(&mut Request::default()).await.status });
+            let mut waiting: Vec<_> = (0..limits::proxy::EXCHANGES).map(|_| ask()).collect();
+            assert!(waiting.iter_mut().all(|request| request.now_or_never().is_none()));
+            assert_eq!(ask().now_or_never(), Some(StatusCode::SERVICE_UNAVAILABLE));
+            waiting.pop();
+            assert_eq!(ask().now_or_never(), None);
+        });
+    }
+}

@@ -101,7 +101,9 @@ impl Pool {
 
     pub fn note_answer(&self) {
         self.failures_in_a_row.set(0);
-        if self.rests_until.take().is_some() {
+        self.rests_until.set(None);
+        // Another loop may have set it, or this one's pool from before a reload.
+        if self.counts().is_resting.load(Relaxed) {
             self.counts().is_resting.store(false, Relaxed);
         }
     }
@@ -141,5 +143,24 @@ async fn sweep(pool: Weak<Pool>) {
         if idle.is_empty() {
             return pool.is_swept.set(false);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::conn::upstream::Settings;
+
+    #[test]
+    fn an_answer_on_any_loop_shows_that_a_backend_is_back() {
+        let backends = vec!["http://127.0.0.1:1".parse().unwrap()];
+        let shared = Arc::new(Backends::new(Settings { backends, ..Settings::default() }, None));
+        let is_resting = || shared.reports().all(|report| report.is_resting);
+        lapio::run(async {
+            Pool::new(shared.clone(), 0).rest();
+            assert!(is_resting());
+            Pool::new(shared.clone(), 0).note_answer();
+            assert!(!is_resting());
+        });
     }
 }
