@@ -3,8 +3,8 @@
 use crate::{Types, records};
 use futures_lite::{Stream, StreamExt};
 use lapio::fs;
-use openraft::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;

@@ -32,12 +32,13 @@ async fn obey(arguments: &[&str]) -> io::Result<()> {
             let last = addresses.len() as u64 - 1;
             let id = id.parse().ok().filter(|&id| id <= last);
             let id = id.ok_or(io::Error::other(format!("a node's number is from 0 to {last}")))?;
-            lapio::fs::create_dir_all(folder).await?;
             let (listen, folder) = (addresses[id as usize].clone(), folder.into());
             run_node(Settings { addresses, id, listen, folder, snapshot_every: 1000, syncs: true })
                 .await
         }
-        ["put", key, value] => timeout(PATIENCE, client.put(key, value)).await.map_err(no_leader)?,
+        ["put", key, value] => {
+            timeout(PATIENCE, client.put(key, value)).await.map_err(no_leader)?
+        }
         ["get", key] => {
             let value = timeout(PATIENCE, client.get(key)).await.map_err(no_leader)??;
             println!("{}", value.ok_or(io::Error::other(format!("there is no key {key:?}")))?);

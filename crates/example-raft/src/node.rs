@@ -13,6 +13,7 @@ use lapio::testing::sometimes;
 use lapio::time::timeout;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{InitializeError, RaftError};
+use openraft::raft::StreamAppendError;
 use openraft::{Config, Raft, ReadPolicy, SnapshotPolicy};
 use std::collections::BTreeSet;
 use std::io;
@@ -29,7 +30,7 @@ pub struct Settings {
     /// This node's place in the list.
     pub id: u64,
     pub listen: String,
-    /// An existing folder, for this node alone.
+    /// For this node alone. It is made if it is missing.
     pub folder: PathBuf,
     /// The log is cut after this many entries.
     pub snapshot_every: u64,
@@ -64,6 +65,7 @@ impl Node {
             max_in_snapshot_log_to_keep: snapshot_every / 4,
             ..Config::default()
         });
+        fs::create_dir_all(&folder).await?;
         fs::sync_dir(folder.join("..")).await?;
         let log = Log::open(folder.join("log"), syncs).await?;
         let machine = Machine::open(folder.join("snapshot")).await?;
@@ -86,9 +88,8 @@ impl Node {
         state.map_or_else(io::Error::other, |()| io::Error::other("openraft has stopped"))
     }
 
-    async fn converse(self, stream: TcpStream) -> io::Result<()> {
+    async fn converse(self, stream: TcpStream) {
         while let Ok(Ok(())) = timeout(PATIENCE, self.answer_one(&stream)).await {}
-        Ok(())
     }
 
     async fn answer_one(&self, stream: &TcpStream) -> io::Result<()> {
@@ -96,8 +97,8 @@ impl Node {
             Request::Put(put) => wire::send(stream, &self.put(put).await).await,
             Request::Get(key) => wire::send(stream, &self.get(&key).await).await,
             Request::Append(request) => {
-                let reply = self.raft.append_entries(request).await;
-                wire::send(stream, &reply.map_err(io::Error::other)?).await
+                let reply = self.raft.append_entries(request).await.map_err(io::Error::other)?;
+                wire::send(stream, &reply.map_err(StreamAppendError::from)).await
             }
             Request::Vote(request) => {
                 let reply = self.raft.vote(request).await;
@@ -113,11 +114,15 @@ impl Node {
 
     async fn put(&self, put: Put) -> Answer<()> {
         if put.key.len() + put.value.len() > MAX_PAIR {
-            return Answer::Refused(format!("a key and its value may have {MAX_PAIR} bytes in all"));
+            return Answer::Refused(format!(
+                "a key and its value may have {MAX_PAIR} bytes in all"
+            ));
         }
         match self.raft.client_write(put).await {
             Ok(applied) => applied.data.map_or_else(Answer::Refused, Answer::Done),
-            Err(error) => Answer::AskElsewhere(error.forward_to_leader().and_then(|to| to.leader_id)),
+            Err(error) => {
+                Answer::AskElsewhere(error.forward_to_leader().and_then(|to| to.leader_id))
+            }
         }
     }
 
@@ -125,7 +130,9 @@ impl Node {
         // It asks the others whether it still leads. A lease would trust the clocks instead.
         match self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await {
             Ok(_) => Answer::Done(self.machine.get(key)),
-            Err(error) => Answer::AskElsewhere(error.forward_to_leader().and_then(|to| to.leader_id)),
+            Err(error) => {
+                Answer::AskElsewhere(error.forward_to_leader().and_then(|to| to.leader_id))
+            }
         }
     }
 }

@@ -4,12 +4,13 @@ use crate::Types;
 use crate::machine::{Pairs, State};
 use crate::wire::{Link, Request};
 use futures_lite::future;
-use openraft::alias::{SnapshotOf, VoteOf};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, VoteRequest,
+    VoteResponse,
 };
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 
@@ -44,7 +45,9 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         option: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        Ok(self.call(Request::Append(request), option).await?)
+        let reply: Result<_, StreamAppendError<Types>> =
+            self.call(Request::Append(request), option).await?;
+        Ok(reply.map_err(Into::into))
     }
 
     async fn vote(
