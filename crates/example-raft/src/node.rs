@@ -18,6 +18,7 @@ use openraft::{Config, Raft, ReadPolicy, SnapshotPolicy};
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +40,12 @@ pub struct Settings {
 }
 
 /// Runs a node until it is told to stop, or its disk fails. After an error, start the program again.
-pub async fn run_node(settings: Settings) -> io::Result<()> {
+pub fn run_node(settings: Settings) -> Pin<Box<dyn Future<Output = io::Result<()>>>> {
+    // In a box, openraft's code is compiled once, and not again for the program and for each test.
+    Box::pin(run(settings))
+}
+
+async fn run(settings: Settings) -> io::Result<()> {
     let server = Server::new().listen(&settings.listen)?;
     let node = Node::start(settings).await?;
     let failure = node.clone().failure();
