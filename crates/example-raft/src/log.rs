@@ -4,6 +4,7 @@ use crate::{Types, records};
 use lapio::Op;
 use lapio::fs::{self, File, OpenOptions};
 use lapio::testing::sometimes;
+use openraft::EntryPayload::Normal;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
@@ -107,8 +108,9 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        let drops_entries = self.contents.borrow().entries.contains_key(&last.next_index());
-        sometimes("a new leader overrules a node's entries", drops_entries);
+        let is_write = |(_, entry): (_, &EntryOf<Types>)| matches!(entry.payload, Normal(_));
+        let drops_write = self.contents.borrow().entries.range(last.next_index()..).any(is_write);
+        sometimes("a new leader overrules a write", drops_write);
         self.record(vec![Change::TruncateAfter(last)]).await
     }
 

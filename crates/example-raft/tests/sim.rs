@@ -6,7 +6,7 @@ use example_raft::{Client, Settings, run_node};
 use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::testing::sometimes;
 use lapio::time::{sleep, timeout};
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::io::ErrorKind;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
@@ -47,7 +47,7 @@ fn millis(most: u64) -> Duration {
 
 /// Starts a node again whenever it has stopped, as a service manager would.
 async fn supervise(host: Host, id: u64, syncs: bool) {
-    let snapshot_every = sim::random(8..40);
+    let snapshot_every = sim::random(4..24);
     loop {
         let (listen, folder) = ("0.0.0.0:7000".to_owned(), "/data".into());
         let settings =
@@ -75,7 +75,7 @@ async fn work(name: &str, acknowledged: Acknowledged) {
         client.put(&key, &value_of(&key)).await.unwrap();
         sim::note(format_args!("{key} is acknowledged"));
         acknowledged.lock().unwrap().push(key);
-        sleep(millis(200)).await;
+        sleep(millis(300)).await;
         if sim::random(0..4) == 0 {
             let newest = acknowledged.lock().unwrap().last().unwrap().clone();
             assert_stored(&mut client, &newest).await;
@@ -93,9 +93,9 @@ async fn strike(nodes: [Host; 3]) {
         2 => nodes.into_iter().for_each(Host::crash),
         3 => others().for_each(|other| victim.partition(other)),
         4 => others().for_each(|other| victim.partition_one_way(other)),
-        _ => victim.pause(millis(3000)),
+        _ => victim.pause(millis(2500)),
     }
-    sleep(millis(3000)).await;
+    sleep(millis(2500)).await;
     others().for_each(|other| victim.heal(other));
 }
 
@@ -110,8 +110,8 @@ async fn scenario(syncs: bool) -> usize {
         host.spawn(async move || work(name, acknowledged).await);
         host
     });
-    sleep(millis(3000)).await;
-    for _ in 0..4 {
+    sleep(millis(2000)).await;
+    for _ in 0..3 {
         strike(nodes).await;
     }
 
@@ -130,24 +130,23 @@ async fn scenario(syncs: bool) -> usize {
 
 #[test]
 fn no_acknowledged_write_is_lost() {
-    let counts = RefCell::new(Vec::new());
+    let total = Cell::new(0);
     let simulator = Simulator::new()
         .faults(FAULTS)
-        .must_reach("a new leader overrules a node's entries")
+        .must_reach("a new leader overrules a write")
         .must_reach("a node catches up by a snapshot")
         .must_reach("a node stops at a disk error");
     simulator.check(0..50, async || {
         let count = scenario(true).await;
         sometimes("writes are acknowledged", count > 0);
-        counts.borrow_mut().push(count);
+        total.update(|total| total + count);
     });
-    println!("{} writes were acknowledged", counts.take().iter().sum::<usize>());
+    println!("{} writes were acknowledged", total.get());
 }
 
 #[test]
 fn without_its_sync_the_search_finds_a_loss_that_replays() {
-    let simulator = Simulator::new().faults(FAULTS);
-    let search = || simulator.check(0..50, async || _ = scenario(false).await);
+    let search = || Simulator::new().check(0..50, async || _ = scenario(false).await);
     let panic = panic::catch_unwind(AssertUnwindSafe(search)).expect_err("nothing was lost");
     let report = panic.downcast::<String>().unwrap();
     assert!(report.contains("an acknowledged write was lost"), "{report}");

@@ -4,6 +4,9 @@
 use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
+/// A user can bring about the second in the simulator, where one thread has many loops.
+const NO_SUCH_KEY: &str = "a key is stale, or a handle is used on a loop that did not make it";
+
 /// Names one value in [`Slots`], for as long as that value is there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -40,15 +43,21 @@ struct Slot<T> {
 pub struct Slots<T> {
     slots: Vec<Slot<T>>,
     vacant: Vec<u32>,
+    first_generation: NonZeroU32,
 }
 
 impl<T> Default for Slots<T> {
     fn default() -> Self {
-        Slots { slots: Vec::new(), vacant: Vec::new() }
+        Slots::starting_at(NonZeroU32::MIN)
     }
 }
 
 impl<T> Slots<T> {
+    /// Slabs that start far apart do not take each other's keys for their own.
+    pub fn starting_at(first_generation: NonZeroU32) -> Self {
+        Slots { slots: Vec::new(), vacant: Vec::new(), first_generation }
+    }
+
     /// Stores `value`.
     #[inline]
     pub fn insert(&mut self, value: T) -> Key {
@@ -59,7 +68,7 @@ impl<T> Slots<T> {
     #[inline]
     pub fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(Slot { generation: NonZeroU32::MIN, value: None });
+            self.slots.push(Slot { generation: self.first_generation, value: None });
             u32::try_from(self.slots.len() - 1).expect("fewer than 2³² slots")
         });
         let slot = &mut self.slots[index as usize];
@@ -116,7 +125,7 @@ impl<T> Index<Key> for Slots<T> {
     #[inline]
     #[track_caller]
     fn index(&self, key: Key) -> &T {
-        self.get(key).expect("the key is live")
+        self.get(key).expect(NO_SUCH_KEY)
     }
 }
 
@@ -124,7 +133,7 @@ impl<T> IndexMut<Key> for Slots<T> {
     #[inline]
     #[track_caller]
     fn index_mut(&mut self, key: Key) -> &mut T {
-        self.get_mut(key).expect("the key is live")
+        self.get_mut(key).expect(NO_SUCH_KEY)
     }
 }
 

@@ -159,7 +159,8 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(config: &Config) -> io::Result<Engine> {
-        let proactor = Proactor::new(config)?;
+        let mut proactor = Proactor::new(config)?;
+        let first = crate::sim_hooks::first_generation(&mut proactor);
         Ok(Engine {
             awake_since: proactor.now(),
             proactor,
@@ -169,10 +170,10 @@ impl Engine {
             warnings: Vec::new(),
             turns: 0,
             operations: 0,
-            waiters: Slots::default(),
-            endpoints: Slots::default(),
-            receivers: Slots::default(),
-            files: Slots::default(),
+            waiters: Slots::starting_at(first),
+            endpoints: Slots::starting_at(first),
+            receivers: Slots::starting_at(first),
+            files: Slots::starting_at(first),
             connects: Slots::default(),
             queued: VecDeque::new(),
             batching: false,

@@ -5,9 +5,11 @@ use crate::runtime::current::Runtime;
 use crate::sim::running;
 use crate::task::JoinError;
 use crate::task::scheduler::Site;
+use lapio_driver::proactor::Proactor;
 use lapio_driver::proactor::sim::{Random, process};
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 /// The loop of the simulated host whose code is running. It takes the place of the thread's own.
@@ -27,6 +29,13 @@ pub(crate) fn buggify(name: &'static str, chance: f64) -> bool {
 
 pub(crate) fn sometimes(name: &'static str, condition: bool) {
     running::if_any(|run| run.sometimes(name, condition));
+}
+
+/// A scenario can carry a socket or a file from one loop to another. Each simulated loop has keys of
+/// its own, so that this panics and does not reach whatever has the same key there.
+pub(crate) fn first_generation<T: Copy>(proactor: &mut Proactor<T>) -> NonZeroU32 {
+    let offset = proactor.task_order().map_or(0, |mut random| random.index(1 << 30));
+    NonZeroU32::MIN.saturating_add(offset as u32)
 }
 
 /// Picks among ready tasks: by the seed on the `sim` backend, and the oldest on any other.

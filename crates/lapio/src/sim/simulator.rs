@@ -14,6 +14,8 @@ const MAX_TURNS: u64 = 10_000_000;
 
 /// Settings for simulations. Each run has a fresh world and a new thread, for which the caller
 /// waits. So a scenario may borrow what it likes, but does not see the caller's thread-locals.
+/// Do not move in what is tied to the caller's thread, such as a lock's guard. A lapio socket or file
+/// from outside the run panics when it is used or dropped.
 #[derive(Clone)]
 #[must_use = "settings take effect through `run` or `check`"]
 pub struct Simulator {

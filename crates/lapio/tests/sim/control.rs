@@ -227,3 +227,16 @@ fn plain_run_reports_a_deadlock() {
     Builder::new().backend(Backend::Sim).init().unwrap();
     drop(lapio::run(TcpListener::bind("127.0.0.1:0").unwrap().accept()));
 }
+
+#[test]
+fn file_from_another_loop_is_refused_rather_than_taken_for_one_of_this() {
+    use lapio::fs::File;
+    let real = tempfile::NamedTempFile::new().unwrap();
+    let outside = File::create(real.path()).wait().unwrap();
+    let failure = Simulator::new().run(0, async || {
+        let _inside = File::create("/file").await.unwrap();
+        outside.write_at(0, "astray").await.unwrap();
+    });
+    let failure = failure.unwrap_err().to_string();
+    assert!(failure.contains("a loop that did not make it"), "{failure}");
+}
