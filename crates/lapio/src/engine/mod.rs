@@ -159,8 +159,8 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(config: &Config) -> io::Result<Engine> {
-        let mut proactor = Proactor::new(config)?;
-        let first = crate::sim_hooks::first_generation(&mut proactor);
+        let proactor = Proactor::new(config)?;
+        let first = crate::sim_hooks::first_generation();
         Ok(Engine {
             awake_since: proactor.now(),
             proactor,

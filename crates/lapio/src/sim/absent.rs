@@ -4,7 +4,6 @@ use crate::engine::Engine;
 use crate::runtime::current::Runtime;
 use crate::task::JoinError;
 use crate::task::scheduler::Site;
-use lapio_driver::proactor::Proactor;
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
@@ -27,7 +26,7 @@ pub(crate) fn buggify(_: &'static str, _: f64) -> bool {
 pub(crate) fn sometimes(_: &'static str, _: bool) {}
 
 #[inline(always)]
-pub(crate) fn first_generation<T: Copy>(_: &mut Proactor<T>) -> NonZeroU32 {
+pub(crate) fn first_generation() -> NonZeroU32 {
     NonZeroU32::MIN
 }
 

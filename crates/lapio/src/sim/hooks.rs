@@ -5,7 +5,6 @@ use crate::runtime::current::Runtime;
 use crate::sim::running;
 use crate::task::JoinError;
 use crate::task::scheduler::Site;
-use lapio_driver::proactor::Proactor;
 use lapio_driver::proactor::sim::{Random, process};
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
@@ -33,9 +32,9 @@ pub(crate) fn sometimes(name: &'static str, condition: bool) {
 
 /// A scenario can carry a socket or a file from one loop to another. Each simulated loop has keys of
 /// its own, so that this panics and does not reach whatever has the same key there.
-pub(crate) fn first_generation<T: Copy>(proactor: &mut Proactor<T>) -> NonZeroU32 {
-    let offset = proactor.task_order().map_or(0, |mut random| random.index(1 << 30));
-    NonZeroU32::MIN.saturating_add(offset as u32)
+pub(crate) fn first_generation() -> NonZeroU32 {
+    let boots = running::if_any(|run| run.boots.get()).unwrap_or(0);
+    NonZeroU32::MIN | boots << 20
 }
 
 /// Picks among ready tasks: by the seed on the `sim` backend, and the oldest on any other.

@@ -31,6 +31,8 @@ pub(crate) struct Run {
     /// The host whose code is running.
     pub(super) host: Cell<HostId>,
     pub(super) buggifies: Cell<bool>,
+    /// How many loops have been started.
+    pub boots: Cell<u32>,
     /// All of it but the trace. Its failure is the first thing that went wrong.
     record: RefCell<Record>,
 }
@@ -57,8 +59,8 @@ pub(super) fn run<T>(
     max_turns: u64,
     scenario: impl AsyncFnOnce() -> T,
 ) -> (Option<T>, Record) {
-    let (machines, host, record) = Default::default();
-    let run = Rc::new(Run { world, machines, host, buggifies: Cell::new(true), record });
+    let (machines, host, boots, record) = Default::default();
+    let run = Rc::new(Run { world, machines, host, buggifies: Cell::new(true), boots, record });
     run.add_host("main").expect("it is the first");
     RUN.set(Some(run.clone()));
     let output = panic::catch_unwind(AssertUnwindSafe(|| {
@@ -128,6 +130,7 @@ impl Run {
             }
         }
         let boot = || {
+            self.boots.update(|boots| boots + 1);
             let settings = Builder::new().backend(Backend::Sim);
             Rc::new(self.world.boot(host, || Runtime::new(&settings)).expect("it is all virtual"))
         };
