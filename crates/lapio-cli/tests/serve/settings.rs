@@ -132,6 +132,21 @@ fn a_mistake_names_its_line_and_the_way_out() {
 }
 
 #[test]
+fn a_setting_that_would_do_nothing_gets_a_warning() {
+    let site = Site::new(&[("../users", USER)]);
+    for (lines, expected) in [
+        ("base-path = '/docs'\npath.'/staff'.htpasswd = 'users'", "(try /docs/staff)"),
+        ("[path.'/api']\nproxy = 'http://127.0.0.1:9'\ncache-control = 'no-store'", "needs header"),
+        ("base-path = '/docs'\npath.'/docs/staff'.htpasswd = 'users'", ""),
+    ] {
+        let checked = site.configure(&format!("dir = 'root'\n{lines}")).arg("--check").output();
+        let said = String::from_utf8(checked.unwrap().stderr).unwrap();
+        assert!(said.contains(expected) && said.contains("are good"), "{said}");
+        assert_eq!(said.contains("WARN"), !expected.is_empty(), "{said}");
+    }
+}
+
+#[test]
 fn a_check_opens_no_port_and_makes_no_log() {
     let site = Site::new(&[]);
     let running = site.serve(&[]);

@@ -158,7 +158,7 @@ fn flags_redirect_deny_and_proxy_by_prefix() {
 }
 
 #[test]
-fn a_folder_that_a_backend_hides_gets_a_warning() {
+fn a_backend_for_the_whole_site_hides_its_folder() {
     let site = Site::new(&[("a", "a")]);
     let server = site.serve(&["--proxy", &format!("/={}", echoing_backend())]);
     assert!(server.banner.contains("proxy answers for /, so dir is not used"), "{}", server.banner);

@@ -68,10 +68,8 @@ impl Scope {
             let around = resolved.iter().rfind(|(_, rule)| prefix.below(&rule.prefix).is_some());
             let (mut table, mut own) =
                 (around.map(|it| it.0.clone()).unwrap_or_default(), own.clone());
-            if let [unused, .., used] = own.sources()[..] {
-                tracing::warn!("{used} answers for {prefix}, so {unused} is not used there");
-            }
             let within = around.filter(|_| !own.has_source()).map(|(_, rule)| rule);
+            warn_of_unused(prefix, &own, within);
             let in_folder =
                 within.and_then(|rule| prefix.below(&rule.config.base_path.parse().ok()?));
             if let Some(dir) =
@@ -103,6 +101,28 @@ impl Scope {
             resolved.push((table, rule));
         }
         Ok(resolved.into_iter().map(|(_, rule)| rule).collect())
+    }
+}
+
+/// `within` is the rule whose source the path shares, if it has none of its own.
+fn warn_of_unused(prefix: &Prefix, own: &Table, within: Option<&Rule>) {
+    if let [unused, .., used] = own.sources()[..] {
+        tracing::warn!("{used} answers for {prefix}, so {unused} is not used there");
+    }
+    let is_proxied = own.get("proxy").is_some()
+        || within.is_some_and(|rule| matches!(rule.source, Source::Backends(..)));
+    if is_proxied && !prefix.key().is_empty() && own.get("cache-control").is_some() {
+        tracing::warn!(
+            "cache-control is for files, so {prefix} needs header = 'Cache-Control: ...'"
+        );
+    }
+    let folder = within.filter(|rule| rule.source == Source::Files);
+    if let Some(base) = folder.and_then(|rule| rule.config.base_path.parse::<Prefix>().ok())
+        && prefix.below(&base).or(base.below(prefix)).is_none()
+    {
+        tracing::warn!(
+            "no file is under {prefix}, since the folder is at {base} (try {base}{prefix})"
+        );
     }
 }
 
