@@ -103,6 +103,12 @@ impl Handle {
         self.0.kind
     }
 
+    /// Hints that it is about to be used.
+    #[inline]
+    pub fn load_soon(&self) {
+        os::load_soon(&self.0.kind);
+    }
+
     /// A file's metadata, as it was at the open.
     pub fn opened_metadata(&self) -> &Metadata {
         &self.traits().metadata

@@ -9,6 +9,7 @@ mod heap;
 #[cfg(not(target_os = "linux"))]
 pub(crate) mod opaque_cache;
 pub(crate) mod process;
+mod processor;
 mod signal_info;
 pub(crate) mod socket;
 mod socket_info;
@@ -26,6 +27,7 @@ pub use handle::*;
 pub use heap::trim_heap;
 pub use platform::*;
 pub use process::{Owner, Process, Spawned};
+pub use processor::load_soon;
 pub use signal_info::*;
 pub use socket::bind_socket;
 pub use socket_info::*;

@@ -174,6 +174,8 @@ impl Engine {
         let Some(endpoint) = self.endpoints.get_mut(key).filter(|e| e.handle.is_some()) else {
             return;
         };
+        // A reply is likely to follow.
+        endpoint.live_handle().load_soon();
         if last {
             endpoint.inbox.feed = Feed::Idle;
         }

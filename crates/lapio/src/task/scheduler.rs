@@ -70,6 +70,9 @@ impl State {
         if let Some(task) = self.tasks.get_mut(key)
             && !std::mem::replace(&mut task.is_ready, true)
         {
+            if let Some((body, _)) = &task.parts {
+                lapio_driver::os::load_soon(&**body);
+            }
             self.ready.push(key, task.priority);
         }
     }

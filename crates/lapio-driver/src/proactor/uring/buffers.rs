@@ -1,5 +1,8 @@
 //! The provided-buffer ring: memory that the kernel picks from when data arrives, so that a
 //! waiting receive holds none.
+//!
+//! The kernel takes the buffers in turn, so each one on offer is another page that the processor's
+//! caches must hold. Only as many are offered as a turn of the loop has lately needed.
 
 use super::ring::Ring;
 use crate::buf::{self, Buf, BufMut};
@@ -8,8 +11,12 @@ use std::io;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 pub(super) const GROUP: u16 = 0;
-/// A power of two. A larger ring only spreads the same traffic over more cache lines.
+/// The most buffers on offer. It is a power of two.
 const COUNT: u16 = 256;
+/// The fewest.
+const FEWEST: u16 = 32;
+/// After this many receives with no shortage, half as many buffers are offered.
+const CALM_RECEIVES: u32 = 1 << 14;
 
 pub(super) struct ProvidedBuffers {
     /// Owns the page that `entries` points to.
@@ -18,6 +25,12 @@ pub(super) struct ProvidedBuffers {
     tail: u16,
     /// By buffer id. The kernel may write to each until a completion names it.
     blocks: Vec<BufMut>,
+    /// The ids that are not on offer.
+    resting: Vec<u16>,
+    /// How many should be on offer.
+    wanted: u16,
+    /// Receives since `wanted` last changed.
+    receives: u32,
 }
 
 impl ProvidedBuffers {
@@ -33,12 +46,37 @@ impl ProvidedBuffers {
         // receive, and the caller keeps it while there can be one.
         unsafe { ring.submitter().register_buf_ring_with_flags(entries as u64, COUNT, GROUP, 0) }?;
         let blocks = (0..COUNT).map(|_| BufMut::with_capacity(buf::RECV_BLOCK)).collect();
-        let mut buffers = ProvidedBuffers { _page: page, entries, tail: 0, blocks };
-        (0..COUNT).for_each(|id| buffers.provide(id));
+        let (resting, wanted, receives) = ((0..COUNT).rev().collect(), 0, 0);
+        let mut buffers =
+            ProvidedBuffers { _page: page, entries, tail: 0, blocks, resting, wanted, receives };
+        buffers.want(FEWEST);
         Ok(buffers)
     }
 
-    /// Takes the bytes out of a buffer and offers it, or a replacement, to the kernel again.
+    /// A receive has found no buffer.
+    pub fn note_shortage(&mut self) {
+        self.want(2 * self.wanted);
+    }
+
+    /// More are offered at once. Fewer come to be as the kernel hands them back.
+    #[cold]
+    fn want(&mut self, count: u16) {
+        (self.wanted, self.receives) = (count.clamp(FEWEST, COUNT), 0);
+        while self.in_use() < self.wanted
+            && let Some(id) = self.resting.pop()
+        {
+            self.provide(id);
+        }
+    }
+
+    /// The buffers that are on offer, or named by a completion that has yet to be handled.
+    #[inline]
+    fn in_use(&self) -> u16 {
+        COUNT - self.resting.len() as u16
+    }
+
+    /// Takes the bytes out of a buffer and offers it, or a replacement, to the kernel again
+    /// if it is still wanted.
     ///
     /// # Safety
     ///
@@ -49,7 +87,15 @@ impl ProvidedBuffers {
         // SAFETY: the caller's promise.
         unsafe { block.assume_filled(len) };
         let data = buf::take_received(block);
-        self.provide(id);
+        if self.in_use() > self.wanted {
+            self.resting.push(id)
+        } else {
+            self.provide(id)
+        }
+        self.receives += 1;
+        if self.receives == CALM_RECEIVES {
+            self.want(self.wanted / 2);
+        }
         data
     }
 

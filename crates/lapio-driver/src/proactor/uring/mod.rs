@@ -189,6 +189,7 @@ impl Uring {
             (Ok(count), _) => unsafe { entry::outcome(request, count) },
             // The ring ran dry. Receiving by hand makes progress whoever refills it first.
             (Err(_), Request::Recv { .. }) if -code == libc::ENOBUFS => {
+                self.buffers.iter_mut().for_each(ProvidedBuffers::note_shortage);
                 perform::unless_it_would_block(request)
             }
             // The buffer lost its slot before the kernel came to the read.

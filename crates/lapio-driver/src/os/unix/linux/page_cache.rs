@@ -40,6 +40,11 @@ pub(crate) fn read_cached(
     len: usize,
     buffer: &mut BufMut,
 ) -> io::Result<usize> {
+    let traits = file.traits();
+    if traits.flags.direct || matches!(traits.volume, Volume::Memory | Volume::Remote) {
+        // No disk is started, so none can be found congested.
+        return read_expecting_cached(file, offset, len, buffer);
+    }
     let began = Instant::now();
     let within = || file.opened_metadata().len().saturating_sub(offset).clamp(1, len.max(1) as u64);
     if congestion::is_congested(began) && is_cached(file, offset, within()) != Some(true) {
