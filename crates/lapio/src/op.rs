@@ -127,7 +127,7 @@ impl<T> Future for Op<T> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         current::if_running(|runtime| self.poll_on(runtime, cx.waker())).unwrap_or_else(|| {
             match mem::replace(&mut self.state, State::Returned) {
-                // Such as the reason why the loop could not start.
+                // A result that was known at the call needs no loop. It may say why none could start.
                 State::Ready(result) => Poll::Ready(result),
                 _ => Poll::Ready(Err(current::gone())),
             }

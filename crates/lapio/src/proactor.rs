@@ -44,7 +44,7 @@ impl Proactor {
     /// Starts this thread's loop, unless it has started.
     pub fn new() -> io::Result<Proactor> {
         current::try_engine(|_| Ok(()))?;
-        current::with(|runtime| runtime.attendance.is_turned_by_hand.set(true));
+        current::with(|runtime| runtime.hang_detector.is_turned_by_hand.set(true));
         Ok(Proactor { stopping: Rc::default() })
     }
 

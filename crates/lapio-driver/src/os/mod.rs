@@ -26,7 +26,7 @@ pub use file_info::*;
 pub use handle::*;
 pub use heap::trim_heap;
 pub use platform::*;
-pub use process::{Owner, Process, Spawned};
+pub use process::{KillGuard, Process, Spawned};
 pub use processor::load_soon;
 pub use signal_info::*;
 pub use socket::bind_socket;

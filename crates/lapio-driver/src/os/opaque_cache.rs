@@ -1,6 +1,6 @@
 //! Files on a system that does not say what is in its page cache: nothing is known not to wait.
 
-use super::std_file::Place;
+use super::std_file::Location;
 use super::{file, socket};
 use crate::buf::BufMut;
 use crate::os::{Handle, Metadata, OpenFlags, Volume};
@@ -35,12 +35,12 @@ pub(crate) fn std_metadata_cached(_: &Path, _follow: bool) -> Option<io::Result<
     None
 }
 
-pub(crate) fn open_regular_cached(_: &Path) -> Option<io::Result<(File, Place)>> {
+pub(crate) fn open_regular_cached(_: &Path) -> Option<io::Result<(File, Location)>> {
     None
 }
 
-pub(crate) fn place_of(file: &File) -> io::Result<Place> {
-    Ok(Place { is_stream: file::is_stream(file.metadata()?.file_type()), ..Place::default() })
+pub(crate) fn location_of(file: &File) -> io::Result<Location> {
+    Ok(Location { is_stream: file::is_stream(file.metadata()?.file_type()), ..Location::default() })
 }
 
 pub(crate) fn read_into_cached(

@@ -29,10 +29,11 @@ pub struct Process {
     exit: child::ExitNotice,
 }
 
-/// The right to kill a process by being dropped.
+/// The user's hold on a process. If asked to, it kills the process when it is dropped, even while
+/// a wait still refers to that.
 #[derive(Debug)]
-pub struct Owner {
-    /// The process, which waits for it share.
+pub struct KillGuard {
+    /// It is shared with each wait that is under way.
     pub process: Arc<Process>,
     /// Whether dropping this kills it.
     pub kills: bool,
@@ -42,7 +43,7 @@ pub struct Owner {
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the fields are the child and its three streams")]
 pub struct Spawned {
-    pub owner: Owner,
+    pub guard: KillGuard,
     pub stdin: Option<Handle>,
     pub stdout: Option<Handle>,
     pub stderr: Option<Handle>,
@@ -72,7 +73,7 @@ fn take_over(child: &Shared, kills: bool) -> io::Result<Spawned> {
     let stderr = inner.stderr.take().map(child::adopt_pipe).transpose()?;
     drop(inner);
     let process = Arc::new(Process { child: child.clone(), exit: child::ExitNotice::new(child)? });
-    Ok(Spawned { owner: Owner { process, kills }, stdin, stdout, stderr })
+    Ok(Spawned { guard: KillGuard { process, kills }, stdin, stdout, stderr })
 }
 
 impl Process {
@@ -109,7 +110,7 @@ impl Drop for Process {
     }
 }
 
-impl Drop for Owner {
+impl Drop for KillGuard {
     fn drop(&mut self) {
         if self.kills {
             // It fails only for a child that has become another user's.

@@ -15,7 +15,7 @@ pub use whole_file::{PREFETCH, text};
 
 /// Where an open file is.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub device: u64,
     /// `None` unless it is a regular file whose reads go through a page cache that can be asked.
     pub volume: Option<Volume>,
@@ -24,7 +24,7 @@ pub(crate) struct Place {
     pub only_reads: bool,
 }
 
-impl Place {
+impl Location {
     pub fn local_volume(&self) -> Option<Volume> {
         self.volume.filter(|&volume| volume != Volume::Remote)
     }
@@ -86,7 +86,7 @@ pub fn read_whole(path: &Path, opened: Option<File>) -> io::Result<Vec<u8>> {
 pub struct StdFile {
     /// `None` only once it is given up or closing.
     file: Option<File>,
-    place: OnceLock<Place>,
+    location: OnceLock<Location>,
     /// Another descriptor shares its position, which the kernel keeps locked during a slow read.
     is_cloned: AtomicBool,
     refuses_cached_reads: AtomicBool,
@@ -98,26 +98,26 @@ impl StdFile {
     /// Takes over `file` without asking anything of it. Until [`learn`](Self::learn) is called, it
     /// is taken for a stream.
     pub fn new(file: File) -> StdFile {
-        let (place, is_cloned, refuses_cached_reads, position) = Default::default();
-        StdFile { file: Some(file), place, is_cloned, refuses_cached_reads, position }
+        let (location, is_cloned, refuses_cached_reads, position) = Default::default();
+        StdFile { file: Some(file), location, is_cloned, refuses_cached_reads, position }
     }
 
     /// Opens a regular file for reading, if that takes no waiting.
     pub fn open_cached(path: &Path) -> Option<io::Result<StdFile>> {
         prepare();
-        let placed = |(file, place)| {
+        let located = |(file, location)| {
             let file = StdFile::new(file);
-            file.place.get_or_init(|| place);
+            file.location.get_or_init(|| location);
             file
         };
-        os::open_regular_cached(path).map(|opened| opened.map(placed))
+        os::open_regular_cached(path).map(|opened| opened.map(located))
     }
 
     /// Finds out where the file is, unless that is known. It may wait.
     pub fn learn(&self) {
-        if self.place.get().is_none() {
-            // What keeps it from being asked will show in the call that is to follow.
-            let _ = self.place.set(os::place_of(self.std()).unwrap_or_default());
+        if self.location.get().is_none() {
+            // If the file cannot be asked, the call that is to follow fails too, and reports why.
+            let _ = self.location.set(os::location_of(self.std()).unwrap_or_default());
         }
     }
 
@@ -135,14 +135,14 @@ impl StdFile {
     /// Another descriptor, which shares the position.
     pub fn try_clone(&self) -> io::Result<StdFile> {
         let mut clone = StdFile::new(self.std().try_clone()?);
-        (clone.place, clone.is_cloned) = (self.place.clone(), true.into());
+        (clone.location, clone.is_cloned) = (self.location.clone(), true.into());
         self.is_cloned.store(true, Ordering::Relaxed);
         Ok(clone)
     }
 
     /// Whether it has no position, as far as is known.
     pub fn is_stream(&self) -> bool {
-        self.place.get().is_none_or(|place| place.is_stream)
+        self.location.get().is_none_or(|location| location.is_stream)
     }
 
     /// The lane for its reads, writes and syncs.
@@ -156,13 +156,13 @@ impl StdFile {
     }
 
     fn lane(&self, on_device: fn(u64) -> Lane) -> Lane {
-        let place = self.place.get().filter(|place| !place.is_stream);
-        place.map_or(Lane::Stream, |place| on_device(place.device))
+        let location = self.location.get().filter(|location| !location.is_stream);
+        location.map_or(Lane::Stream, |location| on_device(location.device))
     }
 
     #[inline]
     fn local_volume(&self) -> Option<Volume> {
-        self.place.get()?.local_volume()
+        self.location.get()?.local_volume()
     }
 
     /// Its metadata.
@@ -273,10 +273,10 @@ impl StdFile {
 
 impl Drop for StdFile {
     fn drop(&mut self) {
-        if let Some(place) = self.place.get()
-            && let Some(file) = self.file.take_if(|file| place.closes_on_the_pool(file))
+        if let Some(location) = self.location.get()
+            && let Some(file) = self.file.take_if(|file| location.closes_on_the_pool(file))
         {
-            threads::run_detached(Lane::Names(place.device), || drop(file));
+            threads::run_detached(Lane::Names(location.device), || drop(file));
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn read(path: &Path, opened: Option<File>, limit: u64) -> io::Result<
     let mut content = Vec::new();
     content.try_reserve_exact(usize::try_from(len).unwrap_or(usize::MAX))?;
     if len > STEP
-        && let Some(volume) = super::place_of(&file)?.local_volume()
+        && let Some(volume) = super::location_of(&file)?.local_volume()
     {
         read_large(&file, volume, len, &mut content)?;
     }

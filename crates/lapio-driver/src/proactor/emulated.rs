@@ -104,7 +104,8 @@ impl Emulated {
         if event.is_writable() {
             perform_in_order(&mut watch.writers, &mut self.requests, done);
         }
-        // A foreign descriptor is never released, so nothing of it may stay.
+        // Only a socket is sure to be released before it closes. Any other descriptor would stay
+        // registered, and open, for ever.
         let keep_reading = !unwanted && watch.handle.kind() == super::HandleKind::Socket;
         self.update(number, keep_reading, done);
     }
@@ -125,10 +126,7 @@ fn perform_in_order(waiting: &mut Waiting, requests: &mut ByKey<Request>, done: 
 
 impl Backend for Emulated {
     fn attempt(&mut self, request: &mut Request) -> Option<io::Result<Outcome>> {
-        match request {
-            Request::Accept { listener } if os::socket::has_empty_backlog(listener) => None,
-            _ => perform::attempt(request),
-        }
+        perform::attempt(request)
     }
 
     fn try_send(&mut self, to: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {

@@ -33,7 +33,8 @@ impl Job {
 impl threads::Job for Job {
     fn run(mut self: Box<Self>) {
         if let Lane::Names(_) = self.lane {
-            // What follows an open on a file system that was just mounted then has the right lane.
+            // Brings the mount table up to date before the open returns, so that later requests for
+            // a file system that was just mounted go to the lane of its own device.
             os::prepare();
         }
         let result = perform(&mut self.request);

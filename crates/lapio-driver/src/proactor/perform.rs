@@ -197,6 +197,8 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         | Request::Unacknowledged { .. }
         | Request::WatchSignals { .. }
         | Request::IsCached { .. } => true,
+        #[cfg(unix)]
+        Request::Accept { listener } if socket::has_empty_backlog(listener) => false,
         Request::Accept { .. }
         | Request::Connect { .. }
         | Request::Wait { .. }

@@ -117,7 +117,7 @@ impl Inbox {
             Ok(Outcome::Data(data)) => self.bytes = join(data, mem::take(&mut self.bytes)),
             // A stream's errors follow from its state, and will come again.
             _ if kind.is_stream() => {}
-            // As does this one, of a socket that is closed or detached.
+            // A socket that is closed or detached will give this error again too.
             Err(error) if error.kind() == ErrorKind::NotConnected => {}
             item => self.items.get_or_insert_default().push_front(item),
         }

@@ -6,7 +6,7 @@ use crate::net::endpoint::Endpoint;
 use crate::op::{Op, outcome};
 use crate::pipe::{Reader, Writer};
 use futures_lite::future::try_zip;
-use lapio_driver::os::{Owner, Spawned};
+use lapio_driver::os::{KillGuard, Spawned};
 use lapio_driver::proactor::{Outcome, Request};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -26,20 +26,20 @@ pub struct Child {
     pub stdout: Option<Reader>,
     /// Its standard error, if that was piped.
     pub stderr: Option<Reader>,
-    owner: Owner,
+    guard: KillGuard,
 }
 
 impl Child {
-    pub(super) fn new(Spawned { owner, stdin, stdout, stderr }: Spawned) -> Child {
+    pub(super) fn new(Spawned { guard, stdin, stdout, stderr }: Spawned) -> Child {
         let pipe = |end| Endpoint::new(end, EndpointKind::Pipe);
         let stdin = stdin.map(pipe).map(Writer).inspect(|stdin| stdin.set_linger(Duration::MAX));
         let (stdout, stderr) = (stdout.map(pipe).map(Reader), stderr.map(pipe).map(Reader));
-        Child { stdin, stdout, stderr, owner }
+        Child { stdin, stdout, stderr, guard }
     }
 
     /// The system's number for the child. Another process may get it once the child has ended.
     pub fn id(&self) -> u32 {
-        self.owner.process.id()
+        self.guard.process.id()
     }
 
     /// Waits for the child to end. It may be called again, and dropping the operation loses nothing.
@@ -53,13 +53,13 @@ impl Child {
 
     /// How the child ended, if it has.
     pub fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
-        self.owner.process.try_wait()
+        self.guard.process.try_wait()
     }
 
     /// Ends the child by force at this call, unless it has ended, and waits for it. The processes
     /// that it has started go on.
     pub fn kill(&self) -> Op<ExitStatus> {
-        self.wait_after(self.owner.process.kill())
+        self.wait_after(self.guard.process.kill())
     }
 
     /// Waits for the child, and for the end of its piped output and error streams.
@@ -73,14 +73,14 @@ impl Child {
     }
 
     fn wait_after(&self, first: io::Result<()>) -> Op<ExitStatus> {
-        let request = Request::Wait { process: self.owner.process.clone() };
+        let request = Request::Wait { process: self.guard.process.clone() };
         let begin = |engine: &mut Engine| first.map(|()| engine.watch(request));
         Op::start(begin, outcome!(Outcome::Exited(status) => status))
     }
 
     #[cfg(unix)]
     pub(crate) fn process(&self) -> &lapio_driver::os::Process {
-        &self.owner.process
+        &self.guard.process
     }
 }
 

@@ -1,6 +1,6 @@
 //! The thread's one loop, and its turn.
 
-use super::unattended::Attendance;
+use super::hang_detector::HangDetector;
 use super::{Builder, Metrics, ThreadContext};
 use crate::engine::{Engine, Sleeper, Ticket};
 use crate::sim_hooks::{self, TaskOrder};
@@ -32,7 +32,7 @@ pub(crate) struct Runtime {
     budget: Cell<Option<u32>>,
     pub(super) busy: Cell<Duration>,
     thread_context: Option<Arc<dyn ThreadContext>>,
-    pub attendance: Attendance,
+    pub hang_detector: HangDetector,
     /// The endpoints of standard input, output and error, once they have been asked for.
     pub standard_streams: [Cell<Option<Key>>; 3],
     /// The process that started the loop.
@@ -51,7 +51,7 @@ impl Runtime {
             budget: Cell::new(None),
             busy: Cell::default(),
             thread_context: settings.thread_context.clone(),
-            attendance: Attendance::default(),
+            hang_detector: HangDetector::default(),
             standard_streams: Default::default(),
             process: std::process::id(),
         })
@@ -61,7 +61,7 @@ impl Runtime {
     /// task is ready.
     pub fn turn(&self, limit: Option<Duration>, main: Option<&mut Main<'_>>) {
         let limit = if self.scheduler.ready_count() > 0 { Some(Duration::ZERO) } else { limit };
-        self.attendance.note_turn();
+        self.hang_detector.note_turn();
         let warnings = self.engine(|engine| {
             self.publish_metrics(engine);
             engine.turn(limit);
@@ -189,7 +189,7 @@ impl Runtime {
     #[inline]
     pub fn expect_turn(&self, waker: &Waker) {
         if self.budget.get().is_none() {
-            self.attendance.note_wait(waker);
+            self.hang_detector.note_wait(waker);
         }
     }
 

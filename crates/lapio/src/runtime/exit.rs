@@ -37,7 +37,8 @@ extern "C" fn end_thread() {
 }
 
 fn finish(runtime: &Runtime) {
-    // `exit` within a task means now. A forked child's queues are its parent's.
+    // If a task called `exit`, the loop is in the middle of a turn and cannot be turned again.
+    // A forked child must leave the queues alone, since its parent is still using them.
     if runtime.is_in_use() || runtime.process != std::process::id() || os::is_process_ending() {
         return;
     }

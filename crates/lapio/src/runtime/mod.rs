@@ -8,8 +8,8 @@ pub(crate) mod current;
 pub(crate) mod entry;
 mod exit;
 mod handle;
+mod hang_detector;
 mod metrics;
-mod unattended;
 
 pub use builder::Builder;
 pub(crate) use builder::ThreadContext;

@@ -187,7 +187,8 @@ impl Uring {
             (Ok(_), Request::Recv { .. }) => Some(Ok(Outcome::Data(data.unwrap_or_default()))),
             // SAFETY: `count` is this request's result.
             (Ok(count), _) => unsafe { entry::outcome(request, count) },
-            // The ring ran dry. Receiving by hand makes progress whoever refills it first.
+            // No buffer was on offer. A plain receive makes progress even if other streams take
+            // every buffer again before this one is asked.
             (Err(_), Request::Recv { .. }) if -code == libc::ENOBUFS => {
                 self.buffers.iter_mut().for_each(ProvidedBuffers::note_shortage);
                 perform::unless_it_would_block(request)
@@ -243,11 +244,8 @@ impl Uring {
 
 impl Backend for Uring {
     fn attempt(&mut self, request: &mut Request) -> Option<io::Result<Outcome>> {
-        if let Request::Accept { listener } = request {
+        if let Request::Accept { .. } = request {
             self.gathering.note_accept(Instant::now);
-            if os::socket::has_empty_backlog(listener) {
-                return None;
-            }
         }
         perform::attempt(request)
     }

@@ -58,7 +58,7 @@ impl Cursor {
         let sought = match &mut self.step {
             Step::Idle => return Poll::Ready(None),
             Step::Reading(call) => {
-                // The read was dropped, so its error is the next one's to meet again.
+                // Nobody waits for this read any more. If it failed, the next read fails likewise.
                 self.unread = ready!(Pin::new(call).poll(cx)).unwrap_or_default();
                 None
             }
@@ -132,7 +132,8 @@ impl Cursor {
             self.prefetch.top_up(&on.file, 0);
             return true;
         }
-        // What was cached goes along, since a read that is pending must have filled nothing.
+        // A read that is pending must have filled nothing, so the part that was cached is taken back,
+        // and is returned later with the rest.
         let mut data = BufMut::with_capacity(len);
         data.extend_from_slice(&buffer.filled()[start..]);
         buffer.set_filled(start);

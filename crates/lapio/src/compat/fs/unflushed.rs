@@ -58,14 +58,14 @@ pub(super) fn after(paths: &[&Path], start: impl FnOnce() + Send + 'static) {
     if earlier.is_empty() {
         return start();
     }
-    let follower = Arc::new(Follower(Mutex::new(Some(Box::new(start)))));
-    earlier.iter().for_each(|writes| writes.hold(follower.clone()));
+    let call = Arc::new(DeferredCall(Mutex::new(Some(Box::new(start)))));
+    earlier.iter().for_each(|writes| writes.hold(call.clone()));
 }
 
 /// A call that starts when the last of the files that it waits for lets go of it.
-pub(super) struct Follower(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+pub(super) struct DeferredCall(Mutex<Option<Box<dyn FnOnce() + Send>>>);
 
-impl Drop for Follower {
+impl Drop for DeferredCall {
     fn drop(&mut self) {
         if let Ok(Some(start)) = self.0.get_mut().map(Option::take) {
             start();

@@ -2,7 +2,7 @@
 //! order, and those that come meanwhile are joined.
 
 use super::exit::ExitDelay;
-use super::unflushed::{self, Follower, PathKey};
+use super::unflushed::{self, DeferredCall, PathKey};
 use crate::Buf;
 use crate::engine::duplicate;
 use futures_channel::oneshot;
@@ -36,12 +36,12 @@ struct State {
     finished: u64,
     /// Some bytes have been written since the last failure. Until then none are joined, so that a
     /// file which cannot be written at all says so at the second write.
-    is_sound: bool,
+    has_written: bool,
     /// The first failure that has not been reported.
     error: Option<io::Error>,
     /// Each with the count of `finished` that it waits for.
     waiting: Vec<(u64, Waker)>,
-    followers: Vec<(u64, Arc<Follower>)>,
+    deferred: Vec<(u64, Arc<DeferredCall>)>,
     /// An emptied buffer, kept for its memory.
     spare: Vec<u8>,
 }
@@ -95,7 +95,7 @@ impl Writes {
             return Poll::Ready(Err(error));
         }
         let has_room = state.queued.bytes == 0 || state.queued.bytes + len <= JOINED.min(limit);
-        if state.finished < state.accepted && !(state.is_sound && has_room) {
+        if state.finished < state.accepted && !(state.has_written && has_room) {
             let next = state.finished + 1;
             state.wake_at(next, cx.waker());
             return Poll::Pending;
@@ -172,12 +172,12 @@ impl Writes {
         state.finished == state.accepted
     }
 
-    /// Keeps `follower` until the writes that have been accepted are over.
-    pub fn hold(&self, follower: Arc<Follower>) {
+    /// Keeps `call` until the writes that have been accepted are over.
+    pub fn hold(&self, call: Arc<DeferredCall>) {
         let mut state = self.state();
         if state.finished < state.accepted {
             let accepted = state.accepted;
-            state.followers.push((accepted, follower));
+            state.deferred.push((accepted, call));
         }
     }
 
@@ -227,7 +227,7 @@ impl Writes {
     fn finish(self: &Arc<Self>, count: u64, written: io::Result<usize>, spare: Vec<u8>) -> bool {
         let mut state = self.state();
         (state.finished, state.spare) = (count, spare);
-        state.is_sound = written.as_ref().is_ok_and(|&bytes| bytes > 0 || state.is_sound);
+        state.has_written = written.as_ref().is_ok_and(|&bytes| bytes > 0 || state.has_written);
         if let Err(error) = written {
             state.error.get_or_insert(error);
             // These were accepted after the failure, and would leave a gap in what the file says.
@@ -236,8 +236,8 @@ impl Writes {
         let has_more = count < state.accepted;
         self.path.filter(|_| !has_more).inspect(|&path| unflushed::set(path, self, false));
         let woken: Vec<_> = state.waiting.extract_if(.., |(at, _)| *at <= count).collect();
-        let followers: Vec<_> = state.followers.extract_if(.., |(at, _)| *at <= count).collect();
-        drop((state, followers));
+        let deferred: Vec<_> = state.deferred.extract_if(.., |(at, _)| *at <= count).collect();
+        drop((state, deferred));
         woken.into_iter().for_each(|(_, waker)| waker.wake());
         has_more
     }

@@ -12,7 +12,7 @@ pub(crate) use mounts::{device_of, prepare, volume_of};
 pub(crate) use page_cache::read_into_cached;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, read_cached};
 pub(crate) use send_file::{send_cached, send_file};
-pub(crate) use std_file::{open_regular_cached, place_of, prefetch, std_metadata_cached};
+pub(crate) use std_file::{location_of, open_regular_cached, prefetch, std_metadata_cached};
 
 use super::file;
 use crate::os::{Handle, OpenFlags};

@@ -104,8 +104,8 @@ pub(crate) fn send_cached(
     let is_short = len <= SHORT;
     let result = match sent.trusts(&slice, now) {
         Some(true) if is_short => sendfile(stream, file, at, len),
-        // A file can be evicted by request however warm it is. Whoever reads it back gets to a
-        // slice's last byte last.
+        // Any program can have a file evicted, however warm it is. One that is being read back comes
+        // in order, so if a slice's last byte is there, the rest is too.
         Some(_) if !has_byte(file, slice.end - 1) && can_tell(file) => {
             sent.forget(now);
             return None;
@@ -178,7 +178,8 @@ fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result
     let slice = len.min(SLICE) as usize;
     // Unlike a send, it gives way to a signal even when it has no need to wait.
     let count = rustix::io::retry_on_intr(|| rustix::fs::sendfile(to, from, Some(&mut at), slice))?;
-    // A range that stops short of its end resets the stream, cork and all.
+    // Only the last slice takes the cork out. If the range fails before that, the stream is reset,
+    // so no bytes are left behind it.
     if count as u64 == len {
         set_cork(stream, false);
     }

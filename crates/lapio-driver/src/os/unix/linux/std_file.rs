@@ -2,7 +2,7 @@
 
 use super::{cached_paths, mounts};
 use crate::os::OpenFlags;
-use crate::os::std_file::Place;
+use crate::os::std_file::Location;
 use crate::os::unix::file::{is_stream, os_flags};
 use rustix::fs::{Advice, OFlags};
 use std::fs::{File, Metadata};
@@ -17,15 +17,15 @@ use std::path::Path;
 /// request, which by default is no less than this.
 const ADVICE: u64 = 128 << 10;
 
-pub(crate) fn place_of(file: &File) -> io::Result<Place> {
-    place_with(file, rustix::fs::fcntl_getfl(file)?)
+pub(crate) fn location_of(file: &File) -> io::Result<Location> {
+    location_with(file, rustix::fs::fcntl_getfl(file)?)
 }
 
-fn place_with(file: &File, flags: OFlags) -> io::Result<Place> {
+fn location_with(file: &File, flags: OFlags) -> io::Result<Location> {
     let status = file.metadata()?;
     let is_cached = status.is_file() && !flags.contains(OFlags::DIRECT);
     let system = is_cached.then(|| rustix::fs::fstatfs(file)).transpose()?;
-    Ok(Place {
+    Ok(Location {
         device: status.dev(),
         volume: system.as_ref().map(mounts::volume_of),
         is_stream: is_stream(status.file_type()),
@@ -43,7 +43,7 @@ pub(crate) fn std_metadata_cached(path: &Path, follow: bool) -> Option<io::Resul
 }
 
 /// It looks before it opens, since opening a FIFO or a device has effects of its own.
-pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Place)>> {
+pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Location)>> {
     match std_metadata_cached(path, true)? {
         Ok(status) if status.is_file() => {}
         found => return found.err().map(Err),
@@ -51,7 +51,7 @@ pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Place
     let opened = cached_paths::open_local(path, os_flags(OpenFlags::default())).ok()?;
     let file = File::from(opened);
     rustix::io::ioctl_fionbio(&file, false).ok()?;
-    place_with(&file, OFlags::RDONLY).ok().map(|place| Ok((file, place)))
+    location_with(&file, OFlags::RDONLY).ok().map(|location| Ok((file, location)))
 }
 
 /// Unlike the kernel's own reading ahead, this keeps many requests at the device at once.

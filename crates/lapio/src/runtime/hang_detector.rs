@@ -17,7 +17,7 @@ const WAY_OUT: &str = "await it inside `lapio::run`, on a thread that does nothi
     that thread with `lapio::runtime::Handle::spawn_joinable`";
 
 #[derive(Default)]
-pub(crate) struct Attendance {
+pub(crate) struct HangDetector {
     /// The program has a `Proactor`, and so may turn the loop whenever it likes.
     pub is_turned_by_hand: Cell<bool>,
     was_watched: Cell<bool>,
@@ -25,7 +25,7 @@ pub(crate) struct Attendance {
     watch: Cell<Option<Sender<()>>>,
 }
 
-impl Attendance {
+impl HangDetector {
     #[inline]
     pub fn note_turn(&self) {
         drop(self.watch.take());
@@ -34,7 +34,7 @@ impl Attendance {
     /// A future that was polled outside the loop needs a turn before it can wake `waker`.
     #[cold]
     pub fn note_wait(&self, waker: &Waker) {
-        // A waker with nothing behind it is not waiting.
+        // Whoever polls with `Waker::noop` is only taking a look, and does not wait to be woken.
         if waker.data().is_null() {
             return;
         }
