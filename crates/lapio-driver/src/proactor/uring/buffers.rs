@@ -113,3 +113,38 @@ impl ProvidedBuffers {
             .store(self.tail, Ordering::Release);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    /// Takes `count` buffers in the order that the kernel would, and says how many different ones.
+    fn receive(buffers: &mut ProvidedBuffers, head: &mut u16, count: u32) -> usize {
+        let take = |_| {
+            // SAFETY: the index is within the page, and no bytes are claimed to be written.
+            let id = unsafe {
+                let id = (*buffers.entries.add(usize::from(*head % COUNT))).bid();
+                buffers.take(id, 0);
+                id
+            };
+            *head = head.wrapping_add(1);
+            assert_eq!(buffers.tail.wrapping_sub(*head), buffers.in_use());
+            id
+        };
+        (0..count).map(take).collect::<HashSet<_>>().len()
+    }
+
+    #[test]
+    #[ignore = "needs io_uring"]
+    fn more_are_offered_after_a_shortage_and_fewer_after_a_calm() {
+        let ring = Ring::new(8).unwrap();
+        // SAFETY: the ring never gets a receive.
+        let (buffers, head) = (&mut unsafe { ProvidedBuffers::register(&ring) }.unwrap(), &mut 0);
+        assert_eq!(receive(buffers, head, 1000), usize::from(FEWEST));
+        (0..10).for_each(|_| buffers.note_shortage());
+        assert_eq!(receive(buffers, head, 1000), usize::from(COUNT));
+        receive(buffers, head, 5 * CALM_RECEIVES);
+        assert_eq!(receive(buffers, head, 1000), usize::from(FEWEST));
+    }
+}
