@@ -1,6 +1,6 @@
 //! What Linux can tell of one of `std`'s files, and do with it, without waiting.
 
-use super::{cached_paths, mounts};
+use super::{cached_paths, congestion, mounts};
 use crate::os::OpenFlags;
 use crate::os::std_file::Location;
 use crate::os::unix::file::{is_stream, os_flags};
@@ -56,10 +56,12 @@ pub(crate) fn open_regular_cached(path: &Path) -> Option<io::Result<(File, Locat
 
 /// Unlike the kernel's own reading ahead, this keeps many requests at the device at once.
 pub(crate) fn prefetch(file: impl AsFd, range: Range<u64>) {
-    for offset in range.clone().step_by(ADVICE as usize) {
-        let len = NonZero::new(ADVICE.min(range.end - offset));
-        if rustix::fs::fadvise(&file, offset, len, Advice::WillNeed).is_err() {
-            return;
+    congestion::filling_a_queue(|| {
+        for offset in range.clone().step_by(ADVICE as usize) {
+            let len = NonZero::new(ADVICE.min(range.end - offset));
+            if rustix::fs::fadvise(&file, offset, len, Advice::WillNeed).is_err() {
+                return;
+            }
         }
-    }
+    });
 }
