@@ -3,6 +3,7 @@
 //! Unlike on FUSE, lapio does here whatever it believes will not wait. A wrong belief stops the loop
 //! until the gate's rescue, which fails the case.
 
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
     let cases = [
         Case::plain(send_file_does_not_wait_for_pages_that_another_reader_is_fetching),
         Case::plain(send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted),
+        Case::plain(send_file_does_not_wait_for_an_evicted_file_that_is_partly_back),
         Case::plain(looking_at_a_path_does_not_wait_for_its_inode),
         Case::plain(dropping_a_deleted_file_does_not_wait_for_its_blocks),
         Case::plain(closing_a_deleted_file_does_not_wait_for_its_blocks),
@@ -120,23 +122,45 @@ fn send_file_does_not_wait_for_pages_that_another_reader_is_fetching() -> io::Re
     })
 }
 
+/// A file that lapio takes for warm, and of which nothing is in memory.
+async fn sent_and_evicted(path: &Path, len: usize) -> io::Result<File> {
+    // What has just come from the disk would not count as warm.
+    fs::read(path)?;
+    let (file, (near, far)) = (File::open(path).await?, pair().await?);
+    drop(near.send_file(&file, 0, len as u64));
+    far.recv_exact(len).await?;
+    // A socket holds on to a page for a moment after it has been read.
+    drop((near, far));
+    let other = fs::File::open(path)?;
+    let pages = (0..len as u64).step_by(4096);
+    until("it is evicted", || {
+        fadvise(&other, 0, None, Advice::DontNeed).unwrap();
+        pages.clone().all(|at| file.is_cached(at, 1) != Some(true))
+    })
+    .await;
+    // For a millisecond, lapio does not look again.
+    lapio::time::sleep(MOMENT).await;
+    Ok(file)
+}
+
+fn send_file_does_not_wait_for_an_evicted_file_that_is_partly_back() -> io::Result<()> {
+    on_disk(async |disk| {
+        let ((name, len), part) = (FILES[1], LARGE / 4);
+        let file = sent_and_evicted(&disk.path(name), len).await?;
+        let other = fs::File::open(disk.path(name))?;
+        fadvise(&other, 0, None, Advice::Random)?;
+        other.read_exact_at(&mut [0], part as u64 - 1)?;
+        let (near, far) = pair().await?;
+        disk.while_stuck(|| drop(near.send_file(&file, 0, part as u64))).await?;
+        assert_bytes(&far.recv_exact(part).await?, &pattern(1, len)[..part]);
+        Ok(())
+    })
+}
+
 fn send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted() -> io::Result<()> {
     on_disk(async |disk| {
         for (name, len) in FILES {
-            let (file, (near, far)) = (File::open(disk.path(name)).await?, pair().await?);
-            drop(near.send_file(&file, 0, len as u64));
-            far.recv_exact(len).await?;
-            // A socket holds on to a page for a moment after it has been read.
-            drop((near, far));
-            let other = fs::File::open(disk.path(name))?;
-            let pages = (0..len as u64).step_by(4096);
-            until("it is evicted", || {
-                fadvise(&other, 0, None, Advice::DontNeed).unwrap();
-                pages.clone().all(|at| file.is_cached(at, 1) != Some(true))
-            })
-            .await;
-            // For a millisecond, lapio does not look again.
-            lapio::time::sleep(MOMENT).await;
+            let file = sent_and_evicted(&disk.path(name), len).await?;
             let (near, far) = pair().await?;
             disk.while_stuck(|| drop(near.send_file(&file, 0, len as u64))).await?;
             assert_bytes(&far.recv_exact(len).await?, &pattern(1, len));

@@ -35,6 +35,8 @@ const AHEAD: (u64, u64) = (512 << 10, 8 << 20);
 #[derive(Debug, Default)]
 pub(super) struct Sent {
     warm: Mutex<Option<Warm>>,
+    /// When a pool thread last found that a long range had to come from the disk.
+    found_cold: Mutex<Option<Instant>>,
     /// What the socket took of the last slice that a pool thread sent.
     taken: AtomicU64,
 }
@@ -55,12 +57,17 @@ impl Sent {
         warm
     }
 
-    /// `None` unless all of `range` is warm, and otherwise whether that is taken on trust.
-    fn trusts(&self, range: &Range<u64>, now: Instant) -> Option<bool> {
+    fn found_cold(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.found_cold.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` unless all of `range` is warm. Otherwise whether that is taken on trust, and where the
+    /// warm bytes end.
+    fn trusts(&self, range: &Range<u64>, now: Instant) -> Option<(bool, u64)> {
         let warm = self.warm(now);
         let warm =
             warm.as_ref().filter(|w| w.range.start <= range.start && range.end <= w.range.end);
-        warm.map(|warm| now < warm.trusted_until)
+        warm.map(|warm| (now < warm.trusted_until, warm.range.end))
     }
 
     fn trust(&self, now: Instant) {
@@ -103,10 +110,8 @@ pub(crate) fn send_cached(
     let (sent, slice, now) = (&file.traits().cache.sent, at..at + len.min(SLICE), Instant::now());
     let is_short = len <= SHORT;
     let result = match sent.trusts(&slice, now) {
-        Some(true) if is_short => sendfile(stream, file, at, len),
-        // Any program can have a file evicted, however warm it is. One that is being read back comes
-        // in order, so if a slice's last byte is there, the rest is too.
-        Some(_) if !has_byte(file, slice.end - 1) && can_tell(file) => {
+        Some((true, _)) if is_short => sendfile(stream, file, at, len),
+        Some((_, warm_end)) if is_evicted(file, slice.end, warm_end) => {
             sent.forget(now);
             return None;
         }
@@ -128,6 +133,13 @@ pub(crate) fn send_cached(
     Some(result)
 }
 
+/// Any program can have a file evicted, however warm it is. If one is reading it back, nearby pages
+/// come in any order, so the slice's own last byte is not proof enough. The last warm byte comes later.
+fn is_evicted(file: &Handle, slice_end: u64, warm_end: u64) -> bool {
+    let lacks = |end| !has_byte(file, end - 1);
+    (lacks(slice_end) || (warm_end > slice_end && lacks(warm_end))) && can_tell(file)
+}
+
 fn has_byte(file: &Handle, at: u64) -> bool {
     read_expecting_cached(file, at, 1, &mut BufMut::with_capacity(1)).is_ok_and(|count| count == 1)
 }
@@ -146,22 +158,32 @@ pub(crate) fn send_file(stream: &Handle, file: &Handle, at: u64, len: u64) -> io
     // In step with the socket, so that a slow peer does not fill the page cache.
     let ahead = (4 * sent.taken.load(Ordering::Relaxed)).clamp(AHEAD.0, AHEAD.1);
     // A long range is likely to be followed by the next.
-    read_ahead(file, at..at + if len < SLICE { ahead.min(len) } else { ahead });
+    let is_cold = read_ahead(file, at..at + if len < SLICE { ahead.min(len) } else { ahead });
+    if is_cold && len > SHORT && can_tell(file) {
+        let now = Instant::now();
+        *sent.found_cold() = Some(now);
+        sent.forget(now);
+    }
     let count = send_slice(stream, file, at, len)?;
     sent.taken.store(count as u64, Ordering::Relaxed);
-    if count > 0 {
-        sent.note_warm(at..at + count as u64, Instant::now());
+    // While a file is coming from the disk, the pool keeps all its downloads. Those that follow the
+    // first would otherwise fill the loop's turns just when the disk's threads want the processor.
+    let now = Instant::now();
+    if count > 0 && sent.found_cold().is_none_or(|then| now > then + STAYS_WARM) {
+        sent.note_warm(at..at + count as u64, now);
     }
     Ok(count)
 }
 
-/// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle.
-fn read_ahead(file: &Handle, range: Range<u64>) {
+/// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle. It says
+/// whether the range may not have been in memory.
+fn read_ahead(file: &Handle, range: Range<u64>) -> bool {
     let end = range.end.min(file.opened_metadata().len());
     if end <= range.start || has_byte(file, end - 1) {
-        return;
+        return false;
     }
     super::prefetch(file.descriptor(), range.start..end);
+    true
 }
 
 fn send_slice(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
