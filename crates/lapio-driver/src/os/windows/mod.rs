@@ -27,7 +27,7 @@ use crate::os::{Handle, HandleKind};
 use socket2::{Domain, Socket, Type};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use std::os::windows::io::{HandleOrInvalid, HandleOrNull, OwnedHandle, OwnedSocket};
+use std::os::windows::io::{AsRawHandle, HandleOrInvalid, HandleOrNull, OwnedHandle, OwnedSocket};
 use std::path::Path;
 use windows_sys::Win32::Foundation::{
     ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_REPARSE_POINT_ENCOUNTERED,
