@@ -11,7 +11,7 @@ const REQUESTS: usize = 300;
 
 #[test]
 #[ignore = "needs strace"]
-fn a_cached_request_is_a_wait_a_stat_and_a_send() {
+fn a_cached_request_is_a_wait_a_look_for_changes_and_a_send() {
     let site = Site::new(&[("page", "cached")]);
     let traces = tempfile::tempdir().unwrap();
     let mut strace = with_defaults(Command::new("strace"));

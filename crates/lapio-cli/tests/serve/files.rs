@@ -67,6 +67,33 @@ fn several_ranges_are_multipart_up_to_a_limit() {
 }
 
 #[test]
+fn a_delta_updater_gets_hundreds_of_ranges() {
+    let (site, bytes) = (Site::new(&[]), pattern(1 << 20));
+    site.write("image", &bytes);
+    let starts = || (0..500).map(|block| block * 2048);
+    let specs = Vec::from_iter(starts().map(|start| format!("{start}-{}", start + 99)));
+    for client in &site.serve(&[]).clients() {
+        let reply = client.get_with("/image", &[("Range", &format!("bytes={}", specs.join(",")))]);
+        let mut rest = &reply.body[..];
+        for start in starts() {
+            let end = format!("{}/{}\r\n\r\n", start + 99, bytes.len());
+            let head = rest.windows(end.len()).position(|it| it == end.as_bytes()).unwrap();
+            rest = rest[head + end.len()..].strip_prefix(&bytes[start..][..100]).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_rollback_to_an_older_file_is_sent() {
+    let site = Site::new(&[("f", "new")]);
+    let server = site.serve(&[]);
+    let date = server.http1().get("/f").header("last-modified");
+    site.write("f", "old");
+    site.set_modified("f", 1_000_000_000);
+    server.http1().get_with("/f", &[("If-Modified-Since", &date)]).assert(200, "old");
+}
+
+#[test]
 fn conditions_follow_the_tag_before_the_date() {
     let site = Site::new(&[("f", "0123456789")]);
     site.set_modified("f", 1_000_000_000);
@@ -119,12 +146,15 @@ fn content_types_follow_the_extension() {
         ("a.webmanifest", "application/manifest+json"),
         ("a.avif", "image/avif"),
         ("a.HTML", "text/html; charset=utf-8"),
+        ("README", "text/plain; charset=utf-8"),
+        ("a.svgz", "image/svg+xml"),
     ];
     let site = Site::new(&types.map(|(name, _)| (name, "")));
     for client in &site.serve(&[]).clients() {
         for (name, expected) in types {
             assert_eq!(client.get(&format!("/{name}")).header("content-type"), expected);
         }
+        assert_eq!(client.get("/a.svgz").header("content-encoding"), "gzip");
     }
 }
 
@@ -164,6 +194,69 @@ fn a_precompressed_file_older_than_its_original_is_not_used() {
     let site = Site::new(&[("app.js", "new"), ("app.js.gz", "old")]);
     site.set_modified("app.js.gz", 1_000_000_000);
     site.serve(&[]).http1().get_with("/app.js", &[("Accept-Encoding", "gzip")]).assert(200, "new");
+}
+
+/// The start and the end of a gzip file that unpacks to `len` bytes.
+fn gzip_of(len: u32) -> Vec<u8> {
+    [&b"\x1f\x8b\x08 packed "[..], &len.to_le_bytes()].concat()
+}
+
+#[test]
+fn an_archive_beside_a_download_stands_for_it_only_if_it_was_made_from_it() {
+    let site = Site::new(&[]);
+    let cases = [
+        ("other-length.sql", ".gz", gzip_of(99), 0, false),
+        ("later.sql", ".gz", gzip_of(5), 3600, false),
+        ("unproven.sql", ".br", b"packed".into(), 0, false),
+        ("other-length.js", ".gz", gzip_of(99), 0, false),
+        ("same.sql", ".gz", gzip_of(5), 0, true),
+        ("later.js", ".gz", gzip_of(5), 3600, true),
+    ];
+    let server = site.serve(&[]);
+    for (name, suffix, packed, lag, is_used) in cases {
+        site.write(name, "plain");
+        site.set_modified(name, 1_000_000_000);
+        site.write(format!("{name}{suffix}"), &packed);
+        site.set_modified(&format!("{name}{suffix}"), 1_000_000_000 + lag);
+        let reply =
+            server.http1().get_with(&format!("/{name}"), &[("Accept-Encoding", "gzip, br")]);
+        reply.assert(200, if is_used { &packed[..] } else { b"plain" });
+    }
+}
+
+#[test]
+fn a_resumed_download_goes_on_with_the_bytes_that_it_began_with() {
+    let site = Site::new(&[("data.csv", "plain")]);
+    site.write("data.csv.gz", gzip_of(5));
+    ["data.csv", "data.csv.gz"].iter().for_each(|name| site.set_modified(name, 1_000_000_000));
+    let (server, accept, rest) =
+        (site.serve(&[]), ("Accept-Encoding", "gzip"), ("Range", "bytes=2-"));
+    let get = |headers: &[(&str, &str)]| server.http1().get_with("/data.csv", headers);
+    let [plain, packed] = [&[][..], &[accept]].map(|headers| get(headers).header("etag"));
+    get(&[accept, rest]).assert(206, "ain");
+    get(&[accept, rest, ("If-Range", &plain)]).assert(206, "ain");
+    get(&[accept, rest, ("If-Range", &packed)]).assert(206, &gzip_of(5)[2..]);
+}
+
+#[cfg(unix)]
+#[test]
+fn requests_that_miss_one_file_together_share_a_load() {
+    let site = Site::new(&[("f", "f")]);
+    // With nothing kept, only sharing can spare a load. Following the link takes a pool thread.
+    site.link("link", "f");
+    let server = site.serve(&["--cache-size=0"]);
+    block_on(async {
+        let sender = server.http2().connect_http2().await.ready().await.unwrap();
+        let ask = |_| {
+            let request = http::Request::get("http://localhost/link").body(()).unwrap();
+            sender.clone().send_request(request, true).unwrap().0
+        };
+        for response in Vec::from_iter((0..20).map(ask)) {
+            finish_http2(response.await.unwrap()).await.unwrap().assert(200, "f");
+        }
+    });
+    // The link, and the folder that it is in.
+    assert_eq!(server.metric("cache_misses_total"), 2);
 }
 
 #[test]

@@ -70,6 +70,37 @@ fn a_large_folder_comes_whole_and_sorted() {
     assert!(listed.eq(0..2500) && page.ends_with("</main>\n"));
 }
 
+#[test]
+fn readers_that_stall_in_a_long_listing_hold_up_no_other() {
+    let site = Site::new(&[]);
+    (0..1200).for_each(|number| site.write(format!("{number:0100}"), ""));
+    let server = site.serve(&["--list"]);
+    block_on(async {
+        let (sender, mut stalled) = (server.http2().connect_http2().await, Vec::new());
+        for _ in 0..6 {
+            stalled.push(start_http2(&sender, "GET", "/", &[]).await.unwrap());
+        }
+        assert!(stalled.iter().all(|response| response.status() == 200));
+    });
+}
+
+#[test]
+#[ignore = "needs wget"]
+fn a_mirror_gets_each_listing_once() {
+    let site = Site::new(&[("a", "a"), ("sub/b", "b")]);
+    let server = site.serve(&["--list"]);
+    let (url, copy) = (format!("http://{}/", server.addresses[0]), site.beside("copy"));
+    run("wget", &["--recursive", "--no-proxy", "--no-host-directories", "-P", &copy, &url]);
+    let names = |folder: &str| {
+        let entries = std::fs::read_dir(format!("{copy}/{folder}")).unwrap();
+        let mut names = Vec::from_iter(entries.map(|entry| entry.unwrap().file_name()));
+        names.sort();
+        names
+    };
+    assert_eq!(names(""), ["a", "index.html", "sub"]);
+    assert_eq!(names("sub"), ["b", "index.html"]);
+}
+
 #[cfg(unix)]
 #[test]
 #[ignore = "needs chromium"]
@@ -85,7 +116,13 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
         }, page => {
             say(`largest ${page.querySelector("td a").textContent.slice(0, 11)}`);
             page.querySelector("h1 a:last-of-type").click();
-        }, page => say(page.title)];
+        }, page => {
+            say(page.title + page.location.search);
+            frame.src = "/deep/folder/gone";
+        }, page => {
+            say(`error fits ${page.documentElement.scrollWidth <= 360}`);
+            say(`home ${page.querySelector("a").pathname}`);
+        }];
         frame.onload = () => steps.shift()(frame.contentDocument);
     </script>"#;
     let site = Site::new(&[("probe.html", PROBE)]);
@@ -94,6 +131,7 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
     let profile = format!("--user-data-dir={}", site.beside("profile"));
     let url = format!("http://{}/probe.html", server.addresses[0]);
     let page = chromium(&[&profile, &url]);
-    let expected = "<pre>images 0;fits true;fetched 0;largest a-very-long;Index of /deep/;</pre>";
+    let expected = "<pre>images 0;fits true;fetched 0;largest a-very-long;\
+                    Index of /deep/?order=desc&amp;sort=size;error fits true;home /;</pre>";
     assert!(page.contains(expected), "{page}");
 }

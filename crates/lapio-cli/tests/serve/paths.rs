@@ -31,6 +31,18 @@ fn a_folder_redirects_to_its_slash_on_the_same_host() {
 }
 
 #[test]
+fn an_encoded_slash_may_be_in_an_apps_route_and_never_reaches_a_file() {
+    let site = Site::new(&[("index.html", "shell"), ("a/b", "file")]);
+    for client in &site.serve(&["--spa"]).clients() {
+        client.get("/a%2Fb").assert(200, "shell");
+        let page = ("Accept", "text/html");
+        client.get_with("/view/https%3A%2F%2Fexample.net%2fa", &[page]).assert(200, "shell");
+        assert_eq!(client.get("/../a%2Fb").status, 400);
+    }
+    assert_eq!(site.serve(&[]).http1().get("/a%2Fb").status, 400);
+}
+
+#[test]
 fn a_file_is_not_a_folder() {
     let site = Site::new(&[("file.txt", "text")]);
     for client in &site.serve(&[]).clients() {

@@ -59,7 +59,8 @@ pub const SECRET_FILES: usize = 4096;
 pub const LISTING_BATCH: usize = 1000;
 /// A folder with more is listed in the order in which it is read.
 pub const SORTED_ROWS: usize = 100_000;
-/// Folders being listed at once, of up to one batch. There may be as many longer ones.
+/// Folders being listed at once, of up to one batch. Longer ones share this many times the rows
+/// that one may sort.
 pub const LISTINGS: usize = 4;
 /// How long a listing waits for its turn.
 pub const LISTING_WAIT: Duration = Duration::from_secs(30);

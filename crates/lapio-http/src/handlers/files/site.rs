@@ -12,6 +12,7 @@ use crate::limits::Limits;
 use crate::message::{Headers, SharedHeaders};
 
 /// Each has the meaning of the field of [`Config`](crate::Config) with its name.
+#[cfg_attr(test, derive(Default))]
 pub struct Settings {
     pub root: PathBuf,
     /// As a key: decoded, and with no slash at the end.

@@ -16,7 +16,7 @@ use self::order::Order;
 use self::page::Page;
 use self::rows::{Row, Rows};
 use super::Site;
-use crate::limits::{self, LISTING_BATCH, SORTED_ROWS};
+use crate::limits::{self, LISTING_BATCH};
 use crate::message::Body;
 use crate::off_loop::off_loop;
 
@@ -25,16 +25,23 @@ pub struct Listings {
     admitted: Semaphore,
     /// For the first batch of a folder, which for most is all there is.
     short: Arc<Semaphore>,
-    /// For a longer listing, until it has been sent.
-    long: Arc<Semaphore>,
+    /// A permit for each row that longer listings may hold. One takes all that it could need, and
+    /// gives back the rest once it knows, so a slow reader keeps few others waiting.
+    rows: Arc<Semaphore>,
+    most_sorted: usize,
 }
 
 impl Listings {
     pub fn new() -> Self {
+        Self::sorting(limits::SORTED_ROWS)
+    }
+
+    fn sorting(most_sorted: usize) -> Self {
         Listings {
             admitted: Semaphore::new(limits::QUEUED_JOBS),
             short: Semaphore::new(limits::LISTINGS).into(),
-            long: Semaphore::new(limits::LISTINGS).into(),
+            rows: Semaphore::new(limits::LISTINGS * most_sorted).into(),
+            most_sorted,
         }
     }
 
@@ -50,7 +57,7 @@ impl Listings {
         let order = Order::from_query(query);
         let mut page = Page::new(site.settings.base_path.as_bytes(), key, order);
 
-        let place = wait_for(&self.short).await?;
+        let place = wait_for(&self.short, 1).await?;
         let mut unread = Rows::scan(site, key, real).await?;
         let mut rows = unread.next_batch().await?;
         if unread.is_finished() {
@@ -58,25 +65,26 @@ impl Listings {
             return Ok((page.start(Some(&rows)) + &page.rows(&rows) + page.end()).into());
         }
         drop(place);
-        let place = match self.long.clone().try_acquire_owned() {
-            Ok(long) => long,
+        let mut room = match self.rows.clone().try_acquire_many_owned(self.most_sorted as u32) {
+            Ok(room) => room,
             Err(_) => {
                 // While it waits it holds nothing, and then it starts again.
                 drop((unread, std::mem::take(&mut rows)));
-                let long = wait_for(&self.long).await?;
+                let room = wait_for(&self.rows, self.most_sorted).await?;
                 unread = Rows::scan(site, key, real).await?;
-                long
+                room
             }
         };
-        while !unread.is_finished() && rows.len() <= SORTED_ROWS {
+        while !unread.is_finished() && rows.len() <= self.most_sorted {
             rows.extend(unread.next_batch().await?);
         }
         let is_sorted = unread.is_finished();
         if is_sorted {
+            drop(room.split(self.most_sorted.saturating_sub(rows.len())));
             rows = off_loop(move || sorted(rows, order)).await?;
         }
         let start = page.start(is_sorted.then_some(&rows));
-        let rest = Rest { page, read: rows.into_iter(), unread, _place: place };
+        let rest = Rest { page, read: rows.into_iter(), unread, _room: room };
         let rest = stream::try_unfold(Some(rest), async |rest| match rest {
             Some(rest) => rest.next().await.map(Some),
             None => Ok(None),
@@ -90,7 +98,7 @@ struct Rest {
     page: Page,
     read: std::vec::IntoIter<Row>,
     unread: Rows,
-    _place: OwnedSemaphorePermit,
+    _room: OwnedSemaphorePermit,
 }
 
 impl Rest {
@@ -110,11 +118,75 @@ fn sorted(mut rows: Vec<Row>, order: Order) -> Vec<Row> {
     rows
 }
 
-async fn wait_for(places: &Arc<Semaphore>) -> io::Result<OwnedSemaphorePermit> {
-    let place = time::timeout(limits::LISTING_WAIT, places.clone().acquire_owned()).await;
-    place.ok().and_then(Result::ok).ok_or_else(too_many)
+async fn wait_for(permits: &Arc<Semaphore>, count: usize) -> io::Result<OwnedSemaphorePermit> {
+    let granted = permits.clone().acquire_many_owned(count as u32);
+    time::timeout(limits::LISTING_WAIT, granted)
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(too_many)
 }
 
 fn too_many() -> io::Error {
     io::Error::new(io::ErrorKind::QuotaExceeded, "too many folders are being listed")
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::super::Settings;
+    use super::*;
+
+    const NAMES: usize = 3500;
+
+    /// Runs `test` with the means to list a folder of `NAMES` files.
+    fn with_folder(test: impl AsyncFnOnce(&Arc<Site>, &Arc<Path>)) {
+        let folder = tempfile::tempdir().unwrap();
+        (0..NAMES)
+            .for_each(|name| std::fs::write(folder.path().join(name.to_string()), "").unwrap());
+        let settings = Settings { root: folder.path().into(), ..Settings::default() };
+        lapio::run(async {
+            test(&Site::open(settings).await.unwrap().into(), &folder.path().into()).await
+        });
+    }
+
+    #[test]
+    fn a_folder_too_large_to_sort_is_streamed_whole_and_read_only_on_demand() {
+        with_folder(async |site, real| {
+            let listings = Listings::sorting(LISTING_BATCH);
+            let operations = || lapio::runtime::metrics().operations as usize;
+            let before = operations();
+            let mut body = listings.list(site, b"", real, "").await.unwrap();
+            assert!(operations() - before < NAMES);
+            let mut page = String::new();
+            while let Some(chunk) = body.next().await.unwrap() {
+                page += str::from_utf8(&chunk).unwrap();
+            }
+            let names = page.split("<td><a href=\"").skip(1).map(|row| row.split('"').next());
+            let mut names: Vec<usize> = names.map(|name| name.unwrap().parse().unwrap()).collect();
+            names.sort();
+            assert!(names.into_iter().eq(0..NAMES) && page.contains("too many names to sort"));
+        });
+    }
+
+    #[test]
+    fn a_listing_that_is_dropped_reads_no_more_and_frees_its_place() {
+        with_folder(async |site, real| {
+            let (listings, metrics) = (Listings::new(), lapio::runtime::metrics);
+            let (before, free) = (metrics(), listings.rows.available_permits());
+            let mut listing = Box::pin(listings.list(site, b"", real, ""));
+            while listings.rows.available_permits() == free {
+                assert!(listing.as_mut().now_or_never().is_none());
+                lapio::task::yield_now().await;
+            }
+            drop(listing);
+            let dropped = metrics();
+            while metrics().requests_in_flight > before.requests_in_flight {
+                lapio::task::yield_now().await;
+            }
+            assert_eq!((metrics().operations, metrics().tasks), (dropped.operations, before.tasks));
+            assert_eq!(listings.rows.available_permits(), free);
+        });
+    }
 }
