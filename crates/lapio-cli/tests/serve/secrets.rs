@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 const USERS: &str = "staff:$2y$04$gIIdjNso5xJnfy09TcspQeBYxI26.R.QPv1VbYn6aONBDnkncb6cC\n";
@@ -33,4 +35,32 @@ fn no_link_gives_a_secret_away() {
         assert!(client.get_with("/", &[LOGIN]).text().contains("<p>1 file "));
         ["hard", "soft", "a.br"].iter().for_each(|it| fs::remove_file(site.path(it)).unwrap());
     }
+}
+
+#[test]
+fn a_log_stays_secret_when_it_is_rotated() {
+    let site = Site::new(&[]);
+    let server = site.serve(&["--access-log", site.path("log").to_str().unwrap()]);
+    for old in ["log.1", "log.2"] {
+        fs::rename(site.path("log"), site.path(old)).unwrap();
+        server.signal(Signal::HUP);
+        server.message("Reloaded");
+    }
+    for target in ["/log", "/log.1", "/log.2"] {
+        assert_eq!(server.http1().get(target).status, 404, "{target}");
+    }
+}
+
+#[test]
+fn a_cached_file_that_becomes_a_secret_is_no_longer_served() {
+    let site = Site::new(&[("../first", USERS), ("second", USERS)]);
+    site.link("../users", "first");
+    let server = site.serve(&["--htpasswd", &site.beside("users")]);
+    server.warm("/second", &[LOGIN]);
+    server.http1().get_with("/second", &[LOGIN]).assert(200, USERS);
+    site.link("../next", "root/second");
+    fs::rename(site.beside("next"), site.beside("users")).unwrap();
+    server.signal(Signal::HUP);
+    server.message("Reloaded");
+    assert_eq!(server.http1().get_with("/second", &[LOGIN]).status, 404);
 }

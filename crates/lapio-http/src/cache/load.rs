@@ -143,7 +143,7 @@ impl<T: 'static> Finder<T> {
     }
 
     fn find_room_for_file(&self) -> io::Result<()> {
-        let most = self.cache.most_descriptors.get();
+        let most = self.cache.most_open_files;
         if OpenFile::count() >= most {
             self.cache.close_files();
         }

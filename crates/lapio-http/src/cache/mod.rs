@@ -52,7 +52,8 @@ pub struct Cache<T> {
     secrets: Cell<u64>,
     views: Cell<u64>,
     loads: Semaphore,
-    most_descriptors: Cell<usize>,
+    /// Half of the descriptors, since each file that is being sent has a connection too.
+    most_open_files: usize,
     sweeper: RefCell<JoinSet<()>>,
     warnings: Warnings,
 }
@@ -83,7 +84,7 @@ impl<T: 'static> Cache<T> {
             secrets: Cell::new(secrets::generation()),
             views: Cell::new(0),
             loads: Semaphore::new(limits::LOADS),
-            most_descriptors: Cell::new(usize::MAX),
+            most_open_files: crate::os::descriptor_limit().unwrap_or(usize::MAX) / 2,
             sweeper: RefCell::default(),
             warnings: Warnings::default(),
         })
@@ -95,8 +96,6 @@ impl<T: 'static> Cache<T> {
 
     pub fn set_limits(&self, limits: &Limits) {
         self.table.borrow_mut().set_limits(limits.cache_bytes, limits.cache_files);
-        let descriptors = crate::os::descriptor_limit().unwrap_or(usize::MAX);
-        self.most_descriptors.set(descriptors_for_files(descriptors, limits.connections));
     }
 
     /// A moment in this turn. Only the turn's first call reads the clock and the queue of events.
@@ -145,14 +144,5 @@ async fn sweep<T>(cache: Weak<Cache<T>>) {
         if table.open_files() == 0 {
             return;
         }
-    }
-}
-
-/// How many files may be open, so that the last connection to be allowed can still be accepted.
-fn descriptors_for_files(descriptors: usize, connections: usize) -> usize {
-    match descriptors.checked_sub(connections) {
-        Some(left @ 1..) => left - limits::RESERVED_DESCRIPTORS.min(left / 2),
-        // Connections alone can use them up.
-        _ => descriptors / 2,
     }
 }

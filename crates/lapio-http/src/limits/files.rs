@@ -16,8 +16,6 @@ pub const GROWING: Duration = Duration::from_secs(60 * 60);
 pub const HASHED_BLOCK_BYTES: u64 = 256 * KIB as u64;
 /// A file that was sent this lately is taken to be in memory, so that a short one goes out at once.
 pub const IN_DEMAND: Duration = Duration::from_millis(500);
-/// Descriptors that files leave to listeners, logs and health checks, beyond those of connections.
-pub const RESERVED_DESCRIPTORS: usize = 96;
 
 // The cache.
 

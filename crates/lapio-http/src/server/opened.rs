@@ -136,6 +136,5 @@ fn folder_settings(rule: &Rule, model: &Model) -> files::Settings {
         external_symlinks: config.external_symlinks,
         headers: config.headers,
         limits: model.http.limits.clone(),
-        secrets: Vec::new(),
     }
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::conditions::Validators;
 use super::content_type;
-use crate::cache::{Root, secrets};
+use crate::cache::Root;
 use crate::handlers::headers::{self, HeaderRule};
 use crate::limits::Limits;
 use crate::message::{Headers, SharedHeaders};
@@ -29,8 +29,6 @@ pub struct Settings {
     pub external_symlinks: bool,
     pub headers: Vec<HeaderRule>,
     pub limits: Limits,
-    /// The server's own private files, which are never served.
-    pub secrets: Vec<PathBuf>,
 }
 
 pub struct Site {
@@ -42,9 +40,6 @@ impl Site {
     pub async fn open(settings: Settings) -> io::Result<Self> {
         let mut root = Root::new(&settings.root).await?;
         (root.dotfiles, root.external_symlinks) = (settings.dotfiles, settings.external_symlinks);
-        for path in &settings.secrets {
-            secrets::declare(path).await;
-        }
         Ok(Site { root, settings })
     }
 
