@@ -1,9 +1,9 @@
 //! The ways in which a watch could miss a change. Each test first makes sure that the file is watched.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 
@@ -178,6 +178,60 @@ fn a_watch_ends_when_its_file_leaves_the_cache() {
     });
     let counts = Vec::from_iter(counts);
     assert!(counts.iter().all(|&count| count <= counts[0] + 2), "{counts:?}");
+}
+
+/// Requests the small file `name` until it is also kept open.
+fn keep_open(server: &Server, site: &Site, name: &str) {
+    eventually("the file is kept open", || {
+        server.http1().get(&format!("/{name}"));
+        is_open(server, site, name)
+    });
+}
+
+fn is_open(server: &Server, site: &Site, name: &str) -> bool {
+    let mut descriptors = fs::read_dir(format!("/proc/{}/fd", server.process.id())).unwrap();
+    descriptors.any(|it| fs::read_link(it.unwrap().path()).is_ok_and(|to| to == site.path(name)))
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_write_through_a_mapping_is_seen_in_a_file_that_is_kept_open() {
+    // Only the first write to a mapped page moves the file's time stamps.
+    let script = "import mmap, sys\nf = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0)\n\
+                  for line in sys.stdin: m[0] = ord(line[0]); print(flush=True)";
+    let site = Site::new(&[("f", "0")]);
+    let server = site.serve(&[]);
+    let mut writer = Command::new("python3");
+    writer.args(["-c", script]).arg(site.path("f")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut writer = writer.spawn().unwrap();
+    let mut write = |text: &str| {
+        writeln!(writer.stdin.as_mut().unwrap(), "{text}").unwrap();
+        writer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    };
+    write("1");
+    keep_open(&server, &site, "f");
+    write("2");
+    // The mapping stays, since its end would raise an event.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    server.http1().get("/f").assert(200, "2");
+    writer.wait().unwrap();
+}
+
+#[test]
+fn a_small_file_is_closed_when_connections_need_its_descriptor() {
+    let site = Site::new(&[("f", "f")]);
+    let mut command = with_defaults(Command::new("sh"));
+    let script = r#"ulimit -n 64 && exec "$0" serve "$1" --max-connections=100"#;
+    command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    let server = Server::start(&mut command);
+    keep_open(&server, &site, "f");
+    let idle = |_| {
+        let mut connection = server.connect();
+        connection.ask("/f").reply().assert(200, "f");
+        connection
+    };
+    let _crowd = Vec::from_iter((0..64).map(idle));
+    assert!(!is_open(&server, &site, "f"));
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub mod key;
 mod load;
 mod root;
 pub mod secrets;
+mod spares;
 mod table;
 mod view;
 mod watch;
@@ -34,6 +35,7 @@ use tokio::sync::Semaphore;
 
 pub use self::entry::{Content, Entry, Kind, Version};
 pub use self::root::{Fault, Root};
+use self::spares::Spares;
 use self::table::Table;
 pub use self::view::{Absence, View};
 use self::watch::Watcher;
@@ -48,6 +50,7 @@ pub struct Cache<T> {
     table: RefCell<Table<T>>,
     counters: Arc<Counters>,
     watcher: Rc<Watcher>,
+    spares: Rc<Spares>,
     /// The generation of secrets that the entries were checked against.
     secrets: Cell<u64>,
     views: Cell<u64>,
@@ -81,6 +84,7 @@ impl<T: 'static> Cache<T> {
             table: RefCell::new(Table::new(counters.clone())),
             counters,
             watcher: Watcher::new(),
+            spares: Spares::new(),
             secrets: Cell::new(secrets::generation()),
             views: Cell::new(0),
             loads: Semaphore::new(limits::LOADS),
@@ -113,6 +117,7 @@ impl<T: 'static> Cache<T> {
         if self.secrets.replace(generation) != generation {
             self.table.borrow_mut().retain(|_| false);
         }
+        self.spares.give_way();
         self.moment.set(Moment { epoch: self.watcher.catch_up(), time: time::now() });
     }
 

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use lapio::task::JoinSet;
 
 use super::flights::Flights;
-use super::witness::Witness;
+use super::witness::{Held, Witness};
 use super::{Cache, Entry, Fault, Kind, Moment, Root, Version};
 use crate::counters::Metric;
 use crate::limits;
+use crate::os::{self, OpenFailure};
 
 pub type Found<T> = Result<Rc<Entry<T>>, Fault>;
 /// Makes the notes for a key's file, and says roughly how much memory they may come to take.
@@ -123,7 +124,8 @@ impl<T: 'static> Finder<T> {
         let Some(witness) = &entry.witness else { return false };
         let now = self.cache.now();
         if witness.is_local() {
-            let holds = witness.holds(&self.cache.watcher, now, entry.bytes()).await;
+            let held = entry.bytes().map(|bytes| Held { bytes, spares: &self.cache.spares });
+            let holds = witness.holds(&self.cache.watcher, now, held).await;
             if holds {
                 entry.trusted.set(witness.trusted());
             }
@@ -152,6 +154,10 @@ impl<T: 'static> Finder<T> {
         let fault = Fault::from(error);
         if fault == Fault::Busy {
             self.cache.close_files();
+        }
+        if matches!(os::open_failure(error), Some(OpenFailure::OutOfDescriptors)) {
+            os::note_shortage();
+            self.cache.spares.give_way();
         }
         if matches!(fault, Fault::Busy | Fault::Failed) {
             self.cache.warnings.emit(format_args!("cannot read {}: {error}", key.escape_ascii()));

@@ -1,14 +1,15 @@
 //! The evidence that an entry of a local file system is still right.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use lapio::fs::{self, Metadata};
+use lapio::fs::{self, File, Metadata};
 use lapio::time;
 
+use super::spares::{Spare, Spares};
 use super::watch::{Route, Watcher};
 use super::{Moment, root};
 use crate::limits;
@@ -26,6 +27,8 @@ pub struct Witness {
     route: OnceCell<Rc<Route>>,
     /// Counts the checks made without a route. One is sought whenever it is zero.
     checks: Cell<u8>,
+    /// The file, while it is kept open. Only a route can show that the path still leads to it.
+    spare: RefCell<Weak<Spare>>,
     /// When the file's bytes were last read.
     read: Cell<SystemTime>,
     metadata: Metadata,
@@ -33,6 +36,13 @@ pub struct Witness {
     pub path: Arc<Path>,
     /// Free of symlinks. It is the same `Arc` if `path` is known to have none.
     pub real: Arc<Path>,
+}
+
+/// The copy of a small file, and where the file may be kept open.
+#[derive(Clone, Copy)]
+pub struct Held<'a> {
+    pub bytes: &'a [u8],
+    pub spares: &'a Rc<Spares>,
 }
 
 /// When a look at a file began, by each measure.
@@ -51,6 +61,7 @@ impl Witness {
             confirmed: Cell::new(began.moment.time),
             route: OnceCell::new(),
             checks: Cell::new(0),
+            spare: RefCell::default(),
             read: Cell::new(began.clock),
             metadata,
             path,
@@ -78,20 +89,21 @@ impl Witness {
         size_of::<Self>() + self.path.as_os_str().len() + 2 * self.real.as_os_str().len()
     }
 
-    /// Whether nothing has changed. `held` is the copy of the file, if there is one.
+    /// Whether nothing has changed.
     #[inline]
-    pub async fn holds(&self, watcher: &Rc<Watcher>, now: Moment, held: Option<&[u8]>) -> bool {
+    pub async fn holds(&self, watcher: &Rc<Watcher>, now: Moment, held: Option<Held<'_>>) -> bool {
         if now.is_before(self.trusted.get()) {
             return true;
         }
         let is_due = now.time >= self.confirmed.get() + limits::MAX_STALENESS;
-        let holds = match self.route.get() {
-            Some(route) if !route.is_intact() => false,
+        let route = self.route.get();
+        let holds = match route {
+            Some(route) if now.epoch != self.trusted.get().epoch && !route.is_intact() => false,
             _ if is_due => Box::pin(self.confirm(now.time, held)).await,
             Some(_) => true,
             None => self.turn.get() == lapio::runtime::turn() || self.stat().await,
         };
-        if holds && self.is_watched() {
+        if holds && route.is_some() {
             // With the epoch of before the wait, since events may have been read during it.
             self.trusted.set(Moment { time: self.confirmed.get() + limits::MAX_STALENESS, ..now });
         } else if holds && self.checks.replace(self.checks.get().wrapping_add(1)) == 0 {
@@ -120,36 +132,55 @@ impl Witness {
         let holds = self.stat().await;
         if holds {
             self.route.get_or_init(|| route);
+            // Its alarms may have rung during the wait, so it has yet to be found intact.
+            self.trusted.set(Moment { epoch: u64::MAX, ..self.trusted.get() });
         }
         holds
     }
 
     /// Checks what no event tells of: a write through a mapping or through Linux AIO. Without a route
     /// it also checks that the file is still where it was allowed to be, which `stat` cannot see.
-    async fn confirm(&self, began: Instant, held: Option<&[u8]>) -> bool {
+    async fn confirm(&self, began: Instant, held: Option<Held<'_>>) -> bool {
         let (route, clock) = (self.route.get(), time::system_time());
-        let held = held.filter(|_| {
+        let bytes = held.map(|held| held.bytes).filter(|_| {
             let (changed, read) = (self.metadata.changed(), self.read.get());
             route.is_none_or(|route| route.volume.may_hide_writes(changed, read, clock))
         });
-        let holds = match (route, held) {
-            (Some(_), None) => self.stat().await,
+        let is_in_demand =
+            route.is_some() && began < self.confirmed.get() + limits::UNUSED_FILE_SWEEP;
+        let spares = held.map(|held| held.spares).filter(|_| is_in_demand);
+        let spare = self.spare.borrow().upgrade();
+        let holds = match (route, spare) {
+            (_, Some(spare)) => {
+                spare.file().metadata().await.is_ok_and(|now| now == self.metadata)
+                    && starts_with(spare.file(), bytes).await
+            }
+            (Some(_), _) if bytes.is_none() && !spares.is_some_and(|it| it.has_room()) => {
+                self.stat().await
+            }
             (None, _) if !Arc::ptr_eq(&self.path, &self.real) && !self.stat().await => false,
-            _ => self.reopen(held).await,
+            _ => Box::pin(self.reopen(bytes, spares)).await,
         };
         if holds {
             self.confirmed.set(began);
-            held.inspect(|_| self.read.set(clock));
+            bytes.inspect(|_| self.read.set(clock));
         }
         holds
     }
 
-    async fn reopen(&self, held: Option<&[u8]>) -> bool {
+    async fn reopen(&self, bytes: Option<&[u8]>, spares: Option<&Rc<Spares>>) -> bool {
         let Ok(file) = root::open_exactly(&self.real).await else { return false };
-        match held {
-            _ if *file.opened_metadata() != self.metadata => false,
-            Some(held) => file.read_at(0, held.len()).await.is_ok_and(|read| read[..] == *held),
-            None => true,
+        let holds = *file.opened_metadata() == self.metadata && starts_with(&file, bytes).await;
+        if let Some(spares) = spares.filter(|spares| holds && spares.has_room()) {
+            self.spare.replace(spares.keep(file));
         }
+        holds
+    }
+}
+
+async fn starts_with(file: &File, bytes: Option<&[u8]>) -> bool {
+    match bytes {
+        Some(bytes) => file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes),
+        None => true,
     }
 }

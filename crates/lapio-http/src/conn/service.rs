@@ -85,6 +85,7 @@ impl<H: Handler> Service for Connections<H> {
     }
 
     fn make_room(&self) -> bool {
+        crate::os::note_shortage();
         let current = &self.entrance.borrow().protocols;
         let earlier = self.earlier.borrow();
         let mut all = earlier.iter().filter_map(Weak::upgrade).chain([current.clone()]);

@@ -28,10 +28,12 @@ pub const REFRESH_AFTER: Duration = Duration::from_millis(750);
 /// An open file is closed once unused for between one and two of these, which frees the disk space
 /// of a deleted one.
 pub const UNUSED_FILE_SWEEP: Duration = Duration::from_secs(5);
+/// Small files that the process keeps open, if a quarter of its descriptors is more.
+pub const SPARE_FILES: usize = 8192;
 /// Entries in use that the cache passes over before it drops one all the same.
 pub const SPARED_ENTRIES: usize = 256;
 /// Keys that a full cache remembers having turned away. It takes one that comes again.
-pub const REMEMBERED_MISSES: usize = 4096;
+pub const REMEMBERED_MISSES: usize = 1024;
 /// What an entry costs in tables, allocations and watches, beyond what it holds.
 pub const ENTRY_OVERHEAD_BYTES: usize = 512;
 /// The folders and symlinks on the way to a file that is to be watched.

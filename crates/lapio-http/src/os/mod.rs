@@ -3,6 +3,8 @@
 pub mod notify;
 mod windows_names;
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 /// Whether a file usually answers to names besides its own: another letter case, or a short name.
 pub const NAMES_HAVE_ALIASES: bool = cfg!(any(windows, target_vendor = "apple"));
 
@@ -30,6 +32,18 @@ pub fn descriptor_limit() -> Option<usize> {
     return rustix::process::getrlimit(rustix::process::Resource::Nofile).current?.try_into().ok();
     #[cfg(not(unix))]
     None
+}
+
+static SHORTAGES: AtomicU64 = AtomicU64::new(0);
+
+/// Asks all loops to close the descriptors that they can do without.
+pub fn note_shortage() {
+    SHORTAGES.fetch_add(1, Relaxed);
+}
+
+#[inline]
+pub fn shortages() -> u64 {
+    SHORTAGES.load(Relaxed)
 }
 
 /// What a failed open means, where `io::ErrorKind` does not say.
