@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::thread;
 
 use lapio::net::{TcpListener, TcpStream};
+use lapio::os::Descriptor;
 use lapio::runtime::Backend;
 use lapio::time::sleep;
 
@@ -120,6 +121,8 @@ fn send_file_on_the_loop_outlasts_a_signal() -> io::Result<()> {
 async fn long_send_file_leaves_no_cork_behind() -> io::Result<()> {
     let (folder, content) = (Folder::new(), pattern(1, LARGE + 1));
     let (file, (near, far)) = (folder.file("data", &content).await?, narrow_pair().await?);
+    // The machine's default may be BBR, which is never corked.
+    near.with_fd(|fd| socket2::SockRef::from(&fd).set_tcp_congestion(b"reno"))??;
     drop(near.send_file(&file, 0, content.len() as u64));
     assert_bytes(&far.recv_exact(content.len()).await?, &content);
     assert!(!socket2::SockRef::from(&near.into_std().await?.0).tcp_cork()?);
