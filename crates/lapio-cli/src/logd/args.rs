@@ -212,10 +212,11 @@ impl Args {
         Ok(rotation)
     }
 
-    /// For the threads that need more than a Reactor. They wait with the same system call.
-    pub(super) fn runtime(&self) -> io::Result<lapio::runtime::Builder> {
-        let backend = self.backend.to_string().parse().map_err(io::Error::other)?;
-        Ok(lapio::runtime::Builder::new().backend(backend))
+    /// For the threads that need more than a Reactor. They wait with the same system call, but
+    /// for Windows, whose only backend is IOCP.
+    pub(super) fn runtime(&self) -> lapio::runtime::Builder {
+        let backend = self.backend.to_string().parse().unwrap_or(lapio::runtime::Backend::ALL[0]);
+        lapio::runtime::Builder::new().backend(backend)
     }
 }
 

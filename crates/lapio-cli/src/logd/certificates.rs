@@ -25,7 +25,7 @@ impl Certificates {
             return Ok(None);
         }
         let files = Files { chain, key, client_ca: args.tls_client_ca.clone() };
-        let (runtime, (report, loaded)) = (args.runtime()?, mpsc::channel());
+        let (runtime, (report, loaded)) = (args.runtime(), mpsc::channel());
         thread::Builder::new().name("logd-certificates".into()).spawn(move || {
             let config = match runtime.init().and_then(|()| lapio::run(files.load())) {
                 Ok(config) => config,

@@ -57,7 +57,7 @@ impl Server {
         if !sockets.admin.is_empty() {
             let (output, stops) = (writer.status().clone(), stops.clone());
             let pages = Pages { metrics: metrics.clone(), output, stops };
-            pages.spawn(std::mem::take(&mut sockets.admin), args.runtime()?)?;
+            pages.spawn(std::mem::take(&mut sockets.admin), args.runtime())?;
         }
 
         let spool = Spool::new(writer, args.output_template.clone(), metrics.listeners.len());

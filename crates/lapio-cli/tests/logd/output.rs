@@ -27,14 +27,13 @@ fn flood_does_not_starve_a_quiet_sender() {
         let mut flood = server.connect();
         let (_, rest) = send_until_blocked(&flood);
         server.send_tcp("<14>quiet\n");
-        let flooder = thread::spawn(move || {
+        // It is not joined: Wine may leave a killed server's socket open, and this write waiting.
+        thread::spawn(move || {
             let _ = flood.write_all(&rest);
             while flood.write_all(numbered(0, 0).as_bytes()).is_ok() {}
         });
         let mut lines = std::io::BufRead::lines(output).take(25_000);
         assert!(lines.any(|line| line.unwrap().contains("quiet")));
-        drop(server);
-        flooder.join().unwrap();
     }
 }
 

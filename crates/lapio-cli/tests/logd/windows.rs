@@ -17,6 +17,15 @@ fn tcp_and_udp_are_served_and_ctrl_c_keeps_an_unfinished_message() {
 }
 
 #[test]
+fn health_is_served_though_the_reactors_mechanism_is_no_backend() {
+    let server = Server::start(&["--admin-listen=0", "--backend=select"]);
+    let mut stream = crate::relp::connect(server.address_of("admin"));
+    stream.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+    let reply = std::io::read_to_string(stream).unwrap();
+    assert!(reply.contains(" 200 "), "{reply}");
+}
+
+#[test]
 fn failure_to_start_names_the_way_out() {
     let server = Server::start(&[]);
     for (args, words) in [

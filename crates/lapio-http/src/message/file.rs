@@ -97,7 +97,8 @@ impl OpenFile {
         fs::revalidate(path, then).await.is_ok_and(|named| named.id() == then.id())
     }
 
-    /// A file that is being appended to was written lately, so its end is in memory.
+    /// A file that is being appended to was written lately, so its end is in memory. Only Linux
+    /// can say whether it is.
     #[inline]
     fn may_grow(&self) -> bool {
         *self.may_grow.get_or_init(|| {
@@ -105,7 +106,8 @@ impl OpenFile {
             self.path.is_some()
                 && opened.is_local()
                 && opened.modified() + limits::GROWING > time::system_time()
-                && self.file.is_cached(opened.len().saturating_sub(1), 1) != Some(false)
+                && (cfg!(not(target_os = "linux"))
+                    || self.file.is_cached(opened.len().saturating_sub(1), 1) != Some(false))
         })
     }
 

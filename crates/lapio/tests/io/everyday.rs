@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 pub fn cases() -> Vec<Case> {
     let simulated = [
         Case::task(whole_files_are_written_read_and_copied),
+        Case::task(copy_counts_its_bytes),
         Case::task(text_that_is_not_utf8_is_refused),
         Case::task(file_past_the_limit_is_refused_unread),
         Case::task(copy_onto_itself_leaves_the_file_whole),
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         Case::plain(scan_of_a_missing_folder_fails_once),
         Case::task(read_only_mode_is_set_at_the_open_and_later),
         Case::task(times_are_set_after_the_writes_called_before),
+        Case::task(access_time_is_set_and_outlasts_a_change_of_the_other),
         Case::task(hard_link_is_a_second_name),
         Case::task(locks_exclude_each_other_until_given_up),
         Case::task(dropped_wait_for_a_lock_does_not_take_it),
@@ -40,10 +42,20 @@ async fn whole_files_are_written_read_and_copied() -> io::Result<()> {
     for len in [LARGE, 0, 4096, 256 << 10, 1] {
         fs::write(&one, pattern(1, len)).await?;
         assert_bytes(&fs::read(&one).await?, &pattern(1, len));
-        assert_eq!(fs::copy(&one, &other).await?, len as u64);
+        fs::copy(&one, &other).await?;
         assert_bytes(&fs::read(&other).await?, &pattern(1, len));
     }
     assert_eq!(error_kind(fs::copy(folder.path(""), &other).await), ErrorKind::InvalidInput);
+    Ok(())
+}
+
+async fn copy_counts_its_bytes() -> io::Result<()> {
+    let folder = Folder::new();
+    let (one, other) = (folder.path("one"), folder.path("other"));
+    for len in [LARGE, 0, 4096, 256 << 10, 1] {
+        fs::write(&one, pattern(1, len)).await?;
+        assert_eq!(fs::copy(&one, &other).await?, len as u64);
+    }
     Ok(())
 }
 
@@ -141,11 +153,25 @@ async fn read_only_mode_is_set_at_the_open_and_later() -> io::Result<()> {
     fs::set_permissions(&path, 0o600).await
 }
 
+fn at(seconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(seconds, 123_456_700)
+}
+
 async fn times_are_set_after_the_writes_called_before() -> io::Result<()> {
     let folder = Folder::new();
-    let at = |seconds| SystemTime::UNIX_EPOCH + Duration::new(seconds, 123_456_700);
     let file = File::create(folder.path("file")).await?;
     (0..20).for_each(|piece| drop(file.write_at(piece << 16, pattern(piece, 1 << 16))));
+    file.set_times(FileTimes::new().set_modified(at(1000))).await?;
+    file.close().await?;
+    assert_eq!(fs::metadata(folder.path("file")).await?.modified(), at(1000));
+    fs::set_times(folder.path("file"), FileTimes::new().set_modified(at(3000))).await?;
+    assert_eq!(fs::metadata(folder.path("file")).await?.modified(), at(3000));
+    Ok(())
+}
+
+async fn access_time_is_set_and_outlasts_a_change_of_the_other() -> io::Result<()> {
+    let folder = Folder::new();
+    let file = folder.file("file", b"content").await?;
     file.set_times(FileTimes::new().set_modified(at(1000)).set_accessed(at(2000))).await?;
     file.close().await?;
     let found = fs::metadata(folder.path("file")).await?;
@@ -259,8 +285,10 @@ async fn lock_is_the_one_that_std_takes() -> io::Result<()> {
     let theirs = std::fs::File::open(folder.path("lock"))?;
     theirs.lock()?;
     assert!(!ours.try_lock().await?);
-    theirs.unlock()?;
+    // Not `unlock`, which fails under Wine: it has another code for a range that is not locked.
+    drop(theirs);
     assert!(ours.try_lock().await?);
-    assert!(theirs.try_lock_shared().is_err());
+    let refusal = std::fs::File::open(folder.path("lock"))?.try_lock_shared();
+    assert!(matches!(refusal, Err(std::fs::TryLockError::WouldBlock)), "{refusal:?}");
     Ok(())
 }

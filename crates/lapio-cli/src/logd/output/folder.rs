@@ -64,11 +64,14 @@ impl Folder {
         // By the days that are there, so that a clock that jumps ahead removes no more than one.
         let newest_expired = self.keep_days.and_then(|keep| earlier_days.iter().rev().nth(keep));
         if let Some(&newest_expired) = newest_expired {
+            // Afterwards, since Windows may not remove a folder while it is being listed.
+            let mut expired = Vec::new();
             self.template.find(&mut |found| {
                 if found.day.is_some_and(|day| day <= newest_expired) {
-                    self.remove(found.path);
+                    expired.push(found.path.to_owned());
                 }
             });
+            expired.iter().for_each(|path| self.remove(path));
         }
     }
 
