@@ -255,8 +255,9 @@ fn requests_that_miss_one_file_together_share_a_load() {
             finish_http2(response.await.unwrap()).await.unwrap().assert(200, "f");
         }
     });
-    // The link, and the folder that it is in.
-    assert_eq!(server.metric("cache_misses_total"), 2);
+    // The link, and the folder that it is in, unless the file is too new to be cached.
+    let loads = server.metric("cache_misses_total");
+    assert!(matches!(loads, 1 | 2), "{loads}");
 }
 
 #[test]

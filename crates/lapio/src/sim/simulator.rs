@@ -14,8 +14,9 @@ const MAX_TURNS: u64 = 10_000_000;
 
 /// Settings for simulations. Each run has a fresh world and a new thread, for which the caller
 /// waits. So a scenario may borrow what it likes, but does not see the caller's thread-locals.
-/// Do not move in what is tied to the caller's thread, such as a lock's guard. A lapio socket or file
-/// from outside the run panics when it is used or dropped.
+/// What is tied to one thread, such as a lock's guard, must not be moved in, nor out through a
+/// captured variable: the compiler cannot check that. A lapio socket or file from outside the run
+/// panics when it is used or dropped.
 #[derive(Clone)]
 #[must_use = "settings take effect through `run` or `check`"]
 pub struct Simulator {

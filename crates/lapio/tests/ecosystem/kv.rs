@@ -111,7 +111,12 @@ fn pipelined_replies_arrive_together() {
     each_kv(|kv| {
         let mut client = kv.connect();
         client.send(&list(&["PING"]).repeat(100));
-        assert_eq!(client.0.peek(&mut [0; 1000]).unwrap(), 700);
+        // Another test's signal interrupts a wait that has a timeout.
+        let mut peeks = std::iter::repeat_with(|| client.0.peek(&mut [0; 1000]));
+        let is_interrupted =
+            |error: &std::io::Error| error.kind() == std::io::ErrorKind::Interrupted;
+        let peeked = peeks.find(|peeked| !peeked.as_ref().is_err_and(is_interrupted));
+        assert_eq!(peeked.unwrap().unwrap(), 700);
         client.expect(&"+PONG\r\n".repeat(100));
     });
 }

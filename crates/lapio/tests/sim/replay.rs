@@ -163,6 +163,14 @@ fn isolated_run_that_ends_its_process_fails() {
 }
 
 #[test]
+fn isolated_search_is_refused_while_another_thread_runs() {
+    let (_running, ended) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || ended.recv());
+    let report = report_of(|| Simulator::new().isolated().check(0..1, async || ()));
+    assert!(report.contains("the test has left another thread running"), "{report}");
+}
+
+#[test]
 fn clocks_of_std_are_the_loops() {
     Simulator::new().check(0..10, async || {
         let (start, date) = (Instant::now(), SystemTime::now());

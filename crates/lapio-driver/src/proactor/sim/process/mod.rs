@@ -32,7 +32,8 @@ pub fn on_simulated_thread<T: Send>(seed: u64, run: impl FnOnce() -> T) -> io::R
     // The caller's thread does nothing until the new one has ended, the destructors of its
     // thread-locals included, and the spawn and the join order all that they do. So the two never
     // race, and what `run` borrows outlives it. That leaves a value that is tied to its very thread,
-    // such as a lock's guard, which `Simulator` tells its callers not to move in.
+    // such as a lock's guard, which `Simulator` tells its callers not to move in or out. Its
+    // released signatures have no `Send` bound that would enforce this.
     unsafe impl<F> Send for Lent<F> {}
 
     let (run, answers) = (Lent(run), Answers::new(Random::of(seed, "entropy", 0)));
