@@ -98,8 +98,8 @@ def visit_all(server: Server, traffic: Traffic) -> None:
     """Asks for every file once, so that each cache starts as full as it can be."""
     with tempfile.NamedTemporaryFile("w") as urls:
         print(*(traffic.url(server, number) for number in range(traffic.files)), sep="\n", file=urls, flush=True)
-        protocol = [] if traffic.http2_streams else ["--h1"]
-        output([*ON_LOAD_CORE, "h2load", *protocol, "-m8", f"-n{traffic.files}", "-i", urls.name])
+        protocol = ["-m8"] if traffic.http2_streams else ["--h1"]
+        output([*ON_LOAD_CORE, "h2load", *protocol, f"-n{traffic.files}", "-i", urls.name])
 
 
 def loading(server: Server, traffic: Traffic, on: Command = ON_LOAD_CORE) -> contextlib.AbstractContextManager[Turn]:

@@ -100,7 +100,7 @@ def h2o(given: Conditions, port: int, scratch: Path) -> Command:
     return ["h2o", "-c", scratch / "conf"]
 
 
-def lighttpd(given: Conditions, port: int, scratch: Path) -> Command:
+def lighttpd(given: Conditions, port: int, scratch: Path, cache: str = "simple") -> Command:
     log = f'server.modules += ("mod_accesslog")\naccesslog.filename = "{scratch}/access.log"'
     user = 'server.username = "nobody"\nserver.groupname = "nogroup"'
     (scratch / "conf").write_text(f"""
@@ -108,6 +108,7 @@ def lighttpd(given: Conditions, port: int, scratch: Path) -> Command:
         server.port = {port}
         server.document-root = "{given.root}"
         server.max-keep-alive-requests = 65535
+        server.stat-cache-engine = "{cache}"
         server.max-fds = 19000
         server.max-connections = 6000
         server.listen-backlog = 4096
@@ -147,6 +148,7 @@ SERVERS: dict[str, Callable[[Conditions, int, Path], Command]] = {
     "nginx-fresh": nginx_fresh,
     "h2o": h2o,
     "lighttpd": lighttpd,
+    "lighttpd-fresh": partial(lighttpd, cache="disable"),
     "haproxy": haproxy,
     "floor": floor,
 }

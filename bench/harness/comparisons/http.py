@@ -99,13 +99,15 @@ def handshakes(name: str, title: str, kind: str, rsa: bool = False) -> Compariso
 WITH_FLOOR = [*PLAIN_RIVALS, "floor"]
 # With many files, nginx's cache of open files may cost more than it saves.
 UNCACHED = ["nginx-fresh"]
+# lighttpd keeps every file in its cache open, and answers 403 when descriptors run out.
+CROWDED = ["lapio", "nginx", "h2o", "lighttpd-fresh"]
 HTTP = Section(
     "http",
     [CPU],
     [
         duel("http-1k", "One 1 KiB file", Work(SMALL), 1.35, WITH_FLOOR),
         duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, WITH_FLOOR + UNCACHED),
-        duel("http-50k", "50,000 files of 8 KiB", Work(replace(SITE, files=50_000)), 1.0, RIVALS + UNCACHED),
+        duel("http-50k", "50,000 files of 8 KiB", Work(replace(SITE, files=50_000)), 1.0, CROWDED + UNCACHED),
         duel("http-100k", "100 KiB", Work(MEDIUM), 1.25, WITH_FLOOR),
         duel("http-10m", "10 MiB", Work(LARGE), 0.98, PLAIN_RIVALS),
         duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, WITH_FLOOR),

@@ -195,10 +195,20 @@ fn is_open(server: &Server, site: &Site, name: &str) -> bool {
 
 #[test]
 #[ignore = "needs python3"]
-fn a_write_through_a_mapping_is_seen_in_a_file_that_is_kept_open() {
+fn a_write_through_a_mapping_to_a_dirty_page_is_seen_in_a_file_that_is_kept_open() {
+    assert_mapped_write_is_seen("1");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_write_through_a_mapping_to_a_clean_page_is_seen_in_a_file_that_is_kept_open() {
+    assert_mapped_write_is_seen("1 flush");
+}
+
+fn assert_mapped_write_is_seen(first_write: &str) {
     // Only the first write to a mapped page moves the file's time stamps.
     let script = "import mmap, sys\nf = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0)\n\
-                  for line in sys.stdin: m[0] = ord(line[0]); print(flush=True)";
+                  for line in sys.stdin: m[0] = ord(line[0]); 'flush' in line and m.flush(); print(flush=True)";
     let site = Site::new(&[("f", "0")]);
     let server = site.serve(&[]);
     let mut writer = Command::new("python3");
@@ -208,12 +218,14 @@ fn a_write_through_a_mapping_is_seen_in_a_file_that_is_kept_open() {
         writeln!(writer.stdin.as_mut().unwrap(), "{text}").unwrap();
         writer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     };
-    write("1");
+    write(first_write);
     keep_open(&server, &site, "f");
-    write("2");
-    // The mapping stays, since its end would raise an event.
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    server.http1().get("/f").assert(200, "2");
+    for text in ["2", "3"] {
+        write(text);
+        // The mapping stays, since its end would raise an event.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        server.http1().get("/f").assert(200, text);
+    }
     writer.wait().unwrap();
 }
 

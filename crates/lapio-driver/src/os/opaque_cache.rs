@@ -73,6 +73,10 @@ pub(crate) fn is_cached(file: &Handle, _offset: u64, _len: u64) -> Option<bool> 
     Some(file.traits().volume == Volume::Memory)
 }
 
+pub(crate) fn is_dirty(_: &Handle) -> Option<bool> {
+    None
+}
+
 pub(crate) fn send_cached(
     stream: &Handle,
     file: &Handle,

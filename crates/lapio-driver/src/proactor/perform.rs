@@ -50,6 +50,7 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::IsCached { file, offset, len } => {
             Ok(Outcome::Known(os::is_cached(file, *offset, *len)))
         }
+        Request::IsDirty { file } => Ok(Outcome::Known(os::is_dirty(file))),
         Request::WatchSignals { signals } => os::signal::watch(signals).map(Outcome::Opened),
         Request::Accept { listener } => {
             socket::accept(listener).map(|(stream, peer)| Outcome::Accepted(stream, peer))
@@ -196,7 +197,8 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         | Request::ShutdownRead { .. }
         | Request::Unacknowledged { .. }
         | Request::WatchSignals { .. }
-        | Request::IsCached { .. } => true,
+        | Request::IsCached { .. }
+        | Request::IsDirty { .. } => true,
         #[cfg(unix)]
         Request::Accept { listener } if socket::has_empty_backlog(listener) => false,
         Request::Accept { .. }

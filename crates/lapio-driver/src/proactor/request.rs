@@ -41,6 +41,8 @@ pub enum Request {
     Unacknowledged { socket: Handle },
     /// Whether a range of a file is in memory. Never waits. `Known`.
     IsCached { file: Handle, offset: u64, len: u64 },
+    /// Whether a file has changes in memory that are not on their way to the disk. Never waits. `Known`.
+    IsDirty { file: Handle },
     /// Makes a stream that gets the byte `signal as u8` for each of these signals that comes, and
     /// never ends. Never waits. `Opened`.
     WatchSignals { signals: Box<[Signal]> },

@@ -31,6 +31,8 @@ pub struct Witness {
     spare: RefCell<Weak<Spare>>,
     /// When the file's bytes were last read.
     read: Cell<SystemTime>,
+    /// What the system said just before that. It is asked until it says no, or will not say.
+    was_dirty: Cell<Option<bool>>,
     metadata: Metadata,
     /// As the operator and the client named it, so that a change to any part of it is seen.
     pub path: Arc<Path>,
@@ -63,6 +65,7 @@ impl Witness {
             checks: Cell::new(0),
             spare: RefCell::default(),
             read: Cell::new(began.clock),
+            was_dirty: Cell::new(Some(true)),
             metadata,
             path,
             real,
@@ -144,7 +147,10 @@ impl Witness {
         let (route, clock) = (self.route.get(), time::system_time());
         let bytes = held.map(|held| held.bytes).filter(|_| {
             let (changed, read) = (self.metadata.changed(), self.read.get());
-            route.is_none_or(|route| route.volume.may_hide_writes(changed, read, clock))
+            route.is_none_or(|route| {
+                !(self.was_dirty.get() == Some(false) && route.volume.stamps_clean_pages())
+                    && route.volume.may_hide_writes(changed, read, clock)
+            })
         });
         let is_in_demand =
             route.is_some() && began < self.confirmed.get() + limits::UNUSED_FILE_SWEEP;
@@ -153,7 +159,7 @@ impl Witness {
         let holds = match (route, spare) {
             (_, Some(spare)) => {
                 spare.file().metadata().await.is_ok_and(|now| now == self.metadata)
-                    && starts_with(spare.file(), bytes).await
+                    && self.starts_with(spare.file(), bytes).await
             }
             (Some(_), _) if bytes.is_none() && !spares.is_some_and(|it| it.has_room()) => {
                 self.stat().await
@@ -170,17 +176,25 @@ impl Witness {
 
     async fn reopen(&self, bytes: Option<&[u8]>, spares: Option<&Rc<Spares>>) -> bool {
         let Ok(file) = root::open_exactly(&self.real).await else { return false };
-        let holds = *file.opened_metadata() == self.metadata && starts_with(&file, bytes).await;
+        let holds =
+            *file.opened_metadata() == self.metadata && self.starts_with(&file, bytes).await;
         if let Some(spares) = spares.filter(|spares| holds && spares.has_room()) {
             self.spare.replace(spares.keep(file));
         }
         holds
     }
-}
 
-async fn starts_with(file: &File, bytes: Option<&[u8]>) -> bool {
-    match bytes {
-        Some(bytes) => file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes),
-        None => true,
+    async fn starts_with(&self, file: &File, bytes: Option<&[u8]>) -> bool {
+        let Some(bytes) = bytes else { return true };
+        // Before the read, so that a write is either seen by that, or is the first to a clean page.
+        let is_dirty = self
+            .was_dirty
+            .get()
+            .and_then(|dirty| if dirty { file.is_dirty() } else { Some(false) });
+        let holds = file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes);
+        if holds {
+            self.was_dirty.set(is_dirty);
+        }
+        holds
     }
 }

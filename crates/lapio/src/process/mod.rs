@@ -21,4 +21,5 @@ mod command;
 
 pub use child::Child;
 pub use command::Command;
+#[doc(no_inline)]
 pub use std::process::{ExitStatus, Output, Stdio};

@@ -14,7 +14,9 @@ pub(crate) mod signal;
 pub(crate) mod stream;
 
 pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
-pub(crate) use super::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
+pub(crate) use super::opaque_cache::{
+    is_cached, is_dirty, metadata_cached, open_cached, read_cached,
+};
 pub(crate) use super::opaque_cache::{location_of, open_regular_cached, std_metadata_cached};
 pub(crate) use super::opaque_cache::{prefetch, read_into_cached};
 pub use cores::pin_thread;

@@ -18,6 +18,7 @@ impl World {
             | Request::ShutdownWrite { .. }
             | Request::Unacknowledged { .. }
             | Request::IsCached { .. }
+            | Request::IsDirty { .. }
             | Request::Pair { .. }
             | Request::Standard { .. }
             | Request::SetPeer { .. }
@@ -86,6 +87,7 @@ impl World {
             Request::IsCached { .. } => {
                 Ok(Outcome::Known([None, Some(false), Some(true)][self.random.index(3)]))
             }
+            Request::IsDirty { .. } => Ok(Outcome::Known(None)),
 
             Request::Accept { listener } => self.accept(self.socket_of(listener)?),
             Request::Connect { address, socket } => {
