@@ -1,9 +1,14 @@
 # What the scripts in this folder share. They source it from the top of the repository.
 
-# Builds the conformance suite, with any further arguments for cargo, and prints its path.
+# Builds the test program $2 of the package $1, with any further arguments for cargo, and prints its path.
+build_test() {
+    cargo test -p "$1" --test "$2" --no-run --message-format=json-render-diagnostics "${@:3}" |
+        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | grep "/$2-"
+}
+
+# The same for the conformance suite.
 build_suite() {
-    cargo test -p lapio --test conformance --no-run --message-format=json-render-diagnostics "$@" |
-        sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | grep conformance
+    build_test lapio conformance "$@"
 }
 
 # The same, optimised but with assertions, for where the suite's own CPU time is what counts.

@@ -1,4 +1,4 @@
-//! Every size and wait that no flag sets. `docs/logd.md` lists them for operators.
+//! Every size and wait that no flag sets. `docs/logd-operation.md` lists them for operators.
 
 use std::time::Duration;
 
