@@ -94,6 +94,8 @@ def h2o(given: Conditions, port: int, scratch: Path) -> Command:
     (scratch / "conf").write_text(
         f"num-threads: {given.threads}\nmax-connections: 16000\nuser: {'nobody' if given.as_nobody else 'root'}\n"
         f"http1-request-timeout: 60\nhttp2-idle-timeout: 60\nlisten: {{host: 127.0.0.1, port: {port}{tls if given.tls else ''}}}\n"
+        # With tickets it gives none for a resumed session, and a client uses each only once.
+        "ssl-session-resumption: {mode: cache}\n"
         f"hosts: {{default: {{paths: {{/: {{file.dir: {given.root}}}}}}}}}\n"
         + (f"access-log: {scratch}/access.log\n" if given.access_log else "")
     )

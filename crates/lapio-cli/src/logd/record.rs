@@ -167,7 +167,13 @@ fn field<T>(out: &mut Vec<u8>, key: &str, value: Option<T>, write: impl Fn(&mut 
 
 /// Anything that the sender chose.
 fn string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect(INFALLIBLE);
+    // With no early exit this takes many bytes at a time, where escaping takes them one by one.
+    let needs_escape = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
+    if text.bytes().fold(false, |any, byte| any | needs_escape(byte)) {
+        serde_json::to_writer(out, text).expect(INFALLIBLE);
+    } else {
+        plain(out, text);
+    }
 }
 
 /// Text that is known to need no escapes.
@@ -247,6 +253,13 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_string_is_written_as_serde_json_writes_it(text in r#"[a é\x00-\x20"\\/\x7f]{0,3}a{0,70}"#) {
+            let mut written = Vec::new();
+            string(&mut written, &text);
+            prop_assert_eq!(written, serde_json::to_vec(&text).unwrap());
+        }
 
         #[test]
         fn any_frame_is_one_line_of_json_that_loses_no_byte(frame in prop::string::bytes_regex(
