@@ -2,6 +2,8 @@
 //! so that nothing is made public for the sake of fuzzing.
 
 #![allow(dead_code, private_interfaces, unexpected_cfgs, unused_imports)]
+// These apply only to what is public, as the files are here and nowhere else.
+#![allow(clippy::len_without_is_empty, clippy::new_without_default)]
 
 #[path = "../../crates/lapio-http/src/buffers.rs"]
 mod buffers;
