@@ -3,6 +3,7 @@
 //! Unlike on FUSE, lapio does here whatever it believes will not wait. A wrong belief stops the loop
 //! until the gate's rescue, which fails the case.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,6 +11,7 @@ use std::{fs, io};
 
 use lapio::fs::File;
 use rustix::fs::{Advice, fadvise};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::gated_disk::{Call, GatedDisk};
 use super::strace;
@@ -122,6 +124,34 @@ fn send_file_does_not_wait_for_pages_that_another_reader_is_fetching() -> io::Re
     })
 }
 
+/// A packet that has been read holds its pages until the core that sent it next receives one.
+fn free_spent_packets() {
+    let receive_on_each_core = || {
+        let (allowed, socket) = (sched_getaffinity(None)?, std::net::UdpSocket::bind(LOOPBACK)?);
+        for core in (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)) {
+            let mut only = CpuSet::new();
+            only.set(core);
+            sched_setaffinity(None, &only)?;
+            socket.send_to(&[0], socket.local_addr()?)?;
+        }
+        io::Result::Ok(())
+    };
+    std::thread::spawn(receive_on_each_core).join().unwrap().unwrap();
+}
+
+/// Unlike `File::is_cached`, this works before Linux 6.5.
+fn has_pages_in_memory(file: &fs::File, len: usize) -> bool {
+    let mut pages = vec![0; len.div_ceil(4096)];
+    // SAFETY: the mapping is new, is never touched, and `pages` has a byte for each page of it.
+    unsafe {
+        let (anywhere, file) = (std::ptr::null_mut(), file.as_raw_fd());
+        let mapped = libc::mmap(anywhere, len, libc::PROT_READ, libc::MAP_SHARED, file, 0);
+        assert_eq!(libc::mincore(mapped, len, pages.as_mut_ptr()), 0);
+        libc::munmap(mapped, len);
+    }
+    pages.iter().any(|page| page & 1 == 1)
+}
+
 /// A file that lapio takes for warm, and of which nothing is in memory.
 async fn sent_and_evicted(path: &Path, len: usize) -> io::Result<File> {
     // What has just come from the disk would not count as warm.
@@ -129,13 +159,12 @@ async fn sent_and_evicted(path: &Path, len: usize) -> io::Result<File> {
     let (file, (near, far)) = (File::open(path).await?, pair().await?);
     drop(near.send_file(&file, 0, len as u64));
     far.recv_exact(len).await?;
-    // A socket holds on to a page for a moment after it has been read.
     drop((near, far));
     let other = fs::File::open(path)?;
-    let pages = (0..len as u64).step_by(4096);
     until("it is evicted", || {
+        free_spent_packets();
         fadvise(&other, 0, None, Advice::DontNeed).unwrap();
-        pages.clone().all(|at| file.is_cached(at, 1) != Some(true))
+        !has_pages_in_memory(&other, len)
     })
     .await;
     // For a millisecond, lapio does not look again.
