@@ -244,6 +244,8 @@ fn requests_that_miss_one_file_together_share_a_load() {
     let site = Site::new(&[("f", "f")]);
     // With nothing kept, only sharing can spare a load. Following the link takes a pool thread.
     site.link("link", "f");
+    // The folder is looked up only for a file whose time stamp has settled.
+    std::thread::sleep(std::time::Duration::from_millis(50));
     let server = site.serve(&["--cache-size=0"]);
     block_on(async {
         let sender = server.http2().connect_http2().await.ready().await.unwrap();
@@ -255,9 +257,8 @@ fn requests_that_miss_one_file_together_share_a_load() {
             finish_http2(response.await.unwrap()).await.unwrap().assert(200, "f");
         }
     });
-    // The link, and the folder that it is in, unless the file is too new to be cached.
-    let loads = server.metric("cache_misses_total");
-    assert!(matches!(loads, 1 | 2), "{loads}");
+    // The link, and the folder that it is in.
+    assert_eq!(server.metric("cache_misses_total"), 2);
 }
 
 #[test]
