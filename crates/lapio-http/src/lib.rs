@@ -61,9 +61,14 @@ pub use limits::Limits;
 pub use message::{Body, BodySender, Headers, Request, Response};
 pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogFormat, TlsFiles};
 
+// The pages whose code needs this crate, or the libraries that its tests have.
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/files.md")]
+#[doc = include_str!("../../../docs/from-tokio.md")]
 #[doc = include_str!("../../../docs/handlers.md")]
-struct Guide;
+#[doc = include_str!("../../../docs/serve.md")]
+#[doc = include_str!("../../../docs/tls.md")]
+struct Guides;
 
 /// What the `lapio` command is built on. It is not part of this crate's API, and changes without notice.
 #[doc(hidden)]
