@@ -193,7 +193,7 @@ fn send_slice(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<u
 /// It raises `SIGPIPE` if the peer has gone.
 #[inline]
 fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
-    if len > CORKED && !stream.is_corked().load(Ordering::Relaxed) && !is_paced(stream) {
+    if len > CORKED {
         set_cork(stream, true);
     }
     let (to, from) = (stream.descriptor(), file.descriptor());
@@ -206,11 +206,6 @@ fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result
         set_cork(stream, false);
     }
     Ok(count)
-}
-
-/// BBR sends full packets on a timetable of its own, and a cork only makes that dearer.
-fn is_paced(stream: &Handle) -> bool {
-    rustix::net::sockopt::tcp_congestion(stream.descriptor()).is_ok_and(|it| it.starts_with("bbr"))
 }
 
 /// Without the cork, each acknowledgement that comes during the call sends a part-filled packet.
