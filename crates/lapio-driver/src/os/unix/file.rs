@@ -48,7 +48,7 @@ pub(crate) fn open(path: &Path, flags: OpenFlags) -> io::Result<Handle> {
         }
         result => result,
     };
-    describe(descriptor?, flags)
+    describe(descriptor?, flags, None)
 }
 
 /// Opens one part of the path at a time, so that a link swapped in meanwhile is still refused.
@@ -74,14 +74,19 @@ fn open_without_symlinks(path: &Path, flags: OFlags, mode: Mode) -> rustix::io::
     reached.ok_or(Errno::NOENT)
 }
 
-/// Learns what a freshly opened file is.
-pub(super) fn describe(descriptor: OwnedFd, flags: OpenFlags) -> io::Result<Handle> {
+/// Learns what a freshly opened file is. `expected` is the device that it should be on, and its kind.
+pub(super) fn describe(
+    descriptor: OwnedFd,
+    flags: OpenFlags,
+    expected: Option<(u64, Volume)>,
+) -> io::Result<Handle> {
     let file = fs::File::from(descriptor);
     let status = file.metadata()?;
-    // A device node says nothing of the device behind it.
-    let volume = match status.is_file() || status.is_dir() {
-        true => super::volume_of(&rustix::fs::fstatfs(&file)?),
-        false => Volume::Remote,
+    let volume = match expected {
+        // A device node says nothing of the device behind it.
+        _ if !(status.is_file() || status.is_dir()) => Volume::Remote,
+        Some((device, volume)) if device == status.dev() => volume,
+        _ => super::volume_of(&rustix::fs::fstatfs(&file)?),
     };
     if status.is_file() || status.file_type().is_block_device() {
         // io_uring takes the flag to mean that it must not wait for the disk either.
@@ -132,7 +137,7 @@ pub(crate) fn from_std(file: fs::File) -> io::Result<Handle> {
         dsync: os.intersects(OFlags::from_bits_retain(libc::O_DSYNC as _)),
         ..OpenFlags::default()
     };
-    describe(file.into(), flags)
+    describe(file.into(), flags, None)
 }
 
 pub(crate) fn into_std(file: Handle) -> io::Result<fs::File> {

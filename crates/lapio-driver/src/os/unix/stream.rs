@@ -163,14 +163,12 @@ pub(crate) fn send(stream: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::R
         return write(stream, pieces);
     }
     let flags = SEND_FLAGS | if more { super::MSG_MORE } else { 0 };
-    match pieces {
-        // Straight to the kernel: after a system call, each return is a mispredicted branch.
-        [piece] => {
-            let flags = SendFlags::from_bits_retain(flags as _);
-            Ok(rustix::net::send(stream.descriptor(), piece, flags)?)
-        }
-        _ => as_socket(stream).send_vectored_with_flags(pieces, flags),
-    }
+    let (socket, flags) = (stream.descriptor(), SendFlags::from_bits_retain(flags as _));
+    // Straight to the kernel: after a system call, each return is a mispredicted branch.
+    Ok(match pieces {
+        [piece] => rustix::net::send(socket, piece, flags),
+        _ => rustix::net::sendmsg(socket, pieces, &mut Default::default(), flags),
+    }?)
 }
 
 fn write(stream: &Handle, pieces: &[IoSlice<'_>]) -> io::Result<usize> {

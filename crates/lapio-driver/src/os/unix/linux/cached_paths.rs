@@ -13,7 +13,7 @@ use std::path::Path;
 /// Opens `path` if that touches no disk: every file system on the way is local, and every name is
 /// in the kernel's cache.
 pub(super) fn open(path: &Path, flags: OFlags) -> Option<rustix::io::Result<OwnedFd>> {
-    mounts::is_local(path).then(|| open_local(path, flags))
+    mounts::local_mount(path).map(|_| open_local(path, flags))
 }
 
 /// As `open`, for a path that has just been found to be local.
@@ -41,8 +41,9 @@ pub(crate) fn read_whole_cached(
     limit: usize,
     opened: &mut Option<File>,
 ) -> Option<io::Result<Vec<u8>>> {
-    let flags = os_flags(OpenFlags::default());
-    let file = match conclusive(mounts::may_read_at_once(path).then(|| open_local(path, flags))?)? {
+    // An overlay refuses every read that may not wait.
+    mounts::local_mount(path).filter(|mount| mount.volume != Volume::Overlay)?;
+    let file = match conclusive(open_local(path, os_flags(OpenFlags::default())))? {
         Ok(file) => file,
         Err(error) => return Some(Err(error)),
     };

@@ -58,8 +58,9 @@ pub(crate) fn open_cached(path: &Path, flags: OpenFlags) -> Option<io::Result<Ha
     if flags.writes() {
         return None;
     }
-    match cached_paths::open(path, file::os_flags(flags))? {
-        Ok(descriptor) => Some(file::describe(descriptor, flags)),
+    let mount = mounts::local_mount(path)?;
+    match cached_paths::open_local(path, file::os_flags(flags)) {
+        Ok(opened) => Some(file::describe(opened, flags, Some((mount.device, mount.volume)))),
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         Err(Errno::LOOP) if flags.no_symlinks => Some(Err(Errno::LOOP.into())),
         Err(_) => None,

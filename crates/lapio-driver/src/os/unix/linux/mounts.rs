@@ -4,11 +4,11 @@ use crate::os::Volume;
 use crate::threads::{self, Lane};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::StatFs;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Component, Path, PathBuf};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The local file systems: name, `statfs` magic number, kind.
@@ -41,13 +41,22 @@ pub(crate) fn volume_of(system: &StatFs) -> Volume {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Mount {
-    device: u64,
+pub(super) struct Mount {
+    pub device: u64,
+    pub volume: Volume,
     local: bool,
-    is_overlay: bool,
 }
 
-type Mounts = HashMap<PathBuf, Mount>;
+/// What is mounted at a folder and below it. A lookup ends at the first name that leads to no mount.
+#[derive(Default)]
+struct Mounts {
+    here: Option<Mount>,
+    below: BTreeMap<Box<[u8]>, Mounts>,
+}
+
+fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
+    path.as_os_str().as_bytes().split(|&byte| byte == b'/').filter(|it| !matches!(*it, b"" | b"."))
+}
 
 const MOUNT_INFO: &str = "/proc/self/mountinfo";
 
@@ -80,7 +89,8 @@ fn lock() -> MutexGuard<'static, Option<Table>> {
 pub(crate) fn prepare() {
     let mut table = lock();
     if table.is_none() {
-        let unread = |watch| Table { watch, changes: 0, mounts: Mounts::new(), read_after: None };
+        let unread =
+            |watch| Table { watch, changes: 0, mounts: Mounts::default(), read_after: None };
         *table = File::open(MOUNT_INFO).ok().map(unread);
     }
     let Some(stale) = table.as_ref().filter(|table| !table.is_current()) else { return };
@@ -96,11 +106,13 @@ pub(crate) fn prepare() {
 }
 
 fn parse(text: &[u8]) -> Mounts {
-    let mut mounts = Mounts::new();
+    let mut mounts = Mounts::default();
     for (point, mount) in text.split(|&byte| byte == b'\n').filter_map(parse_line) {
+        let at =
+            names(&point).fold(&mut mounts, |at, name| at.below.entry(name.into()).or_default());
         // The order of lines does not say which of two stacked mounts is on top.
-        let local = mount.local && mounts.get(&point).is_none_or(|other| other.local);
-        mounts.insert(point, Mount { local, ..mount });
+        let local = mount.local && at.here.is_none_or(|other| other.local);
+        at.here = Some(Mount { local, ..mount });
     }
     mounts
 }
@@ -111,9 +123,9 @@ fn parse_line(line: &[u8]) -> Option<(PathBuf, Mount)> {
     let device = rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?);
     let point = unescape(fields.nth(1)?)?;
     let name = fields.skip_while(|&field| field != b"-").nth(1)?;
-    let volume = LOCAL.iter().find(|known| known.0.as_bytes() == name).map(|known| known.2);
-    let (local, is_overlay) = (volume.is_some(), volume == Some(Volume::Overlay));
-    Some((point, Mount { device, local, is_overlay }))
+    let known = LOCAL.iter().find(|known| known.0.as_bytes() == name);
+    let volume = known.map_or(Volume::Remote, |known| known.2);
+    Some((point, Mount { device, volume, local: known.is_some() }))
 }
 
 /// White space and backslashes are written as a backslash and three octal digits.
@@ -130,9 +142,10 @@ fn unescape(field: &[u8]) -> Option<PathBuf> {
 
 /// The innermost mount above an absolute path, counted as local only if all those above it are.
 fn find(mounts: &Mounts, path: &Path) -> Option<Mount> {
-    let mut above = path.ancestors().filter_map(|folder| mounts.get(folder));
-    let innermost = *above.next()?;
-    Some(Mount { local: innermost.local && above.all(|mount| mount.local), ..innermost })
+    let mut names = names(path);
+    let folders = std::iter::successors(Some(mounts), |at| at.below.get(names.next()?));
+    let above = folders.filter_map(|at| at.here);
+    above.reduce(|outer, inner| Mount { local: outer.local && inner.local, ..inner })
 }
 
 fn look_up(path: &Path) -> Option<Mount> {
@@ -158,18 +171,9 @@ pub(crate) fn device_of(path: &Path) -> u64 {
     look_up(path).map_or(0, |mount| mount.device)
 }
 
-/// Whether following `path` stays on local file systems, provided that it meets no link.
-pub(super) fn is_local(path: &Path) -> bool {
-    local_mount(path).is_some()
-}
-
-/// As `is_local`, but not on an overlay, which refuses every read that may not wait.
-pub(super) fn may_read_at_once(path: &Path) -> bool {
-    local_mount(path).is_some_and(|mount| !mount.is_overlay)
-}
-
-fn local_mount(path: &Path) -> Option<Mount> {
-    let climbs = path.components().any(|part| part == Component::ParentDir);
+/// Where `path` ends, if following it stays on local file systems and it meets no link.
+pub(super) fn local_mount(path: &Path) -> Option<Mount> {
+    let climbs = names(path).any(|name| name == b"..");
     if climbs { None } else { look_up(path).filter(|mount| mount.local) }
 }
 
@@ -192,5 +196,7 @@ mod tests {
         assert_eq!(found("/mnt/my share/a"), Some((device(0, 40), false)));
         assert_eq!(found("/mnt/my share/tmp/a"), Some((device(0, 41), false)));
         assert_eq!(found("/net/a"), Some((device(0, 43), false)));
+        assert_eq!(found("//mnt/./my share/"), Some((device(0, 40), false)));
+        assert_eq!(found("/elsewhere/net"), Some((device(8, 1), true)));
     }
 }
