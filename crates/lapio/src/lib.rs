@@ -68,7 +68,7 @@ pub mod tls;
 
 pub use lapio_driver::buf::{Buf, BufMut};
 pub use op::Op;
-pub use runtime::entry::{batch, drain, run};
+pub use runtime::entry::{batch, defer, drain, run};
 pub use task::{spawn, spawn_blocking};
 
 #[cfg(doctest)]

@@ -22,6 +22,10 @@ pub const INLINE_SEND: usize = 4 << 20;
 /// Bytes that are encrypted into one buffer: 15 full TLS records, which with their overhead fit a
 /// block of 256 KiB.
 pub const ENCRYPTED_AT_ONCE: usize = 240 << 10;
+/// Deferred operations start before the turn's end once there are this many, or once one is added
+/// this long after the first. So a reply is not kept behind a row of tasks that compute.
+pub const DEFERRED: usize = 32;
+pub const LONGEST_DEFERRAL: Duration = Duration::from_micros(500);
 /// Pieces in one vectored send: `IOV_MAX`.
 pub const PIECES: usize = 1024;
 /// The default for how long a closed stream waits for its peer.

@@ -8,6 +8,7 @@ mod cipher;
 mod closing;
 mod connect;
 mod datagram;
+mod deferred;
 mod detach;
 mod endpoint;
 mod file;
@@ -144,6 +145,7 @@ pub(crate) struct Engine {
     batching: bool,
     /// Streams whose sends wait for the batch to end.
     batched_streams: Vec<Key>,
+    deferred: deferred::Deferred,
     /// Inboxes to serve again before the next wait.
     stale_inboxes: Vec<Key>,
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
@@ -178,6 +180,7 @@ impl Engine {
             queued: VecDeque::new(),
             batching: false,
             batched_streams: Vec::new(),
+            deferred: Default::default(),
             stale_inboxes: Vec::new(),
             spare_outboxes: Vec::new(),
             receives_called: 0,

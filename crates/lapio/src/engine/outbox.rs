@@ -124,7 +124,8 @@ impl Engine {
                     if stream.kind() == HandleKind::Blocking
                         && data.len() < limits::JOINED_SENDS =>
                 {
-                    let (pieces, total, _) = gather(&outbox.queue, limits::JOINED_SENDS);
+                    let mut pieces = Pieces::new();
+                    let (total, _) = gather(&outbox.queue, limits::JOINED_SENDS, &mut pieces);
                     let mut joined = BufMut::with_capacity(total);
                     pieces.iter().for_each(|piece| joined.extend_from_slice(piece));
                     Request::Send { stream: stream.clone(), data: joined.freeze() }
@@ -133,9 +134,11 @@ impl Engine {
                     Request::Send { stream: stream.clone(), data: data.clone() }
                 }
                 Some(Content::Bytes(_)) => {
-                    let (pieces, offered, more) = gather(&outbox.queue, allowance);
-                    let result = self.proactor.try_send(stream, &pieces, more);
-                    drop(pieces);
+                    let (offered, result) = {
+                        let mut pieces = Pieces::new();
+                        let (offered, more) = gather(&outbox.queue, allowance, &mut pieces);
+                        (offered, self.proactor.try_send(stream, &pieces, more))
+                    };
                     blocked = !matches!(result, Ok(count) if count == offered);
                     allowance -= offered;
                     self.account(key, result.map(Outcome::Count));
@@ -315,9 +318,14 @@ impl Engine {
     }
 }
 
-/// The bytes at the front of the queue, their total, and whether a file or a FIN comes right after.
-fn gather(queue: &VecDeque<Parcel>, most: usize) -> (SmallVec<[IoSlice<'_>; 64]>, usize, bool) {
-    let (mut pieces, mut total) = (SmallVec::new(), 0);
+/// It is filled in place, since moving it would copy a kilobyte.
+type Pieces<'a> = SmallVec<[IoSlice<'a>; 64]>;
+
+/// Lists the bytes at the front of the queue. It gives their total, and whether a file or a FIN comes
+/// right after.
+#[inline]
+fn gather<'a>(queue: &'a VecDeque<Parcel>, most: usize, pieces: &mut Pieces<'a>) -> (usize, bool) {
+    let mut total = 0;
     for parcel in queue {
         match &parcel.content {
             _ if pieces.len() == limits::PIECES || total == most => break,
@@ -327,8 +335,8 @@ fn gather(queue: &VecDeque<Parcel>, most: usize) -> (SmallVec<[IoSlice<'_>; 64]>
                 total += piece.len();
             }
             Content::File { len: 0, .. } | Content::Datagram(_) | Content::Plaintext(_) => break,
-            Content::File { .. } | Content::Shutdown => return (pieces, total, true),
+            Content::File { .. } | Content::Shutdown => return (total, true),
         }
     }
-    (pieces, total, false)
+    (total, false)
 }

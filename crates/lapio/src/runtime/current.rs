@@ -71,6 +71,7 @@ impl Runtime {
             self.as_task(|| tracing::warn!("{warning}"));
         }
         self.scheduler.read_mail();
+        let _deferred = StartDeferred(self);
         self.scheduler.run_ready(self, main);
     }
 
@@ -201,6 +202,16 @@ impl Runtime {
     }
 }
 
+/// Starts a turn's deferred operations when it is dropped, so also if `main` has panicked.
+struct StartDeferred<'a>(&'a Runtime);
+
+impl Drop for StartDeferred<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.engine(Engine::start_deferred);
+    }
+}
+
 /// Holds submissions, or stops holding them, until it is dropped.
 pub(crate) struct Batching {
     before: bool,
@@ -209,6 +220,16 @@ pub(crate) struct Batching {
 impl Batching {
     pub fn set(batching: bool) -> Batching {
         Batching { before: engine(|engine| engine.set_batching(batching)) }
+    }
+
+    /// Ends a batch, and leaves what it holds to the end of the turn if there is one to come.
+    #[inline]
+    pub fn defer(self) {
+        if !self.before {
+            if_running(|it| {
+                it.scheduler.is_running_tasks().then(|| it.engine(Engine::defer_batch))
+            });
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The ways into the loop: `run`, `drain` and `batch`.
+//! The ways into the loop: `run`, `drain`, `batch` and `defer`.
 
 use super::current::{self, Batching, Runtime};
 use std::panic::{self, AssertUnwindSafe, Location};
@@ -95,4 +95,32 @@ fn finish_in_context(runtime: &Runtime) {
 pub fn batch<R>(calls: impl FnOnce() -> R) -> R {
     let _batching = Batching::set(true);
     calls()
+}
+
+/// As [`batch`], but the operations wait until the other tasks that are ready have run, and then
+/// reach the kernel together with those that these deferred.
+///
+/// A busy server spends less this way, and one that is not busy has no other task to wait for. Drop
+/// a deferred send rather than await it, and use `queued_bytes` to notice a peer that falls behind.
+///
+/// ```
+/// # use lapio::{Buf, net::TcpStream};
+/// async fn reply(stream: &TcpStream, answer: Buf) -> std::io::Result<()> {
+///     if stream.queued_bytes() > 0 {
+///         return stream.send(answer).await;
+///     }
+///     lapio::defer(|| drop(stream.send(answer))); // if this fails, so does the next
+///     Ok(())
+/// }
+/// ```
+///
+/// A stream's later sends stay behind a deferred one. They all start before the loop next waits, and
+/// sooner once 32 are held, or one is added half a millisecond after the first. Outside a task, or
+/// inside a batch, this is the same as `batch`.
+#[inline]
+pub fn defer<R>(calls: impl FnOnce() -> R) -> R {
+    let batching = Batching::set(true);
+    let result = calls();
+    batching.defer();
+    result
 }

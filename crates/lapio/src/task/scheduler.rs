@@ -267,6 +267,12 @@ impl Scheduler {
         }
     }
 
+    /// Whether this is called from within the task half of a turn.
+    #[inline]
+    pub fn is_running_tasks(&self) -> bool {
+        self.polled.get().is_some()
+    }
+
     pub fn ready_count(&self) -> usize {
         self.state.borrow().ready.len()
     }

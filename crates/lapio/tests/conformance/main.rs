@@ -15,6 +15,7 @@ mod support;
 
 // The five promises.
 mod call_order;
+mod deferring;
 mod dropping;
 mod never_stalls;
 mod starts_at_the_call;
@@ -35,6 +36,7 @@ fn main() -> std::process::ExitCode {
     }
     let modules = [
         starts_at_the_call::cases(),
+        deferring::cases(),
         wait_anywhere::cases(),
         call_order::cases(),
         dropping::cases(),

@@ -45,6 +45,7 @@ enum Action {
     SendFile(usize, Fate),
     SendVectored(Vec<usize>, Fate),
     Batch(Vec<usize>),
+    Defer(usize, Fate),
     Shutdown,
     Start(Receive),
     /// Drops a started receive, chosen modulo their number.
@@ -72,6 +73,7 @@ fn actions() -> impl Strategy<Value = Action> {
         2 => (len(), fate()).prop_map(|(len, fate)| Action::SendFile(len, fate)),
         2 => (lens(), fate()).prop_map(|(lens, fate)| Action::SendVectored(lens, fate)),
         2 => lens().prop_map(Action::Batch),
+        4 => (len(), fate()).prop_map(|(len, fate)| Action::Defer(len, fate)),
         1 => Just(Action::Shutdown),
         20 => receive.prop_map(Action::Start),
         6 => any::<usize>().prop_map(Action::Drop),
@@ -141,6 +143,7 @@ impl Direction {
             | Action::SendFile(..)
             | Action::SendVectored(..)
             | Action::Batch(_)
+            | Action::Defer(..)
                 if self.ended => {}
             Action::Send(len, fate) => {
                 let send = self.sender.send(owe(len).1);
@@ -158,6 +161,10 @@ impl Direction {
                 lapio::batch(|| {
                     self.sends.extend(lens.into_iter().map(|len| self.sender.send(owe(len).1)))
                 });
+            }
+            Action::Defer(len, fate) => {
+                let send = lapio::defer(|| self.sender.send(owe(len).1));
+                self.dispose(send, fate).await;
             }
             Action::Shutdown if self.ended => {}
             Action::Shutdown => {

@@ -2,7 +2,7 @@
 //!
 //! Most cases make a call and then block on something outside lapio, which can end only if no turn of the loop is needed.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::panic::resume_unwind;
 use std::thread;
 
@@ -31,21 +31,6 @@ pub fn cases() -> Vec<Case> {
         Case::task(batch_keeps_each_streams_order),
         Case::task(batch_that_panics_still_sends),
     ]
-}
-
-fn expect(peer: &mut std::net::TcpStream, expected: &[u8]) -> io::Result<()> {
-    let mut got = vec![0; expected.len()];
-    peer.read_exact(&mut got)?;
-    assert_bytes(&got, expected);
-    Ok(())
-}
-
-#[track_caller]
-fn expect_silence(peer: &std::net::TcpStream) {
-    thread::sleep(MOMENT);
-    peer.set_nonblocking(true).unwrap();
-    assert_eq!(error_kind(peer.peek(&mut [0])), ErrorKind::WouldBlock);
-    peer.set_nonblocking(false).unwrap();
 }
 
 async fn send_needs_no_turn() -> io::Result<()> {

@@ -77,6 +77,21 @@ pub fn read_to_end(mut peer: impl io::Read) -> io::Result<Vec<u8>> {
     peer.read_to_end(&mut all).map(|_| all)
 }
 
+pub fn expect(peer: &mut std::net::TcpStream, expected: &[u8]) -> io::Result<()> {
+    let mut got = vec![0; expected.len()];
+    io::Read::read_exact(peer, &mut got)?;
+    assert_bytes(&got, expected);
+    Ok(())
+}
+
+#[track_caller]
+pub fn expect_silence(peer: &std::net::TcpStream) {
+    std::thread::sleep(MOMENT);
+    peer.set_nonblocking(true).unwrap();
+    assert_eq!(error_kind(peer.peek(&mut [0])), io::ErrorKind::WouldBlock);
+    peer.set_nonblocking(false).unwrap();
+}
+
 /// Uses a connection, a timer and a file, to show that the loop works.
 pub async fn exercise_the_loop() -> io::Result<()> {
     let (near, far) = pair().await?;
