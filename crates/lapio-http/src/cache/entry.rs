@@ -94,6 +94,13 @@ impl<T> Entry<T> {
         if let Piece::Bytes(bytes) = &self.content()?.body { Some(bytes) } else { None }
     }
 
+    /// Moves the bytes from the read's buffer, which is larger and belongs to a pool, to their own.
+    pub(super) fn shrink(&mut self) {
+        if let Kind::File(Content { body: Piece::Bytes(bytes), .. }) = &mut self.kind {
+            *bytes = bytes.to_vec().into();
+        }
+    }
+
     pub(super) fn holds_descriptor(&self) -> bool {
         self.content().is_some_and(|content| matches!(content.body, Piece::File(..)))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lapio::fs::{self, File, Metadata};
-use lapio::{Buf, time};
+use lapio::time;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::entry::{Content, Entry, Kind, Version};
@@ -32,7 +32,7 @@ impl<T: 'static> Finder<T> {
         let full: Arc<Path> = self.root.locate(key).ok_or(Fault::Hidden)?.into();
         let (generation, began) = (secrets::generation(), self.begin());
         let mut attempt = 0;
-        let found = loop {
+        let mut found = loop {
             attempt += 1;
             match self.look(key, &full, attempt == 1).await {
                 Ok(Look::Found(entry)) => break Ok(entry),
@@ -50,13 +50,13 @@ impl<T: 'static> Finder<T> {
                 },
             }
         };
-        let witness = found.as_ref().ok().and_then(|entry| entry.witness.as_ref());
-        match &found {
-            Ok(entry) if witness.is_some() && generation == secrets::generation() => {
+        match &mut found {
+            Ok(entry) if entry.witness.is_some() && generation == secrets::generation() => {
                 self.cache.keep(entry);
             }
             _ => self.cache.table.borrow_mut().remove(self.id, key),
         }
+        let witness = found.as_ref().ok().and_then(|entry| entry.witness.as_ref());
         // Once the folder is known, the files beside this one need not follow its symlinks again.
         if witness.is_some_and(|it| it.is_local() && !Arc::ptr_eq(&it.path, &it.real))
             && found.as_ref().is_ok_and(|entry| entry.content().is_some())
@@ -94,10 +94,8 @@ impl<T: 'static> Finder<T> {
             }
             // The key is part of the hash so that no two keys have one version.
             let hash = xxh3_64_with_seed(&read, xxh3_64(key));
-            // A copy of the exact size, since the read's buffer belongs to a pool.
-            let body = Piece::Bytes(Buf::from(read.to_vec()));
             let (modified, seen) = (metadata.modified(), time::system_time());
-            self.content(key, body, Version { hash, is_exact: true, modified, seen })
+            self.content(key, Piece::Bytes(read), Version { hash, is_exact: true, modified, seen })
         } else if let Some(wait) = unsettled.filter(|&wait| may_wait && wait <= limits::CLOCK_TICK)
         {
             // A moment's wait earns a file that was just written an exact version.

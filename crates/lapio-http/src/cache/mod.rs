@@ -121,7 +121,7 @@ impl<T: 'static> Cache<T> {
         self.moment.set(Moment { epoch: self.watcher.catch_up(), time: time::now() });
     }
 
-    fn keep(self: &Rc<Self>, entry: &Rc<Entry<T>>) {
+    fn keep(self: &Rc<Self>, entry: &mut Rc<Entry<T>>) {
         self.table.borrow_mut().offer(entry);
         if entry.holds_descriptor() {
             let mut sweeper = self.sweeper.borrow_mut();

@@ -75,7 +75,7 @@ impl<T> Table<T> {
     }
 
     /// Removes what was known of the entry's key, and keeps the entry if it is worth the room.
-    pub fn offer(&mut self, entry: &Rc<Entry<T>>) {
+    pub fn offer(&mut self, entry: &mut Rc<Entry<T>>) {
         let was_known = self.take(entry.view, &entry.key);
         let (index, size) = share(entry);
         let Pool { used, limit, .. } = self.pools[index];
@@ -83,6 +83,7 @@ impl<T> Table<T> {
             return;
         }
         self.make_room(index, size);
+        Rc::get_mut(entry).into_iter().for_each(Entry::shrink);
         let hash = |entry: &Rc<Entry<T>>| self.hasher.hash_one((entry.view, &entry.key[..]));
         self.entries.insert_unique(hash(entry), entry.clone(), hash);
         entry.is_in_table.set(true);
@@ -173,7 +174,7 @@ mod tests {
 
     /// Whether it was a hit.
     fn ask(table: &mut Table<()>, key: u32) -> bool {
-        table.get(0, &key.to_le_bytes()).ok_or_else(|| table.offer(&entry(key))).is_ok()
+        table.get(0, &key.to_le_bytes()).ok_or_else(|| table.offer(&mut entry(key))).is_ok()
     }
 
     #[test]
@@ -195,7 +196,7 @@ mod tests {
             for (step, key) in steps {
                 match step {
                     0 => table.remove(0, &key.to_le_bytes()),
-                    1 => table.offer(&entry(key)),
+                    1 => table.offer(&mut entry(key)),
                     _ => drop(ask(&mut table, key)),
                 }
                 let held: usize = table.entries.iter().map(|entry| entry.cost).sum();

@@ -8,6 +8,7 @@ use std::time::{Instant, SystemTime};
 
 use lapio::fs::{self, File, Metadata};
 use lapio::time;
+use tokio::sync::Semaphore;
 
 use super::spares::{Spare, Spares};
 use super::watch::{Route, Watcher};
@@ -34,6 +35,8 @@ pub struct Witness {
     /// What the system said just before that. It is asked until it says no, or will not say.
     was_dirty: Cell<Option<bool>>,
     metadata: Metadata,
+    /// Held while the file is read again, so that requests which come meanwhile share that read.
+    reading: Semaphore,
     /// As the operator and the client named it, so that a change to any part of it is seen.
     pub path: Arc<Path>,
     /// Free of symlinks. It is the same `Arc` if `path` is known to have none.
@@ -67,6 +70,7 @@ impl Witness {
             read: Cell::new(began.clock),
             was_dirty: Cell::new(Some(true)),
             metadata,
+            reading: Semaphore::new(1),
             path,
             real,
         })
@@ -98,11 +102,10 @@ impl Witness {
         if now.is_before(self.trusted.get()) {
             return true;
         }
-        let is_due = now.time >= self.confirmed.get() + limits::MAX_STALENESS;
         let route = self.route.get();
         let holds = match route {
             Some(route) if now.epoch != self.trusted.get().epoch && !route.is_intact() => false,
-            _ if is_due => Box::pin(self.confirm(now.time, held)).await,
+            _ if self.is_due(now.time) => Box::pin(self.confirm(now.time, held)).await,
             Some(_) => true,
             None => self.turn.get() == lapio::runtime::turn() || self.stat().await,
         };
@@ -114,6 +117,10 @@ impl Witness {
             return Box::pin(self.watch(watcher)).await;
         }
         holds
+    }
+
+    fn is_due(&self, now: Instant) -> bool {
+        now >= self.confirmed.get() + limits::MAX_STALENESS
     }
 
     async fn stat(&self) -> bool {
@@ -152,6 +159,11 @@ impl Witness {
                     && route.volume.may_hide_writes(changed, read, clock)
             })
         });
+        let _reading = if bytes.is_some() { Some(self.reading.acquire().await) } else { None };
+        // With no route, each turn needs a `stat` of its own.
+        if !self.is_due(began) {
+            return route.is_some() || self.stat().await;
+        }
         let is_in_demand =
             route.is_some() && began < self.confirmed.get() + limits::UNUSED_FILE_SWEEP;
         let spares = held.map(|held| held.spares).filter(|_| is_in_demand);
@@ -191,10 +203,47 @@ impl Witness {
             .was_dirty
             .get()
             .and_then(|dirty| if dirty { file.is_dirty() } else { Some(false) });
-        let holds = file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes);
+        let read = || file.read_at(0, bytes.len());
+        // There each read is a trip to a thread, which those of one turn can share.
+        let is_overlay = self.route.get().is_some_and(|route| route.volume.is_overlay());
+        let read = if is_overlay { lapio::defer(read) } else { read() };
+        let holds = read.await.is_ok_and(|read| read[..] == *bytes);
         if holds {
             self.was_dirty.set(is_dirty);
         }
         holds
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, future::join_all};
+    use lapio::runtime::metrics;
+
+    use super::*;
+
+    #[test]
+    fn requests_that_come_together_share_one_reading_of_the_file() {
+        lapio::sim::Simulator::new().check(0..10, async || {
+            let path: Arc<Path> = Path::new("/page").into();
+            fs::write(&path, "content").await.unwrap();
+            let moment = || Moment { epoch: 0, time: time::now() };
+            let began = Began { turn: 0, moment: moment(), clock: time::system_time() };
+            let metadata = fs::metadata(&path).await.unwrap();
+            let witness = Witness::new(path.clone(), path, metadata, began);
+            let (watcher, spares) = (Watcher::new(), Spares::new());
+            let ask = async |bytes: &'static [u8]| {
+                time::sleep(limits::MAX_STALENESS).await;
+                let (before, held) = (metrics().operations, Held { bytes, spares: &spares });
+                let mut all =
+                    join_all((0..16).map(|_| witness.holds(&watcher, moment(), Some(held))));
+                // The batch keeps the first from finishing before the others have come.
+                assert!(lapio::batch(|| (&mut all).now_or_never()).is_none());
+                (all.await, metrics().operations - before)
+            };
+            // An open and a read for the first, and a `stat` for each of the others.
+            assert_eq!(ask(b"content").await, (vec![true; 16], 2 + 15));
+            assert_eq!(ask(b"another").await.0, [false; 16]);
+        });
     }
 }

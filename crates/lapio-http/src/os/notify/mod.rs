@@ -45,6 +45,10 @@ impl Volume {
         self.writeback.is_some() && !self.is_overlay
     }
 
+    pub fn is_overlay(self) -> bool {
+        self.is_overlay
+    }
+
     /// An overlay does not keep one inode for a file that has several names in a lower layer.
     pub fn notifies_of_hard_links(self) -> bool {
         !self.is_overlay
