@@ -63,6 +63,18 @@ impl Output {
         self.text.filter(|text| !text.is_empty())
     }
 
+    /// Sends it with the turn's other replies, unless it must be waited for: it is longer than every
+    /// connection may hold, or the client has yet to take the last.
+    #[inline]
+    pub fn try_defer(&mut self, stream: &TcpStream) -> bool {
+        let may_defer = self.len() <= FLOOR_BYTES && stream.queued_bytes() == 0;
+        if may_defer {
+            // If this fails, so does the next receive.
+            lapio::defer(|| drop(self.send(stream)));
+        }
+        may_defer
+    }
+
     /// Starts to send all of it, if there is anything.
     #[inline]
     pub fn send(&mut self, stream: &TcpStream) -> Option<Sending> {

@@ -75,11 +75,14 @@ impl Fields {
         self.spans.iter().map(|&span| self.field(span))
     }
 
-    #[inline]
+    /// Inlined, so that the bit of a name that is spelled out is a constant.
+    #[inline(always)]
     fn get(&self, name: &[u8]) -> Option<&[u8]> {
-        if self.names & name_bit(name) == 0 {
-            return None;
-        }
+        if self.names & name_bit(name) == 0 { None } else { self.search(name) }
+    }
+
+    #[inline(never)]
+    fn search(&self, name: &[u8]) -> Option<&[u8]> {
         self.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
@@ -97,10 +100,14 @@ impl Headers {
     }
 
     /// The value of the first header with this name.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        let shared = self.shared.as_ref().and_then(|shared| shared.fields.get(name.as_bytes()));
-        shared.or_else(|| self.own.as_ref()?.get(name.as_bytes()))
+        if let Some(shared) = &self.shared
+            && let Some(value) = shared.fields.get(name.as_bytes())
+        {
+            return Some(value);
+        }
+        self.own.as_ref()?.get(name.as_bytes())
     }
 
     /// The values of all headers with this name.
@@ -151,13 +158,17 @@ impl Headers {
     }
 
     /// The values of all headers with this name, as the one list that they stand for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn joined(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        let mut joined = Cow::Borrowed(self.get(name)?);
+        self.get(name).map(|first| self.join_to(first, name))
+    }
+
+    fn join_to<'a>(&self, first: &'a [u8], name: &str) -> Cow<'a, [u8]> {
+        let mut joined = Cow::Borrowed(first);
         for value in self.get_all(name).skip(1) {
             joined.to_mut().extend(b", ".iter().chain(value));
         }
-        Some(joined)
+        joined
     }
 
     /// Adds a header whose name and value are known to be sound.
@@ -255,10 +266,9 @@ impl fmt::Debug for Headers {
 impl SharedHeaders {
     /// `headers` must leave out those that the connection sets: the length, the date and its own.
     pub fn new(headers: &Headers) -> Rc<Self> {
-        let mut fields = Fields::default();
-        fields.lines.reserve_exact(headers.lines().map(<[u8]>::len).sum());
-        fields.spans.reserve_exact(headers.fields().count());
-        for (name, value) in headers.fields() {
+        let mut parts = headers.shared.iter().map(|it| &it.fields).chain(headers.own.as_deref());
+        let mut fields = parts.next().cloned().unwrap_or_default();
+        for (name, value) in parts.flat_map(Fields::iter) {
             fields.push(name, |lines| lines.extend_from_slice(value));
         }
         Rc::new(SharedHeaders { fields, compressed: OnceCell::new() })

@@ -46,7 +46,7 @@ impl App {
         Rc::strong_count(&self.state.waiting) - 1
     }
 
-    /// The bytes that `/endless` has made.
+    /// The bytes that `/endless` and `/counted` have made.
     pub fn produced(&self) -> usize {
         self.state.produced.get()
     }
@@ -62,6 +62,10 @@ async fn route(state: &Rc<State>, request: &mut Request) -> io::Result<Response>
     let chunks = || stream::iter(content(len).chunks(7001)).map(Ok);
     let body = match request.path() {
         "/bytes" => content(len).into(),
+        "/counted" => {
+            state.produced.update(|produced| produced + len);
+            content(len).into()
+        }
         "/chunks" => Body::stream(chunks()),
         "/file" => Body::file(File::open(format!("{}/2", site::ROOT)).await?, 0..len as u64),
         "/short" => Body::stream(chunks()).with_len(len as u64 + 1),

@@ -106,6 +106,23 @@ fn chunks_pass_both_ways_as_they_come() {
 }
 
 #[test]
+fn small_replies_do_not_pile_up_for_a_client_that_asks_and_does_not_read() {
+    check(async |app| {
+        let client = Client::asking("GET /counted?10000", "\r\n").await;
+        for _ in 1..1000 {
+            sleep(SECOND / 100).await;
+            client.ask("GET /counted?10000", "\r\n");
+        }
+        assert!(app.produced() < 1_000_000, "{} bytes", app.produced());
+        drop(client.0.shutdown_write());
+        for _ in 0..1000 {
+            assert!(client.reply().await == (200, content(10_000).into()));
+        }
+        assert_eq!(client.rest().await.unwrap(), b"");
+    });
+}
+
+#[test]
 fn each_side_is_held_back_by_the_other() {
     check(async |app| {
         let reader = Client::asking("GET /endless", "\r\n").await;

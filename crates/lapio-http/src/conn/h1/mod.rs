@@ -65,6 +65,7 @@ impl Socket {
 }
 
 impl<'a> Session<'a> {
+    #[inline(always)]
     pub fn new(
         resources: &'a Resources,
         socket: &'a mut Socket,

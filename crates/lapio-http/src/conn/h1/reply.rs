@@ -80,7 +80,8 @@ impl Session<'_> {
         if !(keeps_alive && is_in_step && self.input.may_go_on()) {
             return self.close().await.map(Some);
         }
-        if self.input.buffered.is_empty() || self.output.len() >= limits::JOINED_BYTES {
+        let is_due = self.input.buffered.is_empty() || self.output.len() >= limits::JOINED_BYTES;
+        if is_due && !self.output.try_defer(&self.socket.stream) {
             self.flush().await?;
         }
         Ok(self.input.buffered.is_empty().then_some(End::Idle))

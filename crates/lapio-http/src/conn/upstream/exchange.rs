@@ -52,10 +52,10 @@ impl Exchange {
         let mut head = BufMut::with_capacity(1024);
         h1::write_request(request, pool.address().authority(), framing, &mut head);
         // If this fails, so does the receive.
-        drop(match whole {
+        drop(lapio::defer(|| match whole {
             Some(body) if !body.is_empty() => socket.send_vectored([head.freeze(), body.clone()]),
             _ => socket.send(head.freeze()),
-        });
+        }));
         let upload =
             whole.is_none().then(|| Upload::start(socket.clone(), mem::take(&mut request.body)));
         Exchange {

@@ -45,18 +45,20 @@ impl Validators {
     }
 
     pub fn evaluate(&self, request: &Request) -> Verdict {
-        let header = |name| request.headers.joined(name);
-        let date = |name| header(name).and_then(|date| parse_date(&date));
-        let as_expected = match header("if-match") {
+        let headers = &request.headers;
+        let date = |value: Option<Cow<[u8]>>| parse_date(&value?);
+        let as_expected = match headers.joined("if-match") {
             Some(tags) => items(&tags).any(|tag| tag == b"*" || self.matches_strongly(tag)),
-            None => date("if-unmodified-since").is_none_or(|date| self.modified <= date),
+            None => {
+                date(headers.joined("if-unmodified-since")).is_none_or(|date| self.modified <= date)
+            }
         };
-        let already_held = match header("if-none-match") {
+        let already_held = match headers.joined("if-none-match") {
             Some(tags) => {
                 items(&tags).any(|tag| tag == b"*" || opaque(tag) == opaque(&self.weak_tag))
             }
             // A later date may be that of a newer file, which has been rolled back.
-            None => date("if-modified-since") == Some(self.modified),
+            None => date(headers.joined("if-modified-since")) == Some(self.modified),
         };
         match (as_expected, already_held) {
             (false, _) => Verdict::PreconditionFailed,
