@@ -28,10 +28,7 @@ class Echo:
 RUNTIMES = {name: Echo(f"echo-{name.lower()}") for name in ("lapio", "tokio", "compio", "monoio", "Asio")}
 # The other peers hold a buffer for each connection.
 FRUGAL = {"tokio, buffer when readable": Echo("echo-tokio", ("when-readable",))}
-REFERENCES = {
-    "floor": Echo("echo-floor", environment=("BUFFERS=256",)),
-    "lapio with `defer`": Echo("echo-lapio", ("deferring",)),
-}
+FLOOR = Echo("echo-floor", environment=("BUFFERS=256",))
 CLASSICS = {
     "one blocking thread": Echo("echo-models", ("blocking",), serves_all=False),
     "thread per connection": Echo("echo-models", ("threads",)),
@@ -70,8 +67,8 @@ def runtimes(name: str, title: str, connections: int, target: float, load_on: Co
             with sliced("slice-load", server, connections, "echo", MESSAGE_BYTES, 0, on=load_on) as turn:
                 yield turn
 
-    contestants = {label: Resident(partial(echoed, echo)) for label, echo in (RUNTIMES | REFERENCES).items()}
-    return Comparison(f"echo-{name}", title, contestants, RUNTIME_NEEDS, [Goal(TRIP_CPU, target)], references=[*REFERENCES])
+    contestants = {label: Resident(partial(echoed, echo)) for label, echo in (RUNTIMES | {"floor": FLOOR}).items()}
+    return Comparison(f"echo-{name}", title, contestants, RUNTIME_NEEDS, [Goal(TRIP_CPU, target)], references=["floor"])
 
 
 def classics(connections: int) -> Comparison:

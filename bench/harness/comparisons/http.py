@@ -2,12 +2,13 @@
 
 import contextlib
 import random
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ..loads import Traffic, check_bytes, loading, sliced, visit_all
-from ..model import CPU, RATE, Comparison, Goal, Metric, Resident, Section, Turn
+from ..model import CPU, RATE, Comparison, Goal, Metric, Resident, Sample, Section, Turn
 from ..processes import ON_LOAD_CORE
 from ..servers import RIVALS, Conditions, serving
 from ..workspace import Workspace
@@ -16,6 +17,7 @@ NEEDS = ["lapio", "servers", "tools"]
 PLAIN_RIVALS = [*RIVALS, "nginx-debian"]
 TLS_RIVALS = ["lapio", "nginx", "h2o", "nginx-debian"]
 CHECKED_FILES = 200
+SETTLING_SECONDS = 4
 
 SMALL = Traffic(1, 1 << 10)
 SITE = Traffic(5000, 8 << 10)
@@ -33,6 +35,7 @@ class Work:
     log: bool = False
     proxied: bool = False
     loops: int = 0  # if any, nothing is pinned
+    pause: float = 0  # seconds before each turn
 
 
 def http2(traffic: Traffic) -> Work:
@@ -63,7 +66,14 @@ def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
         server = stack.enter_context(serving(name, given))
         if traffic.files > 1 and not work.quick:
             visit_all(server, traffic)
-        yield stack.enter_context(loading(server, traffic, [] if job.loops else ON_LOAD_CORE))
+        turn = stack.enter_context(loading(server, traffic, [] if job.loops else ON_LOAD_CORE))
+        time.sleep(SETTLING_SECONDS if job.pause else 0)
+
+        def after_pause() -> Sample:
+            time.sleep(job.pause)
+            return turn()
+
+        yield after_pause if job.pause else turn
         check_bytes(server, traffic, files, random.sample(range(traffic.files), min(traffic.files, CHECKED_FILES)))
 
 
@@ -99,7 +109,9 @@ def handshakes(name: str, title: str, kind: str, rsa: bool = False) -> Compariso
 WITH_FLOOR = [*PLAIN_RIVALS, "floor"]
 # With many files, nginx's cache of open files may cost more than it saves.
 UNCACHED = ["nginx-fresh"]
-# lighttpd keeps every file in its cache open, and answers 403 when descriptors run out.
+# lighttpd keeps every file in its cache open, and answers 403 when descriptors run out. Without the cache it still
+# keeps each for a few seconds, so the turns are spread out.
+CROWD = Work(replace(SITE, files=50_000), pause=0.06)
 CROWDED = ["lapio", "nginx", "h2o", "lighttpd-fresh"]
 HTTP = Section(
     "http",
@@ -107,7 +119,7 @@ HTTP = Section(
     [
         duel("http-1k", "One 1 KiB file", Work(SMALL), 1.35, WITH_FLOOR),
         duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, WITH_FLOOR + UNCACHED),
-        duel("http-50k", "50,000 files of 8 KiB", Work(replace(SITE, files=50_000)), 1.0, CROWDED + UNCACHED),
+        duel("http-50k", "50,000 files of 8 KiB", CROWD, 1.0, CROWDED + UNCACHED),
         duel("http-100k", "100 KiB", Work(MEDIUM), 1.25, WITH_FLOOR),
         duel("http-10m", "10 MiB", Work(LARGE), 0.98, PLAIN_RIVALS),
         duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, WITH_FLOOR),

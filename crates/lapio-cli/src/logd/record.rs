@@ -165,22 +165,9 @@ fn field<T>(out: &mut Vec<u8>, key: &str, value: Option<T>, write: impl Fn(&mut 
     }
 }
 
-/// Anything that the sender chose. serde_json looks at one byte at a time, which is a fifth of a
-/// record's cost, so it gets only the rare text with a control character.
+/// Anything that the sender chose.
 fn string(out: &mut Vec<u8>, text: &str) {
-    let bytes = text.as_bytes();
-    if bytes.iter().copied().fold(u8::MAX, u8::min) < b' ' {
-        return serde_json::to_writer(out, text).expect(INFALLIBLE);
-    }
-    out.push(b'"');
-    let mut start = 0;
-    for at in memchr::memchr2_iter(b'"', b'\\', bytes) {
-        out.extend(&bytes[start..at]);
-        out.push(b'\\');
-        start = at;
-    }
-    out.extend(&bytes[start..]);
-    out.push(b'"');
+    serde_json::to_writer(out, text).expect(INFALLIBLE);
 }
 
 /// Text that is known to need no escapes.
@@ -260,13 +247,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn a_string_is_written_as_serde_json_writes_it(text in r#"([é"\\/\x7f ]{0,2}a{0,40}){0,3}[\x00-\x20]?"#) {
-            let mut written = Vec::new();
-            string(&mut written, &text);
-            prop_assert_eq!(written, serde_json::to_vec(&text).unwrap());
-        }
 
         #[test]
         fn any_frame_is_one_line_of_json_that_loses_no_byte(frame in prop::string::bytes_regex(

@@ -98,10 +98,11 @@ pub fn batch<R>(calls: impl FnOnce() -> R) -> R {
 }
 
 /// As [`batch`], but the operations wait until the other tasks that are ready have run, and then
-/// reach the kernel together with those that these deferred.
+/// reach the kernel together with any that those have deferred.
 ///
-/// A busy server spends less this way, and one that is not busy has no other task to wait for. Drop
-/// a deferred send rather than await it, and use `queued_bytes` to notice a peer that falls behind.
+/// It saves a busy loop CPU where each task runs a good deal of code for each send, as in an HTTP
+/// server. An echo server gains nothing. Drop a deferred send rather than await it, and use
+/// `queued_bytes` to notice a peer that falls behind.
 ///
 /// ```
 /// # use lapio::{Buf, net::TcpStream};

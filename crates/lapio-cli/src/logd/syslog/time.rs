@@ -4,8 +4,7 @@ use super::{digits, split_while};
 use jiff::civil::Time;
 use jiff::tz::Offset;
 
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: &[[u8; 3]] = b"janfebmaraprmayjunjulaugsepoctnovdec".as_chunks().0;
 const WEEKDAYS: [&str; 7] = ["Mon ", "Tue ", "Wed ", "Thu ", "Fri ", "Sat ", "Sun "];
 
 /// A time as it was written, which may lack its year and its zone.
@@ -92,7 +91,8 @@ fn named_date(input: &str) -> Option<(Day, &str)> {
     let input = WEEKDAYS.iter().find_map(|weekday| input.strip_prefix(weekday)).unwrap_or(input);
     let (year_before, rest) = year_and_space(input);
     let (name, rest) = rest.split_at_checked(3)?;
-    let month = (1..).zip(MONTHS).find(|(_, month)| month.eq_ignore_ascii_case(name))?.0;
+    let name = name.as_bytes().first_chunk::<3>()?.map(|letter| letter.to_ascii_lowercase());
+    let month = MONTHS.iter().position(|month| *month == name)? as i8 + 1;
     let (day, rest) = digits(rest.strip_prefix(' ')?.trim_ascii_start());
     let day = (1..=2).contains(&day.len()).then(|| number(day.as_bytes()))?? as i8;
     let rest = rest.strip_prefix(' ')?;
