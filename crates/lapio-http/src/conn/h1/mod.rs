@@ -65,7 +65,6 @@ impl Socket {
 }
 
 impl<'a> Session<'a> {
-    #[inline(always)]
     pub fn new(
         resources: &'a Resources,
         socket: &'a mut Socket,
