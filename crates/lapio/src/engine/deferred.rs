@@ -17,15 +17,20 @@ pub(super) struct Deferred {
 }
 
 impl Engine {
-    /// Takes what the batch holds out of it, to start with the rest of the turn's.
+    /// Takes what the batch holds out of it, to start with the rest of the turn's. After the last
+    /// ready task none can join them, so waiting would only add delay.
     #[inline]
-    pub fn defer_batch(&mut self) {
+    pub fn defer_batch(&mut self, is_last: bool) {
+        if is_last && self.deferred.since.is_none() {
+            return;
+        }
         let (now, deferred) = (self.proactor.now(), &mut self.deferred);
         deferred.streams.append(&mut self.batched_streams);
         if !self.queued.is_empty() {
             deferred.requests.extend(self.queued.drain(..));
         }
-        if deferred.streams.len() + deferred.requests.len() >= limits::DEFERRED
+        if is_last
+            || deferred.streams.len() + deferred.requests.len() >= limits::DEFERRED
             || now >= *deferred.since.get_or_insert(now) + limits::LONGEST_DEFERRAL
         {
             self.undefer();

@@ -227,7 +227,10 @@ impl Batching {
     pub fn defer(self) {
         if !self.before {
             if_running(|it| {
-                it.scheduler.is_running_tasks().then(|| it.engine(Engine::defer_batch))
+                if it.scheduler.is_running_tasks() {
+                    let is_last = it.scheduler.ready_count() == 0;
+                    it.engine(|engine| engine.defer_batch(is_last));
+                }
             });
         }
     }

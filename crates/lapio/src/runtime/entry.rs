@@ -116,8 +116,8 @@ pub fn batch<R>(calls: impl FnOnce() -> R) -> R {
 /// ```
 ///
 /// A stream's later sends stay behind a deferred one. They all start before the loop next waits, and
-/// sooner once 32 are held, or one is added half a millisecond after the first. Outside a task, or
-/// inside a batch, this is the same as `batch`.
+/// sooner once 32 are held, or one is added half a millisecond after the first, or by a task that has
+/// none ready behind it. Outside a task, or inside a batch, this is the same as `batch`.
 #[inline]
 pub fn defer<R>(calls: impl FnOnce() -> R) -> R {
     let batching = Batching::set(true);

@@ -12,6 +12,7 @@ use crate::support::*;
 pub fn cases() -> Vec<Case> {
     vec![
         Case::task(deferred_send_waits_for_the_ready_tasks_and_no_longer).real_os(),
+        Case::task(last_ready_task_holds_nothing_and_releases_the_rest),
         Case::task(later_sends_and_the_close_stay_behind_a_deferred_send),
         Case::task(sync_waits_for_a_deferred_write),
         Case::task(dropped_deferred_read_is_cancelled),
@@ -33,9 +34,24 @@ async fn deferred_send_waits_for_the_ready_tasks_and_no_longer() -> io::Result<(
     other.await.map_err(io::Error::other)
 }
 
+async fn last_ready_task_holds_nothing_and_releases_the_rest() -> io::Result<()> {
+    let ((first, _first_peer), (second, _second_peer)) = (pair().await?, pair().await?);
+    drop(lapio::defer(|| first.send("alone")));
+    assert_eq!(first.queued_bytes(), 0);
+
+    let earlier = first.clone();
+    let last = lapio::spawn(async move {
+        assert_eq!(earlier.queued_bytes(), 4);
+        drop(lapio::defer(|| second.send("last")));
+        assert_eq!((earlier.queued_bytes(), second.queued_bytes()), (0, 0));
+    });
+    drop(lapio::defer(|| first.send("held")));
+    last.await.map_err(io::Error::other)
+}
+
 async fn later_sends_and_the_close_stay_behind_a_deferred_send() -> io::Result<()> {
     let (near, far) = pair().await?;
-    let first = lapio::defer(|| near.send("first "));
+    let first = defer_on_a_busy_loop(|| near.send("first "));
     drop(near.send("second "));
     lapio::batch(|| drop(near.send("third")));
     drop(near);
@@ -46,7 +62,7 @@ async fn later_sends_and_the_close_stay_behind_a_deferred_send() -> io::Result<(
 async fn sync_waits_for_a_deferred_write() -> io::Result<()> {
     let folder = Folder::new();
     let file = folder.file("data", b"").await?;
-    drop(lapio::defer(|| file.write_at(0, "held")));
+    drop(defer_on_a_busy_loop(|| file.write_at(0, "held")));
     file.sync_data().await?;
     assert_bytes(&folder.read("data").await?, b"held");
     Ok(())
@@ -55,7 +71,7 @@ async fn sync_waits_for_a_deferred_write() -> io::Result<()> {
 async fn dropped_deferred_read_is_cancelled() -> io::Result<()> {
     let folder = Folder::new();
     let file = folder.file("data", b"content").await?;
-    let (dropped, kept) = lapio::defer(|| (file.read_at(0, 3), file.read_at(3, 4)));
+    let (dropped, kept) = defer_on_a_busy_loop(|| (file.read_at(0, 3), file.read_at(3, 4)));
     drop(dropped);
     assert_bytes(&kept.await?, b"tent");
     file.close().await
@@ -67,7 +83,7 @@ async fn no_more_than_32_are_held() -> io::Result<()> {
         pairs.push(pair().await?);
     }
     for (near, _) in &pairs {
-        drop(lapio::defer(|| near.send("x")));
+        drop(defer_on_a_busy_loop(|| near.send("x")));
         let held: usize = pairs.iter().map(|(near, _)| near.queued_bytes()).sum();
         assert!(held < 32, "{held} are held");
     }
@@ -79,16 +95,16 @@ async fn no_more_than_32_are_held() -> io::Result<()> {
 
 async fn task_that_computes_releases_what_was_deferred_before_it() -> io::Result<()> {
     let ((first, mut peer), (second, _far)) = (std_pair().await?, pair().await?);
-    drop(lapio::defer(|| first.send("early")));
+    drop(defer_on_a_busy_loop(|| first.send("early")));
     thread::sleep(MILLISECOND);
-    drop(lapio::defer(|| second.send("late")));
+    drop(defer_on_a_busy_loop(|| second.send("late")));
     expect(&mut peer, b"early")
 }
 
 async fn defer_inside_a_batch_ends_with_the_batch() -> io::Result<()> {
     let (near, far) = pair().await?;
     lapio::batch(|| {
-        drop(lapio::defer(|| near.send("inner")));
+        drop(defer_on_a_busy_loop(|| near.send("inner")));
         assert_eq!(near.queued_bytes(), 5);
     });
     assert_eq!(near.queued_bytes(), 0);
@@ -104,11 +120,11 @@ fn defer_outside_a_task_holds_nothing() -> io::Result<()> {
 
 fn deferred_send_is_made_before_run_returns_or_panics() -> io::Result<()> {
     let (stream, mut peer) = lapio::run(std_pair())?;
-    lapio::run(async { drop(lapio::defer(|| stream.send("returned"))) });
+    lapio::run(async { drop(defer_on_a_busy_loop(|| stream.send("returned"))) });
     expect(&mut peer, b"returned")?;
     let panicked = catch_unwind(std::panic::AssertUnwindSafe(|| {
         lapio::run(async {
-            drop(lapio::defer(|| stream.send("panicked")));
+            drop(defer_on_a_busy_loop(|| stream.send("panicked")));
             resume_unwind(Box::new(()))
         })
     }));

@@ -163,7 +163,7 @@ impl Direction {
                 });
             }
             Action::Defer(len, fate) => {
-                let send = lapio::defer(|| self.sender.send(owe(len).1));
+                let send = defer_on_a_busy_loop(|| self.sender.send(owe(len).1));
                 self.dispose(send, fate).await;
             }
             Action::Shutdown if self.ended => {}

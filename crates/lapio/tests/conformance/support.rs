@@ -92,6 +92,12 @@ pub fn expect_silence(peer: &std::net::TcpStream) {
     peer.set_nonblocking(false).unwrap();
 }
 
+/// `defer` with another task ready, without which it would hold nothing.
+pub fn defer_on_a_busy_loop<R>(calls: impl FnOnce() -> R) -> R {
+    drop(lapio::spawn(async {}));
+    lapio::defer(calls)
+}
+
 /// Uses a connection, a timer and a file, to show that the loop works.
 pub async fn exercise_the_loop() -> io::Result<()> {
     let (near, far) = pair().await?;
