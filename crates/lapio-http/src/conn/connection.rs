@@ -16,7 +16,7 @@ use super::reclaim::Reclaimer;
 use super::resources::Resources;
 use super::responder::{Client, Responder};
 use super::spares::Spares;
-use super::{h1, h2};
+use super::{h1, h2, stopping};
 use crate::counters::Metric;
 use crate::handler::Handler;
 use crate::reload::Reloadable;
@@ -100,7 +100,12 @@ impl Connection {
             Ok(h1::End::Idle) => Next::Wait(self),
             Ok(h1::End::Closed) => Next::Close,
             Ok(h1::End::Http2) => self.switch_to_http2(protocols),
-            Ok(h1::End::Upgraded(take_over)) => Next::Switch(take_over(self.socket.stream)),
+            Ok(h1::End::Upgraded(take_over)) => {
+                let protocol = take_over(self.socket.stream);
+                Next::Switch(Box::pin(async move {
+                    stopping::run_upgraded(protocol, &protocols.resources.waits).await;
+                }))
+            }
             Err(error) => {
                 protocols.count_failure(&error);
                 Next::Close

@@ -11,6 +11,7 @@ mod resources;
 mod responder;
 mod service;
 mod spares;
+mod stopping;
 pub mod upstream;
 mod waiting;
 

@@ -11,6 +11,7 @@ use futures_util::stream;
 use http::StatusCode;
 use lapio::Buf;
 
+use super::waiting::Waits;
 use crate::error::Warnings;
 use crate::handler::Handler;
 use crate::limits;
@@ -37,9 +38,12 @@ pub struct Responder<H> {
 impl Client {
     /// Says who a request is from. A handler may have changed that in the last one.
     #[inline]
-    pub fn sign(self, request: &mut Request) {
+    pub fn sign(self, request: &mut Request, waits: &Waits) {
         request.peer = SocketAddr::new(self.address, self.port);
         request.is_encrypted = self.is_encrypted;
+        if request.shutdown.is_none() {
+            request.shutdown.clone_from(&waits.shutdown);
+        }
     }
 }
 
@@ -56,6 +60,7 @@ impl<H: Handler> Responder<H> {
 
     pub fn recycle(&self, mut request: Box<Request>) {
         request.clear();
+        request.connection.take();
         let mut spare = self.spare_requests.borrow_mut();
         if spare.len() < limits::SPARE_HEADS {
             spare.push(request);

@@ -27,6 +27,8 @@ pub struct Waits {
     pub handshakes: Rc<WaitList>,
     /// Busy connections that have to tell their client of a stop. Nothing else ends their wait.
     pub busy: Rc<WaitList>,
+    pub shutdown: Option<Shutdown>,
+    is_handing_over: Arc<AtomicBool>,
     stopper: Option<JoinHandle<()>>,
 }
 
@@ -41,7 +43,8 @@ impl Waits {
         let busy = WaitList::new(None);
         let (first, then) = (busy.clone(), idle.clone());
         let later = [heads.clone(), handshakes.clone()];
-        let stopper = shutdown.map(|shutdown| {
+        let stopper = shutdown.clone().map(|shutdown| {
+            let is_handing_over = is_handing_over.clone();
             lapio::spawn(async move {
                 shutdown.triggered().await;
                 first.close();
@@ -56,11 +59,15 @@ impl Waits {
                 later.iter().for_each(|list| list.close());
             })
         });
-        Waits { idle, heads, handshakes, busy, stopper }
+        Waits { idle, heads, handshakes, busy, shutdown, is_handing_over, stopper }
     }
 
     pub fn is_stopping(&self) -> bool {
         self.busy.closed.get()
+    }
+
+    pub fn is_handing_over(&self) -> bool {
+        self.is_handing_over.load(Ordering::Acquire)
     }
 
     /// Ends the wait of a connection that can be spared, and says whether there was one.

@@ -9,6 +9,7 @@ pub mod error_page;
 pub mod files;
 pub mod headers;
 mod jobs;
+mod open_files;
 pub mod path;
 pub mod proofs;
 pub mod proxy;

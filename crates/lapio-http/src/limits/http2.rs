@@ -43,3 +43,11 @@ pub const GOAWAY_WAIT: Duration = Duration::from_secs(1);
 /// After the last `GOAWAY`, how long the client may be silent, and how long it may take to close.
 pub const FAREWELL_SILENCE: Duration = Duration::from_secs(1);
 pub const FAREWELL: Duration = Duration::from_secs(10);
+
+/// The places of a quota that one connection may hold once half of all are taken.
+pub const SCARCE_SHARE: usize = 6;
+/// How long a request waits for its connection's share, and how often it looks whether that has grown.
+pub const SHARE_WAIT: Duration = Duration::from_secs(60);
+pub const SHARE_RECHECK: Duration = Duration::from_secs(1);
+/// The quota of open files for downloads is the limit on descriptors divided by this.
+pub const DESCRIPTORS_PER_DOWNLOAD: usize = 4;

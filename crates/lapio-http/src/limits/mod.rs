@@ -88,6 +88,8 @@ pub const COPIED_BYTES: usize = 2 * KIB;
 /// A client that has not finished its head or handshake after this long is closed to make room for
 /// another, or to let the server stop.
 pub const DAWDLING: Duration = Duration::from_secs(1);
+/// Once the server is stopping, an upgraded connection is closed when it has been idle this long.
+pub const UPGRADED_IDLE: Duration = Duration::from_secs(2);
 /// How long after a client's FIN it is first probed. Each later probe waits four times as long.
 pub const FIRST_PROBE: Duration = Duration::from_millis(10);
 /// Boxes kept for the next connections that become busy.

@@ -143,6 +143,11 @@ impl Body {
         self.rest.is_none() && self.current.len() == 0
     }
 
+    #[inline]
+    pub(crate) fn is_in_memory(&self) -> bool {
+        matches!((&self.current, &self.rest), (Piece::Bytes(_), None))
+    }
+
     /// All of it, if it is in memory and no longer than `most`.
     #[inline]
     pub(crate) fn take_bytes(&mut self, most: usize) -> Option<Buf> {

@@ -2,9 +2,11 @@
 
 mod body;
 mod budget;
+mod connection;
 mod file;
 mod headers;
 mod pipe;
+mod quota;
 mod read_ahead;
 mod request;
 mod response;
@@ -13,10 +15,12 @@ pub mod syntax;
 pub use self::body::Body;
 pub(crate) use self::body::{BodyFault, Piece};
 pub use self::budget::{Budget, Lease};
+pub use self::connection::ConnectionState;
 pub use self::file::OpenFile;
 pub use self::headers::Headers;
 pub(crate) use self::headers::SharedHeaders;
 pub use self::pipe::{BodySender, Feed};
+pub use self::quota::{Quota, Share};
 pub use self::read_ahead::{FileRange, Holding};
 pub use self::request::Request;
 pub use self::response::{OnUpgrade, Response};

@@ -1,11 +1,14 @@
 //! A request, whichever protocol carried it.
 
+use std::cell::OnceCell;
+use std::future::pending;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
-use http::{Method, Version};
+use http::{Extensions, Method, Version};
+use lapio::server::Shutdown;
 
-use super::{Body, Headers};
+use super::{Body, ConnectionState, Headers, Share};
 use crate::counters::SiteCounters;
 use crate::limits;
 
@@ -28,6 +31,12 @@ pub struct Request {
     pub(crate) is_answered_by_backend: bool,
     /// The site that took it, on a server that has sites.
     pub(crate) site: Option<Rc<SiteCounters>>,
+    pub(crate) extensions: Extensions,
+    /// A place that HTTP/2 holds until the response has been sent.
+    pub(crate) share: Option<Box<Share>>,
+    /// An HTTP/1 connection has none until a handler asks for it.
+    pub(crate) connection: OnceCell<ConnectionState>,
+    pub(crate) shutdown: Option<Shutdown>,
 }
 
 impl Request {
@@ -46,6 +55,10 @@ impl Request {
             failure: None,
             is_answered_by_backend: false,
             site: None,
+            extensions: Extensions::new(),
+            share: None,
+            connection: OnceCell::new(),
+            shutdown: None,
         }
     }
 
@@ -111,6 +124,40 @@ impl Request {
         self.is_encrypted
     }
 
+    /// Values that one handler leaves for the next, by their type.
+    pub fn extensions(&self) -> &Extensions {
+        &self.extensions
+    }
+
+    /// The same, to be changed.
+    pub fn extensions_mut(&mut self) -> &mut Extensions {
+        &mut self.extensions
+    }
+
+    /// The one `T` of the client's connection, which all of its requests share. It is made at the
+    /// first call, and the connection drops it when it ends or is upgraded.
+    pub fn connection_state<T: Default + 'static>(&self) -> Rc<T> {
+        self.connection.get_or_init(Default::default).get_or_default()
+    }
+
+    /// The same, if it has been made.
+    #[inline]
+    pub fn existing_connection_state<T: 'static>(&self) -> Option<Rc<T>> {
+        self.connection.get()?.get()
+    }
+
+    /// Ready once the server begins to stop. An event stream or a WebSocket can take it along, and
+    /// end itself cleanly within the grace.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let shutdown = self.shutdown.clone();
+        async move {
+            match shutdown {
+                Some(shutdown) => shutdown.triggered().await,
+                None => pending().await,
+            }
+        }
+    }
+
     /// The query with its `?`, or nothing.
     pub(crate) fn query_with_mark(&self) -> &str {
         &self.target[self.path().len()..]
@@ -127,7 +174,8 @@ impl Request {
         self.target.shrink_to(limits::SPARE_HEAD_BYTES);
         self.headers.clear();
         (self.body, self.user, self.relay, self.failure) = (Body::empty(), None, None, None);
-        (self.is_answered_by_backend, self.site) = (false, None);
+        (self.is_answered_by_backend, self.site, self.share) = (false, None, None);
+        self.extensions.clear();
     }
 }
 

@@ -37,7 +37,8 @@ impl Response {
     /// Agrees to the request's `Upgrade`, and has `take_over` speak `protocol` on the connection.
     ///
     /// The stream's first receive gives what came right behind the request, and under TLS it goes on
-    /// encrypting. Until the future ends it counts against the server's limit, and a stop waits for it.
+    /// encrypting. Until the future ends it counts against the server's limit, and a stop waits for it
+    /// unless it is idle for 2 s. [`Request::stopping`](crate::Request::stopping) lets it say goodbye.
     ///
     /// Only HTTP/1.1 has upgrades. The answer to a request that did not ask for one becomes a 500.
     pub fn upgrade<F>(protocol: &str, take_over: impl FnOnce(TcpStream) -> F + 'static) -> Self

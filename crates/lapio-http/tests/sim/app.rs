@@ -77,6 +77,12 @@ async fn route(state: &Rc<State>, request: &mut Request) -> io::Result<Response>
             request.set_body_limit(len as u64);
             request.body().read_all().await?.into()
         }
+        "/visits" => {
+            let visits = request.connection_state::<(Cell<u8>, Cell<Rc<()>>)>();
+            visits.0.update(|visits| visits + 1);
+            visits.1.set(state.waiting.clone());
+            visits.0.get().to_string().into()
+        }
         "/slow" => after(Duration::from_secs(len as u64), "late").await.into(),
         "/panic" => panic!("on purpose"),
         "/panic-later" => after_a_second(true).await?.into(),

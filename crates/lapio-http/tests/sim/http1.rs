@@ -286,3 +286,38 @@ fn a_stop_lets_handlers_finish_until_its_grace_ends_and_leaves_no_task() {
         assert_eq!(lapio::runtime::metrics().tasks, tasks);
     });
 }
+
+#[test]
+fn a_connection_keeps_its_own_state_until_it_ends() {
+    check(async |app| {
+        for _ in 0..2 {
+            let client = Client::asking("GET /visits", "\r\n").await;
+            assert_eq!(client.reply().await.1, b"1");
+            client.assert_goes_on().await;
+            client.ask("GET /visits", "\r\n");
+            assert_eq!((client.reply().await.1, app.waiting()), (b"2".into(), 1));
+            drop(client);
+            sleep(SECOND).await;
+            assert_eq!(app.waiting(), 0);
+        }
+    });
+}
+
+#[test]
+fn a_stop_waits_for_an_upgraded_connection_only_while_it_is_busy() {
+    check(async |app| {
+        let client =
+            Client::asking("GET /upgrade", "Connection: upgrade\r\nUpgrade: shout\r\n\r\n").await;
+        client.head().await;
+        app.http.stop(60 * SECOND);
+        for _ in 0..10 {
+            sleep(SECOND).await;
+            drop(client.0.send("a\n"));
+            assert_eq!(client.line("\n").await, "A\n");
+        }
+        let began = time::now();
+        assert_eq!(client.rest().await.unwrap(), b"");
+        app.served.await.unwrap().unwrap();
+        assert!(time::now() - began < 4 * SECOND);
+    });
+}

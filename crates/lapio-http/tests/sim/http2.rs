@@ -307,3 +307,13 @@ fn a_stop_answers_every_request_or_says_that_it_may_be_sent_again() {
         assert!(time::now() - began < 10 * SECOND);
     });
 }
+
+#[test]
+fn the_streams_of_a_connection_share_its_state() {
+    check(async |_| {
+        let (one, other) = (connect().await, connect().await);
+        for (client, visits) in [(&one, b"1"), (&other, b"1"), (&one, b"2")] {
+            assert_eq!(get(client, "/visits").await.unwrap().1, visits);
+        }
+    });
+}

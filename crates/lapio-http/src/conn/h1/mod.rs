@@ -4,6 +4,7 @@ mod input;
 mod probe;
 mod reply;
 
+use std::cell::OnceCell;
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
@@ -20,7 +21,7 @@ use super::resources::Resources;
 use super::responder::{Client, Responder};
 use crate::handler::Handler;
 use crate::limits;
-use crate::message::{OnUpgrade, Request, Response};
+use crate::message::{ConnectionState, OnUpgrade, Request, Response};
 use crate::proto::Date;
 use crate::proto::h1::{self, Framing, Head, Persistence};
 
@@ -30,6 +31,8 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2";
 pub struct Socket {
     pub stream: TcpStream,
     has_nodelay: bool,
+    /// While the connection is busy, its request has it.
+    state: OnceCell<ConnectionState>,
 }
 
 pub struct Session<'a> {
@@ -52,7 +55,7 @@ pub enum End {
 
 impl Socket {
     pub fn new(stream: TcpStream) -> Self {
-        Socket { stream, has_nodelay: false }
+        Socket { stream, has_nodelay: false, state: OnceCell::new() }
     }
 
     /// Put off until it matters: a connection that gets one small reply is spared the system call.
@@ -83,8 +86,9 @@ impl<'a> Session<'a> {
         mut is_first: bool,
     ) -> io::Result<End> {
         let mut request = responder.blank_request();
+        std::mem::swap(&mut request.connection, &mut self.socket.state);
         let end = loop {
-            self.client.sign(&mut request);
+            self.client.sign(&mut request, &self.resources.waits);
             let parsed = match h1::parse(&self.input.buffered, &mut request) {
                 Ok(None) => Box::pin(self.finish_head(&mut request)).await?,
                 parsed => parsed,
@@ -117,6 +121,7 @@ impl<'a> Session<'a> {
             }
             request.clear();
         };
+        std::mem::swap(&mut request.connection, &mut self.socket.state);
         responder.recycle(request);
         if matches!(end, End::Http2 | End::Upgraded(_)) {
             self.input.put_back(&self.socket.stream);

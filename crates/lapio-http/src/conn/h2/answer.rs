@@ -26,7 +26,8 @@ impl<H: Handler> Session<'_, H> {
     ) -> Box<Request> {
         let (server, index) = (self.server, self.protocol.streams().len() - 1);
         let began = self.resources.recorder.begin();
-        self.client.sign(&mut request);
+        self.client.sign(&mut request, &self.resources.waits);
+        request.connection.get_or_init(|| self.state.clone());
         self.deadlines.note_request();
         if opened.has_body {
             let (feed, body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
@@ -107,7 +108,9 @@ impl<H: Handler> Session<'_, H> {
             self.send_data(index, bytes, true, batch);
         } else {
             let record = recorder.record_later(&request, began, status);
-            self.protocol.streams()[index].value.stage = Stage::Sending(response.body, record);
+            let exchange = &mut self.protocol.streams()[index].value;
+            exchange.stage = Stage::Sending(response.body, record);
+            exchange.share = request.share.take();
         }
         request
     }

@@ -6,13 +6,14 @@ use lapio::Buf;
 use lapio::task::JoinHandle;
 
 use crate::conn::record::Record;
-use crate::message::{Body, Feed, Holding, Piece, Request, Response};
+use crate::message::{Body, Feed, Holding, Piece, Request, Response, Share};
 use crate::proto::h2::Receiver;
 
 #[derive(Default)]
 pub struct Exchange {
     pub stage: Stage,
     pub upload: Option<Box<Upload>>,
+    pub share: Option<Box<Share>>,
     /// Its body has had nothing to give, since the connection last woke or sent.
     pub is_waiting: bool,
 }

@@ -26,6 +26,7 @@ use crate::buffers::join;
 use crate::handler::Handler;
 use crate::limits::FLOOR_BYTES;
 use crate::limits::http2::{BACKLOG_BYTES, FAREWELL, FAREWELL_SILENCE};
+use crate::message::ConnectionState;
 use crate::proto::Date;
 use crate::proto::h2::{self, Fault, Step};
 
@@ -42,6 +43,7 @@ struct Session<'a, H> {
     resources: &'a Resources,
     stream: &'a TcpStream,
     client: Client,
+    state: ConnectionState,
     protocol: h2::Connection<Exchange>,
     /// Less than a frame, unless the output had no room for the answers.
     unread: Buf,
@@ -116,6 +118,7 @@ impl<'a, H: Handler> Session<'a, H> {
             resources,
             stream,
             client,
+            state: ConnectionState::default(),
             protocol: h2::Connection::new(time::now(), &mut settings),
             unread: Buf::new(),
             receiving: None,

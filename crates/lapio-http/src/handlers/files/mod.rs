@@ -22,7 +22,7 @@ use self::notes::Notes;
 pub use self::site::{Settings, Site};
 use super::error_page::{error_page, wants_html};
 use super::path::{self, Target};
-use super::{headers, redirect};
+use super::{headers, open_files, redirect};
 use crate::cache::{Cache, Content, Fault, Kind, View};
 use crate::counters::Counters;
 use crate::handler::Handler;
@@ -52,6 +52,20 @@ type Answer = Result<Response, StatusCode>;
 
 impl Handler for Files {
     async fn handle(&self, request: &mut Request) -> Response {
+        let response = self.answer(request).await;
+        if open_files::hold(request, &response) {
+            return response;
+        }
+        drop(response);
+        match Box::pin(open_files::wait(request)).await {
+            true => Box::pin(self.answer(request)).await,
+            false => StatusCode::SERVICE_UNAVAILABLE.into(),
+        }
+    }
+}
+
+impl Files {
+    async fn answer(&self, request: &Request) -> Response {
         if let Some(response) = without_file(&request.method) {
             return response;
         }

@@ -61,6 +61,9 @@ fn interpret(raw: &httparse::Request, len: usize, request: &mut Request) -> Opti
     let (authority, target) = split_target(raw.path?)?;
     request.method = Method::from_bytes(raw.method?.as_bytes()).ok()?;
     request.version = if is_current { Version::HTTP_11 } else { Version::HTTP_10 };
+    if authority.is_some() && !target.starts_with('/') {
+        request.target.push('/');
+    }
     request.target.push_str(target);
     let (mut hosts, mut length, mut is_chunked) = (0, None, false);
     let (mut close, mut keep_alive, mut upgrade, mut expects) = (false, is_current, false, false);
@@ -109,7 +112,7 @@ fn split_target(target: &str) -> Option<(Option<&str>, &str)> {
     let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
     let is_web = scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https");
     (is_web && !authority.is_empty() && is_host(authority.as_bytes()))
-        .then_some((Some(authority), if target.starts_with('/') { target } else { "/" }))
+        .then_some((Some(authority), target))
 }
 
 #[cfg(test)]
@@ -182,6 +185,15 @@ mod tests {
         super::parse(b"GET HTTP://b:1/x?y=://z HTTP/1.1\r\nHost: a\r\n\r\n", request).unwrap();
         assert_eq!((request.path(), request.query_with_mark()), ("/x", "?y=://z"));
         assert_eq!(request.headers.get_all("host").collect::<Vec<_>>(), [b"b:1"]);
+    }
+
+    #[test]
+    fn an_absolute_target_with_no_path_is_the_root_and_keeps_its_query() {
+        for (target, expected) in [("http://b", "/"), ("http://b?x=/1", "/?x=/1")] {
+            let request = &mut Request::new(Method::GET, "");
+            super::parse(format!("GET {target} HTTP/1.0\r\n\r\n").as_bytes(), request).unwrap();
+            assert_eq!(request.target, expected);
+        }
     }
 
     proptest! {
