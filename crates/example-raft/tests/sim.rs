@@ -14,7 +14,7 @@ use std::time::Duration;
 
 const NAMES: [&str; 3] = ["n0", "n1", "n2"];
 /// All but the two in which a disk lies. A run has thousands of packets and turns, hence the rates.
-const FAULTS: Faults = Faults::ALL
+const FAULTS: Faults = Faults::COMMON
     .stalls(0.005)
     .resets(0.005)
     .partitions(0.001)

@@ -4,7 +4,7 @@
 //! slow disk holds up neither a fast one, nor name lookups, nor CPU work.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -116,6 +116,8 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
     idle: 0,
 });
 static WORK_ADMITTED: Condvar = Condvar::new();
+/// What each new thread does first, to shed what it has inherited from the one that started it.
+pub(crate) static AT_START: OnceLock<fn()> = OnceLock::new();
 
 fn lock() -> MutexGuard<'static, Pool> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
@@ -186,7 +188,7 @@ pub fn lend_thread() {
 }
 
 fn work() {
-    crate::os::unpin_thread();
+    AT_START.get().inspect(|hook| hook());
     let mut pool = lock();
     pool.idle -= 1;
     loop {

@@ -1,40 +1,14 @@
 //! A file or stream that lines are appended to.
 
-use crate::{os, whole_len};
+use crate::{Target, os, whole_len};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 /// An inherited pipe may be non-blocking. Its being full is no failure.
 const PIPE_FULL_DELAY: Duration = Duration::from_millis(1);
-
-/// Where lines go.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// Standard output.
-    Stdout,
-    /// Standard error.
-    Stderr,
-    /// A file, which is created if need be.
-    File {
-        /// Its name, now and at each reopening.
-        path: PathBuf,
-        /// The permissions of a new file on Unix, before the umask.
-        mode: u32,
-    },
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Target::Stdout => f.write_str("standard output"),
-            Target::Stderr => f.write_str("standard error"),
-            Target::File { path, .. } => path.display().fmt(f),
-        }
-    }
-}
 
 /// An append that stopped early.
 #[derive(Debug)]

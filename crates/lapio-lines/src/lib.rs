@@ -10,9 +10,11 @@
 mod file;
 mod lossy;
 mod os;
+mod target;
 
-pub use file::{LineFile, Shortfall, Target};
+pub use file::{LineFile, Shortfall};
 pub use lossy::LossyWriter;
+pub use target::Target;
 
 /// How many lines end in `bytes`.
 pub fn count(bytes: &[u8]) -> u64 {

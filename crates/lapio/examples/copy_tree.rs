@@ -47,7 +47,7 @@ async fn copy_one(Pair { from, to }: &Pair, later: &RefCell<Later>) -> io::Resul
     let (found, mut within) = (fs::symlink_metadata(from).await?, Vec::new());
     if found.is_dir() {
         // Nobody else may look in until the folder has its own mode.
-        fs::create_dir_with_mode(to, 0o700).await?;
+        fs::DirBuilder::new().mode(0o700).create(to).await?;
         later.borrow_mut().folders.push((to.clone(), found));
         let mut names = fs::scan_dir(from);
         while let Some(entry) = names.next_entry().await? {

@@ -75,6 +75,6 @@ async fn scenario() {
 }
 
 fn main() {
-    let faults = Faults::ALL.resets(0.1).io_errors(0.05);
+    let faults = Faults::COMMON.resets(0.1).io_errors(0.05);
     Simulator::new().faults(faults).trace(|line| println!("{line}")).check([0], scenario);
 }

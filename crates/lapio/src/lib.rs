@@ -56,9 +56,6 @@ pub mod server;
 pub mod signal;
 #[cfg(feature = "sim")]
 pub mod sim;
-#[cfg_attr(feature = "sim", path = "sim/hooks.rs")]
-#[cfg_attr(not(feature = "sim"), path = "sim/absent.rs")]
-mod sim_hooks;
 pub mod stdio;
 pub mod task;
 pub mod testing;

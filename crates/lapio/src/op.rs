@@ -2,7 +2,7 @@
 
 use crate::engine::{Begun, Engine, Ticket};
 use crate::runtime::current::{self, Runtime};
-use crate::task::scheduler::AtDrain;
+use crate::runtime::scheduler::AtDrain;
 use lapio_driver::proactor::Outcome;
 use std::marker::PhantomData;
 use std::panic::Location;

@@ -14,7 +14,7 @@
 //! assert_eq!(batch_size(10), 10);
 //! ```
 
-use crate::sim_hooks;
+use crate::runtime::sim_hooks;
 
 /// Whether to misbehave here, in a way that the rest of the program should survive: to fail, to
 /// wait, to take the rare path.

@@ -1,5 +1,7 @@
 //! Clocks and timers. A timer never fires early.
 
+pub(crate) use crate::engine::saturating_add;
+
 use crate::engine::Alarm;
 use crate::runtime::current;
 use lapio_driver::slots::Key;
@@ -19,13 +21,6 @@ pub fn now() -> Instant {
 #[inline]
 pub fn system_time() -> SystemTime {
     current::engine(|engine| engine.proactor.system_time())
-}
-
-/// A span too long for the clock is as good as forever.
-#[inline]
-pub(crate) fn saturating_add(start: Instant, span: Duration) -> Instant {
-    const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
-    start + span.min(FOREVER)
 }
 
 /// Waits for `duration`, counted from this call.

@@ -54,7 +54,7 @@ fn lapio_loop(tasks: usize) -> Result<Cost> {
     static FAR: LazyLock<Handle> = LazyLock::new(|| {
         far(|back| back.send(Handle::current()).map_or((), |()| lapio::run(std::future::pending())))
     });
-    let call = |n| FAR.spawn_joinable(move || async move { 2 * n }).unwrap();
+    let call = |n| FAR.spawn(move || async move { 2 * n }).unwrap();
     beside(tasks * CALLS, NO_PEER, || on_lapio((0..tasks).map(|_| caller(call))))
 }
 

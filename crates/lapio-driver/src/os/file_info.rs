@@ -258,7 +258,9 @@ pub enum PathChange {
     CreateDir {
         mode: u32,
     },
-    CreateDirAll,
+    CreateDirAll {
+        mode: u32,
+    },
     RemoveDir,
     RemoveDirAll,
     /// Makes the folder's names durable.

@@ -139,8 +139,8 @@ fn change_path(path: &Path, change: &PathChange) -> io::Result<()> {
     match change {
         PathChange::Rename { to } => fs::rename(path, to),
         PathChange::RemoveFile => fs::remove_file(path),
-        PathChange::CreateDir { mode } => attributes::create_dir(path, *mode),
-        PathChange::CreateDirAll => fs::create_dir_all(path),
+        PathChange::CreateDir { mode } => attributes::create_dir(path, *mode, false),
+        PathChange::CreateDirAll { mode } => attributes::create_dir(path, *mode, true),
         PathChange::RemoveDir => fs::remove_dir(path),
         PathChange::RemoveDirAll => fs::remove_dir_all(path),
         PathChange::SyncDir => file::sync_dir(path),

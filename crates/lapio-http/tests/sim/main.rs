@@ -78,7 +78,8 @@ fn tally_over(seeds: u64, scenario: impl AsyncFn() -> Tally) -> Tally {
 
 #[test]
 fn every_byte_is_right_through_resets_disk_errors_and_crashes() {
-    let scenario = async || scenario(Deploy::ByRename, Faults::ALL, sim::random(0..2) == 0).await;
+    let scenario =
+        async || scenario(Deploy::ByRename, Faults::COMMON, sim::random(0..2) == 0).await;
     assert!(tally_over(300, scenario).whole > 0);
 }
 

@@ -216,7 +216,8 @@ fn no_body_is_wrong_and_no_post_is_repeated_through_resets_partitions_and_crashe
             pause(30).await;
             app.start(host);
         };
-        let faults = if sim::random(0..2) == 0 { Faults::ALL.pauses(0.001) } else { Faults::NONE };
+        let faults =
+            if sim::random(0..2) == 0 { Faults::COMMON.pauses(0.001) } else { Faults::NONE };
         scenario(app(true), faults, restart).await
     });
     assert!(tally.whole > 0 && tally.server_errors > 0 && tally.cut_short > 0);

@@ -3,7 +3,7 @@
 use crate::Op;
 use crate::engine::{Begun, Engine, Ticket};
 use crate::runtime::current::{self, Runtime};
-use crate::task::mail::{Mail, Post};
+use crate::runtime::mail::{Mail, Post};
 use futures_channel::oneshot;
 use lapio_driver::proactor::Outcome;
 use std::future::poll_fn;

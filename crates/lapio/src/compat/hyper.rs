@@ -31,7 +31,8 @@ impl<F: Future + Send + 'static> rt::Executor<F> for Executor {
             return drop(crate::spawn(future));
         }
         let task = async { drop(future.await) };
-        if let Err(error) = self.0.0.spawn(Box::new(|| Box::pin(task)), Location::caller()) {
+        if let Err(error) = self.0.0.spawn(Box::new(|| (Box::pin(task), None)), Location::caller())
+        {
             tracing::warn!("cannot run a task of hyper's: {error}");
         }
     }

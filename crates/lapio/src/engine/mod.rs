@@ -36,6 +36,7 @@ use lapio_driver::slots::{Key, Slots};
 use lapio_driver::timers::Timers;
 use std::collections::VecDeque;
 use std::io;
+use std::num::NonZeroU32;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -160,9 +161,9 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(config: &Config) -> io::Result<Engine> {
+    /// Its keys count their generations from `first`.
+    pub fn new(config: &Config, first: NonZeroU32) -> io::Result<Engine> {
         let proactor = Proactor::new(config)?;
-        let first = crate::sim_hooks::first_generation();
         Ok(Engine {
             awake_since: proactor.now(),
             proactor,
@@ -255,7 +256,7 @@ impl Engine {
     }
 
     fn set_alarm(&mut self, after: Duration, alarm: Alarm) -> Key {
-        self.timers.insert(crate::time::saturating_add(self.proactor.now(), after), alarm)
+        self.timers.insert(saturating_add(self.proactor.now(), after), alarm)
     }
 
     /// Starts the queued requests and hands them to the kernel, unless a batch is holding them.
@@ -328,6 +329,13 @@ impl Engine {
     pub fn has_abandoned_requests(&self) -> bool {
         self.abandoned > 0
     }
+}
+
+/// A span too long for the clock is as good as forever.
+#[inline]
+pub(crate) fn saturating_add(start: Instant, span: Duration) -> Instant {
+    const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    start + span.min(FOREVER)
 }
 
 /// Errors stick, so one error is reported many times.

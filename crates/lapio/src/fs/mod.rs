@@ -7,6 +7,7 @@
 //! run in any order, so await one before starting another that depends on it.
 
 mod attributes;
+mod dir_builder;
 mod file;
 mod lines;
 mod links;
@@ -17,6 +18,7 @@ mod scan_dir;
 mod whole;
 
 pub use attributes::{set_permissions, set_symlink_times, set_times};
+pub use dir_builder::DirBuilder;
 pub use file::File;
 pub use lapio_driver::proactor::{DirEntry, FileTimes, Metadata, ScanEntry};
 pub use lines::Lines;
@@ -86,17 +88,12 @@ pub fn remove_file(path: impl AsRef<Path>) -> Op<()> {
 
 /// Creates a folder in one that exists.
 pub fn create_dir(path: impl AsRef<Path>) -> Op<()> {
-    create_dir_with_mode(path, 0o777)
-}
-
-/// As [`create_dir`], with `mode` less the umask from the start. Windows ignores the mode.
-pub fn create_dir_with_mode(path: impl AsRef<Path>, mode: u32) -> Op<()> {
-    change(path.as_ref(), PathChange::CreateDir { mode: attributes::permission_bits(mode) })
+    DirBuilder::new().create(path)
 }
 
 /// Creates a folder and those above it, unless they exist.
 pub fn create_dir_all(path: impl AsRef<Path>) -> Op<()> {
-    change(path.as_ref(), PathChange::CreateDirAll)
+    DirBuilder::new().recursive(true).create(path)
 }
 
 /// Removes an empty folder.

@@ -1,7 +1,7 @@
 //! Starting a thread's loop with chosen settings.
 
 use super::{Backend, current};
-use crate::task::ready::Weights;
+use crate::runtime::ready::Weights;
 use lapio_driver::proactor::Config;
 use std::fmt::Debug;
 use std::io;

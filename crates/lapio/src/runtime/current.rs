@@ -3,8 +3,8 @@
 use super::hang_detector::HangDetector;
 use super::{Builder, Metrics, ThreadContext};
 use crate::engine::{Engine, Sleeper, Ticket};
-use crate::sim_hooks::{self, TaskOrder};
-use crate::task::scheduler::{Main, Scheduler, Site};
+use crate::runtime::scheduler::{Main, Scheduler, Site};
+use crate::runtime::sim_hooks::{self, TaskOrder};
 use lapio_driver::buf;
 use lapio_driver::proactor::Outcome;
 use lapio_driver::slots::Key;
@@ -42,7 +42,7 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn new(settings: &Builder) -> io::Result<Runtime> {
         settings.thread_context.as_ref().map_or(Ok(()), |context| context.check())?;
-        let mut engine = Engine::new(&settings.config)?;
+        let mut engine = Engine::new(&settings.config, sim_hooks::first_generation())?;
         let order = TaskOrder::of(&mut engine);
         let interrupt = engine.proactor.waker();
         Ok(Runtime {

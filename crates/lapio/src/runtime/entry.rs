@@ -68,9 +68,10 @@ fn finish_in_context(runtime: &Runtime) {
     }
     // The streams that closed last have left completions behind.
     runtime.turn(Some(Duration::ZERO), None);
-    let deadline = crate::time::now() + CANCEL_WAIT;
+    let now = || runtime.engine(|engine| engine.proactor.now());
+    let deadline = now() + CANCEL_WAIT;
     while runtime.engine(|engine| engine.has_abandoned_requests())
-        && let Some(left) = deadline.checked_duration_since(crate::time::now())
+        && let Some(left) = deadline.checked_duration_since(now())
         && !left.is_zero()
     {
         runtime.turn(Some(left), None);

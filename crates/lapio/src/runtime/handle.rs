@@ -1,11 +1,14 @@
 //! Reaching a loop from another thread.
 
+use super::JoinError;
+use super::scheduler::Ending;
 use super::{Metrics, current};
-use crate::task::mail::Post;
-use crate::task::{self, JoinError, Priority};
+use crate::runtime::mail::Post;
 use futures_channel::oneshot;
+use std::cell::Cell;
 use std::panic::Location;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
@@ -28,39 +31,33 @@ impl Handle {
     /// Has the loop call `make`, and run the future that it returns as a task. Only `make` crosses
     /// threads, so the future need not be `Send`.
     ///
-    /// # Errors
-    ///
-    /// If the loop's thread has exited, or 65,536 calls are already waiting for it.
-    #[track_caller]
-    pub fn spawn<F>(&self, make: impl FnOnce() -> F + Send + 'static) -> io::Result<()>
-    where
-        F: Future<Output = ()> + 'static,
-    {
-        self.post.spawn(Box::new(move || Box::pin(make())), Location::caller())
-    }
-
-    /// As [`spawn`](Self::spawn), with a way to get the task's output.
-    ///
     /// ```
     /// let handle = lapio::runtime::Handle::current();
-    /// let sender = std::thread::spawn(move || handle.spawn_joinable(|| async { 6 * 7 }));
+    /// let sender = std::thread::spawn(move || handle.spawn(|| async { 6 * 7 }));
     /// let answer = sender.join().unwrap()?;
     /// assert_eq!(lapio::run(answer)?, 42);
     /// # std::io::Result::Ok(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the loop's thread has exited, or 65,536 calls are already waiting for it.
     #[track_caller]
-    pub fn spawn_joinable<F>(
+    pub fn spawn<F>(
         &self,
         make: impl FnOnce() -> F + Send + 'static,
     ) -> io::Result<RemoteJoinHandle<F::Output>>
     where
         F: Future<Output: Send> + 'static,
     {
-        let (site, (sender, receiver)) = (Location::caller(), oneshot::channel());
-        self.spawn(move || async move {
-            let task = task::spawn_at(site, Priority::Normal, async { make().await });
-            drop(sender.send(task.await));
-        })?;
+        let (sender, receiver) = oneshot::channel();
+        let boxed = move || {
+            let reply = Rc::new(Reply(Cell::new(Some(sender))));
+            let ending: Rc<dyn Ending> = reply.clone();
+            // `make` runs as part of the task, where its panic is caught.
+            (Box::pin(async move { reply.send(Ok(make().await)) }) as _, Some(ending))
+        };
+        self.post.spawn(Box::new(boxed), Location::caller())?;
         Ok(RemoteJoinHandle(receiver))
     }
 
@@ -71,7 +68,23 @@ impl Handle {
     }
 }
 
-/// Awaits, on any thread and any runtime, to the output of [`Handle::spawn_joinable`]. Dropping it
+struct Reply<T>(Cell<Option<oneshot::Sender<Result<T, JoinError>>>>);
+
+impl<T> Reply<T> {
+    fn send(&self, result: Result<T, JoinError>) {
+        if let Some(sender) = self.0.take() {
+            drop(sender.send(result));
+        }
+    }
+}
+
+impl<T> Ending for Reply<T> {
+    fn fail(&self, error: JoinError) {
+        self.send(Err(error));
+    }
+}
+
+/// Awaits, on any thread and any runtime, to the output of [`Handle::spawn`]. Dropping it
 /// lets the task run on.
 #[derive(Debug)]
 pub struct RemoteJoinHandle<T>(oneshot::Receiver<Result<T, JoinError>>);

@@ -14,7 +14,7 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_millis(500);
 
 const WAY_OUT: &str = "await it inside `lapio::run`, on a thread that does nothing else, and reach \
-    that thread with `lapio::runtime::Handle::spawn_joinable`";
+    that thread with `lapio::runtime::Handle::spawn`";
 
 #[derive(Default)]
 pub(crate) struct HangDetector {

@@ -9,14 +9,26 @@ pub(crate) mod entry;
 mod exit;
 mod handle;
 mod hang_detector;
+pub(crate) mod join_error;
+pub(crate) mod mail;
 mod metrics;
+pub(crate) mod ready;
+pub(crate) mod scheduler;
+#[cfg_attr(feature = "sim", path = "sim_hooks/present.rs")]
+#[cfg_attr(not(feature = "sim"), path = "sim_hooks/absent.rs")]
+pub(crate) mod sim_hooks;
 
 pub use builder::Builder;
 pub(crate) use builder::ThreadContext;
 pub use handle::{Handle, RemoteJoinHandle};
+pub(crate) use join_error::JoinError;
 pub use lapio_driver::proactor::BackendKind as Backend;
 pub(crate) use metrics::Published;
 pub use metrics::{Metrics, metrics};
+
+use crate::engine::Begun;
+use futures_channel::oneshot;
+use lapio_driver::proactor::Request;
 
 /// The backend of this thread's loop.
 pub fn backend() -> Backend {
@@ -39,5 +51,15 @@ pub fn turn() -> u64 {
 pub async fn release_memory() {
     lapio_driver::buf::free_cached_blocks();
     // It walks the whole heap, which is too slow for the loop. If that cannot start, nothing is lost.
-    let _ = crate::spawn_blocking(lapio_driver::os::trim_heap).await;
+    let (trimmed, done) = oneshot::channel();
+    let work = Box::new(move || {
+        lapio_driver::os::trim_heap();
+        let _ = trimmed.send(());
+    });
+    current::engine(|engine| {
+        if let Begun::Pending(ticket) = engine.command(Request::Compute { work: Some(work) }) {
+            engine.abandon(ticket);
+        }
+    });
+    let _ = done.await;
 }

@@ -31,7 +31,7 @@
 
 mod failure;
 mod host;
-pub(crate) mod running;
+mod running;
 mod search;
 mod simulator;
 

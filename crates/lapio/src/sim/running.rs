@@ -2,6 +2,8 @@
 
 use super::search::{Record, panics};
 use crate::runtime::current::Runtime;
+use crate::runtime::scheduler::Site;
+use crate::runtime::sim_hooks::{self, LOOP, SIMULATION};
 use crate::runtime::{Backend, Builder};
 use crate::task::JoinError;
 use lapio_driver::proactor::sim::{HostId, Simulation};
@@ -13,7 +15,6 @@ use std::task::Context;
 
 thread_local! {
     static RUN: RefCell<Option<Rc<Run>>> = const { RefCell::new(None) };
-    static LOOP: RefCell<Option<Rc<Runtime>>> = const { RefCell::new(None) };
 }
 
 /// The host that runs the scenario itself.
@@ -35,10 +36,6 @@ pub(crate) struct Run {
     pub boots: Cell<u32>,
     /// All of it but the trace. Its failure is the first thing that went wrong.
     record: RefCell<Record>,
-}
-
-pub(crate) fn current_loop() -> Option<Rc<Runtime>> {
-    LOOP.try_with(|runtime| runtime.borrow().clone()).ok().flatten()
 }
 
 pub(crate) fn if_any<R>(action: impl FnOnce(&Run) -> R) -> Option<R> {
@@ -63,6 +60,7 @@ pub(super) fn run<T>(
     let run = Rc::new(Run { world, machines, host, buggifies: Cell::new(true), boots, record });
     run.add_host("main").expect("it is the first");
     RUN.set(Some(run.clone()));
+    SIMULATION.set(Some(run.clone()));
     let output = panic::catch_unwind(AssertUnwindSafe(|| {
         run.on(MAIN, |main| run.turn_until_done(main, site, max_turns, async { scenario().await }))
     }));
@@ -77,8 +75,34 @@ pub(super) fn run<T>(
         run.world.end();
     }
     RUN.set(None);
+    SIMULATION.set(None);
     let record = Record { story: run.world.take_story(), ..run.record.take() };
     (output.filter(|_| record.failure.is_none()), record)
+}
+
+impl sim_hooks::Simulation for Run {
+    fn task_panicked(&self, site: Site, panic: &JoinError) {
+        self.fail(format!("{panic} (on {}, spawned at {site})", self.host_name()));
+    }
+
+    fn buggify(&self, name: &'static str, chance: f64) -> bool {
+        assert!(
+            (0.0..=1.0).contains(&chance),
+            "the chance of {name:?} is {chance}, not from 0 to 1"
+        );
+        self.buggifies.get() && self.world.buggify(self.host.get(), name, chance)
+    }
+
+    fn sometimes(&self, name: &'static str, condition: bool) {
+        let known = self.record.borrow().cases.get(name).copied();
+        if known.is_none_or(|has_happened| condition && !has_happened) {
+            self.record.borrow_mut().cases.insert(name.to_owned(), condition);
+        }
+    }
+
+    fn boots(&self) -> u32 {
+        self.boots.get()
+    }
 }
 
 impl Run {
@@ -87,21 +111,6 @@ impl Run {
         if record.failure.is_none() {
             record.failure = Some(format!("after {:.3?}: {reason}", self.world.elapsed()));
             record.panic_site = panics::latest_site();
-        }
-    }
-
-    pub fn buggify(&self, name: &'static str, chance: f64) -> bool {
-        assert!(
-            (0.0..=1.0).contains(&chance),
-            "the chance of {name:?} is {chance}, not from 0 to 1"
-        );
-        self.buggifies.get() && self.world.buggify(self.host.get(), name, chance)
-    }
-
-    pub fn sometimes(&self, name: &'static str, condition: bool) {
-        let known = self.record.borrow().cases.get(name).copied();
-        if known.is_none_or(|has_happened| condition && !has_happened) {
-            self.record.borrow_mut().cases.insert(name.to_owned(), condition);
         }
     }
 

@@ -2,18 +2,16 @@
 
 mod join;
 mod join_set;
-pub(crate) mod mail;
-pub(crate) mod ready;
-pub(crate) mod scheduler;
 
-pub use join::{JoinError, JoinHandle};
+pub use crate::runtime::join_error::JoinError;
+pub use crate::runtime::ready::Priority;
+pub use join::JoinHandle;
 pub use join_set::JoinSet;
-pub use ready::Priority;
 
 use crate::Op;
 use crate::runtime::current;
+use crate::runtime::scheduler::{AtDrain, Site};
 use lapio_driver::proactor::Request;
-use scheduler::{AtDrain, Site};
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::mpsc;
 use std::task::Poll;

@@ -28,7 +28,7 @@ fn remote_panic_reaches_the_caller_and_spares_the_loop() {
     each_loop(async || {
         let other = OtherLoop::start();
         let make = || -> future::Ready<()> { panic!("while making it") };
-        let error = other.handle.spawn_joinable(make).unwrap().await.unwrap_err();
+        let error = other.handle.spawn(make).unwrap().await.unwrap_err();
         assert_eq!(error.to_string(), "the task panicked: while making it");
         assert_eq!(other.call(|| async { 1 }).await, 1);
     });
@@ -39,7 +39,7 @@ fn loop_that_has_ended_cancels_its_remote_tasks_and_refuses_more() {
     each_loop(async || {
         let other = OtherLoop::start();
         let handle = other.handle.clone();
-        let task = handle.spawn_joinable(future::pending::<()>).unwrap();
+        let task = handle.spawn(future::pending::<()>).unwrap();
         drop(other);
         assert!(task.await.unwrap_err().is_cancelled());
         assert_eq!(handle.spawn(|| async {}).unwrap_err().kind(), ErrorKind::NotConnected);

@@ -82,7 +82,7 @@ impl OtherLoop {
         M: FnOnce() -> F + Send + 'static,
         F: Future<Output: Send> + 'static,
     {
-        let task = self.handle.spawn_joinable(make).unwrap();
+        let task = self.handle.spawn(make).unwrap();
         async { task.await.unwrap() }
     }
 }

@@ -14,7 +14,7 @@ use std::{fs, future, thread};
 fn trace_of(seed: u64) -> String {
     let trace = Rc::new(RefCell::new(String::new()));
     let sink = trace.clone();
-    let simulator = Simulator::new().faults(Faults::ALL);
+    let simulator = Simulator::new().faults(Faults::COMMON);
     let simulator = simulator.trace(move |line| sink.borrow_mut().extend([line, "\n"]));
     let scenario = async || {
         let streams = lapio::spawn(crate::streams::transfer());
@@ -44,7 +44,7 @@ fn tracing_changes_nothing() {
         crate::wal::crash_again_and_again(true).await;
         time::now() - start
     };
-    let quiet = Simulator::new().faults(Faults::ALL);
+    let quiet = Simulator::new().faults(Faults::COMMON);
     for seed in 0..20 {
         assert_eq!(quiet.run(seed, length), quiet.clone().trace(|_| ()).run(seed, length));
     }

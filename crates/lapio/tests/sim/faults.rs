@@ -282,7 +282,8 @@ fn each_further_kind_strikes_by_chance_and_none_is_among_all() {
         let trace = String::from_iter(lines);
         Vec::from_iter(kinds.iter().map(|(word, _)| *word).filter(|word| trace.contains(word)))
     };
-    assert_eq!(struck(Faults::ALL), [""; 0]);
+    assert_eq!(struck(Faults::COMMON), [""; 0]);
+    assert!(!format!("{:?} ", Faults::ALL).replace(',', " ").contains(": 0.0 "), "it lacks a kind");
     for (word, faults) in kinds {
         assert_eq!(struck(faults), [word]);
     }

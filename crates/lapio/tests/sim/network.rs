@@ -141,7 +141,7 @@ fn datagrams_are_lost_doubled_and_overtaken_only_under_faults() {
 fn unix_sockets_and_pipes_deliver_everything_and_then_end() {
     use lapio::net::{UnixDatagram, UnixListener, UnixStream};
 
-    Simulator::new().faults(Faults::ALL).check(0..20, async || {
+    Simulator::new().faults(Faults::COMMON).check(0..20, async || {
         let data = crate::support::pattern(1, 300_000);
         let listener = UnixListener::bind("/socket").unwrap();
         let near = UnixStream::connect("/socket").await.unwrap();

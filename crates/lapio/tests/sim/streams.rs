@@ -107,8 +107,8 @@ pub async fn transfer() -> bool {
 
 #[test]
 fn stream_gives_the_right_bytes_and_ends_cleanly_only_after_all_of_them() {
-    let harsher = Faults::ALL.one_way_partitions(0.01).slow_links(0.02).pauses(0.002);
-    Simulator::new().faults(Faults::ALL).check(0..300, async || {
+    let harsher = Faults::COMMON.one_way_partitions(0.01).slow_links(0.02).pauses(0.002);
+    Simulator::new().faults(Faults::COMMON).check(0..300, async || {
         if sim::random(0..2) == 0 {
             sim::set_faults(harsher.clock_jumps(0.01).clock_drifts(0.01));
         }
@@ -120,7 +120,7 @@ fn stream_gives_the_right_bytes_and_ends_cleanly_only_after_all_of_them() {
 
 #[test]
 fn transfers_under_faults_both_succeed_and_fail() {
-    let ends = crate::support::outcomes(Simulator::new().faults(Faults::ALL), transfer);
+    let ends = crate::support::outcomes(Simulator::new().faults(Faults::COMMON), transfer);
     assert_eq!(ends, [false, true].into());
 }
 

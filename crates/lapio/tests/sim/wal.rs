@@ -79,7 +79,7 @@ pub async fn crash_again_and_again(syncs: bool) -> usize {
 }
 
 /// A life lasts milliseconds, which a stall would use up, and has few operations to fail.
-const DISK_FAULTS: Faults = Faults::ALL.stalls(0.0).io_errors(0.04);
+const DISK_FAULTS: Faults = Faults::COMMON.stalls(0.0).io_errors(0.04);
 
 #[test]
 fn log_never_loses_an_acknowledged_record() {

@@ -15,8 +15,8 @@ pub(crate) fn with_mode(options: &mut fs::OpenOptions, mode: u32) -> &mut fs::Op
     options.mode(mode)
 }
 
-pub(crate) fn create_dir(path: &Path, mode: u32) -> io::Result<()> {
-    fs::DirBuilder::new().mode(mode).create(path)
+pub(crate) fn create_dir(path: &Path, mode: u32, recursive: bool) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(recursive).mode(mode).create(path)
 }
 
 /// Gives `new` the mode of `old`, and its owner and group as far as this user may.

@@ -13,6 +13,7 @@ mod system {
     pub fn pin_thread(index: usize) -> io::Result<()> {
         let allowed = sched_getaffinity(None)?;
         ALLOWED.get_or_init(|| allowed);
+        crate::threads::AT_START.get_or_init(|| unpin_thread);
         let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
         let mut one = CpuSet::new();
         one.set(cores[index % cores.len()]);
@@ -20,7 +21,7 @@ mod system {
     }
 
     /// Frees a new thread from the one core of the loop that happened to start it.
-    pub(crate) fn unpin_thread() {
+    fn unpin_thread() {
         if let Some(allowed) = ALLOWED.get() {
             // It fails only if all those cores have since been taken away.
             let _ = sched_setaffinity(None, allowed);
@@ -36,9 +37,6 @@ mod system {
     pub fn pin_thread(_: usize) -> io::Result<()> {
         Err(io::Error::new(io::ErrorKind::Unsupported, "this system cannot pin threads"))
     }
-
-    pub(crate) fn unpin_thread() {}
 }
 
 pub use system::pin_thread;
-pub(crate) use system::unpin_thread;

@@ -16,7 +16,6 @@ pub(crate) mod stream;
 #[cfg(not(target_os = "linux"))]
 pub(crate) use bsd::*;
 pub use cores::pin_thread;
-pub(crate) use cores::unpin_thread;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 

@@ -35,8 +35,8 @@ pub(crate) fn with_mode(options: &mut fs::OpenOptions, mode: u32) -> &mut fs::Op
     options.attributes(for_mode(mode))
 }
 
-pub(crate) fn create_dir(path: &Path, _mode: u32) -> io::Result<()> {
-    fs::create_dir(path)
+pub(crate) fn create_dir(path: &Path, _mode: u32, recursive: bool) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(recursive).create(path)
 }
 
 /// A new file takes its rights from its folder, and one that is read-only cannot be replaced.

@@ -16,6 +16,3 @@ pub fn pin_thread(index: usize) -> io::Result<()> {
     // SAFETY: the handle is always valid.
     super::check((unsafe { SetThreadAffinityMask(GetCurrentThread(), core) } != 0).into())
 }
-
-/// A new thread takes its cores from the process, not from the thread that started it.
-pub(crate) fn unpin_thread() {}

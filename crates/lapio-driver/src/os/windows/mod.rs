@@ -20,7 +20,6 @@ pub(crate) use super::opaque_cache::{
 pub(crate) use super::opaque_cache::{location_of, open_regular_cached, std_metadata_cached};
 pub(crate) use super::opaque_cache::{prefetch, read_into_cached};
 pub use cores::pin_thread;
-pub(crate) use cores::unpin_thread;
 pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
 pub(crate) use file::allocate;

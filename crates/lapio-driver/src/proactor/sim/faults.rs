@@ -39,9 +39,9 @@ impl Faults {
         misdirected_writes: 0.0,
     };
 
-    /// The six kinds from [`stalls`](Self::stalls) to [`full_disk`](Self::full_disk), seldom enough
-    /// that a program with retries gets its work done. Add those of the others that it should survive.
-    pub const ALL: Faults = Faults {
+    /// The six kinds from [`stalls`](Self::stalls) to [`full_disk`](Self::full_disk), which retries
+    /// get past. They are seldom enough that a program gets its work done.
+    pub const COMMON: Faults = Faults {
         stalls: 0.02,
         resets: 0.01,
         partitions: 0.01,
@@ -49,6 +49,19 @@ impl Faults {
         io_errors: 0.01,
         full_disk: 0.005,
         ..Faults::NONE
+    };
+
+    /// Every kind. Only a program that checks what it reads survives the last two, in which a disk
+    /// lies.
+    pub const ALL: Faults = Faults {
+        one_way_partitions: 0.005,
+        slow_links: 0.01,
+        pauses: 0.001,
+        clock_jumps: 0.002,
+        clock_drifts: 0.002,
+        corrupted_blocks: 0.0005,
+        misdirected_writes: 0.0005,
+        ..Faults::COMMON
     };
 
     /// That a packet, a file operation or a blocking call takes up to half a second longer.

@@ -41,7 +41,7 @@ impl Store {
         let creating = async {
             fs::create_dir_all(all.parent().expect("it was joined to one")).await?;
             for folder in [all, &self.0] {
-                match fs::create_dir_with_mode(folder, 0o700).await {
+                match fs::DirBuilder::new().mode(0o700).create(folder).await {
                     Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                     _ => {}
                 }

@@ -26,7 +26,8 @@ async fn mode_of(path: impl AsRef<Path>) -> u32 {
 async fn private_file_stays_private() -> io::Result<()> {
     let folder = Folder::new();
     let (private, key, copy) = (folder.path("a"), folder.path("a/key"), folder.path("copy"));
-    fs::create_dir_with_mode(&private, 0o700).await?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(private.join("b")).await?;
+    assert_eq!(mode_of(private.join("b")).await, 0o700);
     OpenOptions::new().write(true).create(true).mode(0o600).open(&key).await?;
     fs::write(&copy, "public").await?;
     fs::copy(&key, &copy).await?;

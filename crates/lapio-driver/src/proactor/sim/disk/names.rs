@@ -31,7 +31,7 @@ impl World {
         let disk = self.disk(host)?;
         match change {
             PathChange::CreateDir { mode } => self.create_folder(host, path, *mode),
-            PathChange::CreateDirAll => self.create_folders(host, path),
+            PathChange::CreateDirAll { mode } => self.create_folders(host, path, *mode),
             PathChange::Rename { to } => self.rename(host, path, to),
             PathChange::SyncDir => {
                 let folder = disk.find(&path.join("."))?;
@@ -105,17 +105,17 @@ impl World {
         Ok(())
     }
 
-    fn create_folders(&mut self, host: HostId, path: &Path) -> io::Result<()> {
+    fn create_folders(&mut self, host: HostId, path: &Path, mode: u32) -> io::Result<()> {
         match (self.hosts[host].disk.path_metadata(path), path.parent()) {
             (Ok(found), _) if found.is_dir() => Ok(()),
             (Ok(_), _) => Err(ErrorKind::AlreadyExists.into()),
             (Err(error), _) if error.kind() != ErrorKind::NotFound => Err(error),
             (Err(_), None) => Ok(()),
             (Err(_), Some(parent)) => {
-                self.create_folders(host, parent)?;
+                self.create_folders(host, parent, mode)?;
                 // With `..` in it, the path may lead to a folder by now.
                 let is_there = self.hosts[host].disk.path_metadata(path).is_ok_and(|m| m.is_dir());
-                if is_there { Ok(()) } else { self.create_folder(host, path, 0o777) }
+                if is_there { Ok(()) } else { self.create_folder(host, path, mode) }
             }
         }
     }

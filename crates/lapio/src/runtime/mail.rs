@@ -1,18 +1,20 @@
 //! What other threads send to a loop: wake-ups and new tasks.
 
-use super::scheduler::{Body, Site};
+use super::scheduler::{Body, Ending, Site};
 use crate::runtime::{Published, current};
 use lapio_driver::mailbox::Mailbox;
 use lapio_driver::slots::Key;
 use lapio_driver::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
 /// Tasks from other threads that may be waiting for one loop.
 const MAX_WAITING_SPAWNS: usize = 1 << 16;
 
-pub(crate) type MakeBody = Box<dyn FnOnce() -> Body + Send>;
+/// Code of lapio's own, which boxes a task on the thread that is to run it.
+pub(crate) type MakeBody = Box<dyn FnOnce() -> (Body, Option<Rc<dyn Ending>>) + Send>;
 
 pub(crate) enum Mail {
     Wake(Arc<TaskWaker>),

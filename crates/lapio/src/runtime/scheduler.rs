@@ -4,12 +4,11 @@
 //! caught. No user's code runs while `state` is borrowed.
 
 use super::JoinError;
-use super::join::Ending;
 use super::mail::{Mail, Post, TaskWaker};
 use super::ready::{Priority, Ready, SHORTEST_POLL, Weights};
 use crate::engine::Poller;
 use crate::runtime::current::Runtime;
-use crate::sim_hooks::{self, TaskOrder};
+use crate::runtime::sim_hooks::{self, TaskOrder};
 use lapio_driver::slots::{Key, Slots};
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe, Location};
@@ -31,6 +30,11 @@ const SLICE: Duration = Duration::from_micros(50);
 pub(crate) type Body = Pin<Box<dyn Future<Output = ()>>>;
 /// Where a task was spawned.
 pub(crate) type Site = &'static Location<'static>;
+
+/// The scheduler's view of a join handle, whatever the output's type.
+pub(crate) trait Ending {
+    fn fail(&self, error: JoinError);
+}
 
 /// What becomes of a task when the loop is drained.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -182,7 +186,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn insert(
+    pub fn insert(
         &self,
         body: Option<Body>,
         ending: Option<Rc<dyn Ending>>,
@@ -297,8 +301,8 @@ impl Scheduler {
                 Mail::Call(call) => call(),
                 Mail::Spawn(make, site) => {
                     self.post.spawn_left_mailbox();
-                    // `make` runs as part of the task, where its panic is caught.
-                    self.spawn(Box::pin(async { make().await }), None, AtDrain::Drop, site);
+                    let (body, ending) = make();
+                    self.spawn(body, ending, AtDrain::Drop, site);
                 }
             }
         }

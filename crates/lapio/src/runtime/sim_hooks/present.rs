@@ -1,39 +1,57 @@
 //! Where the simulator reaches into a loop. `absent.rs` stands in without the `sim` feature.
 
 use crate::engine::Engine;
+use crate::runtime::JoinError;
 use crate::runtime::current::Runtime;
-use crate::sim::running;
-use crate::task::JoinError;
-use crate::task::scheduler::Site;
+use crate::runtime::scheduler::Site;
 use lapio_driver::proactor::sim::{Random, process};
 use lapio_driver::slots::Key;
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
-/// The loop of the simulated host whose code is running. It takes the place of the thread's own.
+/// A simulation, as its loops see it.
+pub(crate) trait Simulation {
+    fn task_panicked(&self, site: Site, panic: &JoinError);
+    fn buggify(&self, name: &'static str, chance: f64) -> bool;
+    fn sometimes(&self, name: &'static str, condition: bool);
+    /// How many loops it has started.
+    fn boots(&self) -> u32;
+}
+
+thread_local! {
+    pub(crate) static SIMULATION: RefCell<Option<Rc<dyn Simulation>>> = const { RefCell::new(None) };
+    /// The loop of the simulated host whose code is running. It takes the place of the thread's own.
+    pub(crate) static LOOP: RefCell<Option<Rc<Runtime>>> = const { RefCell::new(None) };
+}
+
+fn simulation() -> Option<Rc<dyn Simulation>> {
+    SIMULATION.try_with(|simulation| simulation.borrow().clone()).ok().flatten()
+}
+
 #[inline]
 pub(crate) fn host_loop() -> Option<Rc<Runtime>> {
-    running::current_loop()
+    LOOP.try_with(|runtime| runtime.borrow().clone()).ok().flatten()
 }
 
 /// A loop survives a task's panic, but a failed assertion there must not go unnoticed.
 pub(crate) fn task_panicked(site: Site, panic: &JoinError) {
-    running::if_any(|run| run.fail(format!("{panic} (on {}, spawned at {site})", run.host_name())));
+    simulation().inspect(|it| it.task_panicked(site, panic));
 }
 
 pub(crate) fn buggify(name: &'static str, chance: f64) -> bool {
-    running::if_any(|run| run.buggify(name, chance)).unwrap_or(false)
+    simulation().is_some_and(|it| it.buggify(name, chance))
 }
 
 pub(crate) fn sometimes(name: &'static str, condition: bool) {
-    running::if_any(|run| run.sometimes(name, condition));
+    simulation().inspect(|it| it.sometimes(name, condition));
 }
 
 /// A scenario can carry a socket or a file from one loop to another. Each simulated loop has keys of
 /// its own, so that this panics and does not reach whatever has the same key there.
 pub(crate) fn first_generation() -> NonZeroU32 {
-    let boots = running::if_any(|run| run.boots.get()).unwrap_or(0);
+    let boots = simulation().map_or(0, |it| it.boots());
     NonZeroU32::MIN | boots << 20
 }
 

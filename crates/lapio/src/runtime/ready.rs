@@ -4,7 +4,7 @@
 //! tasks take, divided by its weight, and the lowest tag goes next. Time is shared rather than
 //! polls, because bulk work has the longest polls.
 
-use crate::sim_hooks::TaskOrder;
+use crate::runtime::sim_hooks::TaskOrder;
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -1,9 +1,9 @@
 //! The loop's hooks for the simulator, as they are without the `sim` feature: nothing at all.
 
 use crate::engine::Engine;
+use crate::runtime::JoinError;
 use crate::runtime::current::Runtime;
-use crate::task::JoinError;
-use crate::task::scheduler::Site;
+use crate::runtime::scheduler::Site;
 use lapio_driver::slots::Key;
 use std::collections::VecDeque;
 use std::num::NonZeroU32;

@@ -1,0 +1,20 @@
+//! Imports point down only.
+
+/// Each top-level module, and those that it may use. What they may use, it may use too.
+const LAYERS: &[(&str, &[&str])] = &[
+    ("proactor", &["os", "reactor"]),
+    ("reactor", &["mailbox", "timers"]),
+    ("os", &["buf", "threads"]),
+    ("timers", &["slots"]),
+    ("buf", &["sync"]),
+    ("mailbox", &["sync"]),
+    ("slots", &[]),
+    ("sync", &[]),
+    ("threads", &[]),
+];
+
+#[test]
+fn imports_point_down_only() {
+    let layers = layers::Layers { modules: LAYERS, exports: &[], forbidden: &[] };
+    layers.check(env!("CARGO_MANIFEST_DIR"));
+}
