@@ -91,7 +91,9 @@ impl<T> Op<T> {
         T: 'static,
     {
         let at_drain = match self.state {
-            State::Pending(Ticket::Receive(_) | Ticket::OpenEnded(_), _) => AtDrain::Drop,
+            State::Pending(Ticket::Receive(_) | Ticket::Connect(_) | Ticket::OpenEnded(_), _) => {
+                AtDrain::Drop
+            }
             _ => AtDrain::Finish,
         };
         let (task, site) = (Box::pin(async move { callback(self.await) }), Location::caller());

@@ -2,7 +2,7 @@
 
 pub(crate) use super::platform::stream::*;
 
-use crate::os::{Address, BindFlags, Group, Handle, HandleKind, SocketKind, SocketOption};
+use crate::os::{Address, BindFlags, Group, Handle, HandleKind, SocketKind, SocketOption, Source};
 use socket2::{Socket, Type};
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
@@ -41,18 +41,10 @@ fn bind_once(address: &Address, kind: SocketKind, flags: BindFlags) -> io::Resul
     if listens && matches!(address, Address::Inet(_)) {
         socket.set_reuse_address(REUSE_ADDRESS)?;
     }
-    if flags.reuse_port {
-        share_port(&socket)?;
-    }
-    if let Some(only_v6) = flags.only_v6.filter(|_| os_address.is_ipv6()) {
-        socket.set_only_v6(only_v6)?;
-    }
     if !listens && matches!(address, Address::Unix(_)) {
         widen_for_datagrams(&socket)?;
     }
-    if let Some(size) = flags.recv_buffer {
-        at_most(size, |size| socket.set_recv_buffer_size(size))?;
-    }
+    apply_flags(&socket, flags, os_address.is_ipv6())?;
     if *address != Address::Unix(None) {
         socket.bind(&os_address)?;
     }
@@ -60,6 +52,28 @@ fn bind_once(address: &Address, kind: SocketKind, flags: BindFlags) -> io::Resul
         listen(&socket, flags.backlog)?;
     }
     Ok(socket)
+}
+
+/// Binds a stream that is about to connect.
+pub(crate) fn bind_source(socket: &Socket, source: &Source) -> io::Result<()> {
+    apply_flags(socket, source.flags, source.address.is_ipv6())?;
+    match source.address.port() {
+        0 => choose_port_at_connect(socket),
+        // Or each connection would keep the port from the next for a minute after its end.
+        _ => socket.set_reuse_address(REUSE_ADDRESS)?,
+    }
+    socket.bind(&source.address.into())
+}
+
+fn apply_flags(socket: &Socket, flags: BindFlags, is_v6: bool) -> io::Result<()> {
+    if flags.reuse_port {
+        share_port(socket)?;
+    }
+    if let Some(only_v6) = flags.only_v6.filter(|_| is_v6) {
+        socket.set_only_v6(only_v6)?;
+    }
+    let size = flags.recv_buffer;
+    size.map_or(Ok(()), |size| at_most(size, |size| socket.set_recv_buffer_size(size)))
 }
 
 /// Linux grants as much of a buffer's size as it allows. Other systems refuse it all.

@@ -59,6 +59,15 @@ impl Default for BindFlags {
     }
 }
 
+/// Where a stream is bound before it connects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// With port 0, the system chooses one.
+    pub address: SocketAddr,
+    /// The backlog means nothing here.
+    pub flags: BindFlags,
+}
+
 /// What kind of two connected ends to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PairKind {

@@ -25,7 +25,7 @@ pub mod sim;
 mod uring;
 
 pub use crate::os::{
-    Address, BindFlags, Group, PairKind, SocketKind, SocketOption, StandardStream,
+    Address, BindFlags, Group, PairKind, SocketKind, SocketOption, Source, StandardStream,
 };
 pub use crate::os::{Attribute, DirCursor, FileTimes, Lock, ScanEntry};
 pub use crate::os::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};

@@ -55,8 +55,8 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::Accept { listener } => {
             socket::accept(listener).map(|(stream, peer)| Outcome::Accepted(stream, peer))
         }
-        Request::Connect { address, socket } => {
-            socket::connect(address, socket).map(Outcome::Opened)
+        Request::Connect { address, source, socket } => {
+            socket::connect(address, source.as_deref(), socket).map(Outcome::Opened)
         }
         Request::Recv { stream } => socket::recv(stream).map(Outcome::Data),
         Request::Send { stream, data } => {

@@ -2,7 +2,7 @@
 
 use super::{Address, BindFlags, DirEntry, Group, Handle, HandleKind, Metadata, OpenFlags};
 use super::{Attribute, DirCursor, Lock, ScanEntry};
-use super::{PairKind, PathChange, Signal, SocketKind, SocketOption, StandardStream};
+use super::{PairKind, PathChange, Signal, SocketKind, SocketOption, Source, StandardStream};
 use crate::buf::{Buf, BufMut};
 use crate::os;
 use crate::reactor::Interest;
@@ -50,7 +50,7 @@ pub enum Request {
     /// `Accepted`.
     Accept { listener: Handle },
     /// Connects a new stream; `socket` starts as `None`. `Opened`.
-    Connect { address: Address, socket: Option<Handle> },
+    Connect { address: Address, source: Option<Box<Source>>, socket: Option<Handle> },
     /// Receives from a stream into pooled memory, perhaps several times but a bounded amount in
     /// all. `Data`, empty at the end of the stream.
     Recv { stream: Handle },

@@ -359,7 +359,7 @@ fn a_backend_with_tls_must_have_a_certificate_that_is_trusted_and_its_own() {
             drop(client.send(GET));
             if let Ok(backend) = TlsStream::accept(listener.accept().await.unwrap().0, config).await
             {
-                let backend = backend.into_tcp();
+                let backend = TcpStream::from(backend);
                 head(&backend).await;
                 drop(backend.send(OK));
             }

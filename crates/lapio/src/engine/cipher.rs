@@ -14,7 +14,8 @@ use lapio_driver::proactor::{Handle, Outcome, Request};
 use lapio_driver::slots::Key;
 use smallvec::SmallVec;
 use std::io::{self, ErrorKind};
-use std::mem;
+use std::sync::Arc;
+use std::{error, fmt, mem};
 
 /// Both directions of an encrypted stream.
 pub(crate) trait Cipher: Send {
@@ -34,8 +35,52 @@ pub(crate) trait Cipher: Send {
 pub(crate) enum Ending {
     /// The peer has said that it will send no more.
     Clean,
+    /// What carries it has ended, and the peer has not said so.
+    CutShort,
     /// Neither direction can go on.
     Failed(io::Error),
+}
+
+/// Why a cipher failed, in a form that each copy of the error keeps.
+#[derive(Clone, Debug)]
+pub(crate) struct Cause(pub Arc<dyn error::Error + Send + Sync>);
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl error::Error for Cause {}
+
+/// One cipher whose stream is the plaintext of another.
+struct Nested {
+    outer: Box<dyn Cipher>,
+    inner: Box<dyn Cipher>,
+    outer_has_failed: bool,
+}
+
+impl Cipher for Nested {
+    fn decrypt(&mut self, received: Buf) -> (Buf, Option<Ending>) {
+        let (carried, outer_ending) = self.outer.decrypt(received);
+        let (plaintext, ending) = self.inner.decrypt(carried);
+        self.outer_has_failed = matches!(outer_ending, Some(Ending::Failed(_)));
+        let outer_ending = outer_ending.map(|ending| match ending {
+            Ending::Clean => Ending::CutShort,
+            ending => ending,
+        });
+        (plaintext, ending.or(outer_ending))
+    }
+
+    fn encrypt(&mut self, pieces: &[&[u8]], last: bool) -> io::Result<Buf> {
+        // After the outer has failed, the inner must not tell the peer of a clean end.
+        let carried = self.inner.encrypt(pieces, last && !self.outer_has_failed)?;
+        self.outer.encrypt(&[&carried], last)
+    }
+
+    fn owes_ending(&self) -> bool {
+        self.outer.owes_ending()
+    }
 }
 
 impl Endpoint {
@@ -107,24 +152,46 @@ impl Outbox {
         }
         self.queue.push_front(Parcel { content: Content::Bytes(encrypted), waiter: None });
     }
+
+    /// Encrypts all the plaintext that is queued, so that a cipher which starts now gets none of it.
+    fn encrypt_all(&mut self, cipher: &mut dyn Cipher) -> io::Result<()> {
+        for parcel in &mut self.queue {
+            if let Content::Plaintext(data) = &parcel.content {
+                let encrypted = cipher.encrypt(&[data], false)?;
+                self.bytes += encrypted.len() - data.len();
+                parcel.content = Content::Bytes(encrypted);
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Engine {
-    /// Encrypts the stream from here on: what is sent next, and all that has not been returned.
-    pub fn start_cipher(&mut self, key: Key, cipher: Box<dyn Cipher>) -> io::Result<()> {
-        if self.endpoints[key].cipher.is_some() {
-            return Err(io::Error::new(ErrorKind::Unsupported, "the stream is already encrypted"));
+    pub fn is_encrypted(&self, key: Key) -> bool {
+        self.endpoints[key].cipher.is_some()
+    }
+
+    /// Encrypts the stream from here on: what is sent next, and all that has not been returned. A
+    /// cipher that it already has carries the new one.
+    pub fn start_cipher(&mut self, key: Key, mut cipher: Box<dyn Cipher>) -> io::Result<()> {
+        let endpoint = &mut self.endpoints[key];
+        if let Some((outer, outbox)) = endpoint.cipher.as_mut().zip(endpoint.outbox.as_mut()) {
+            outbox.encrypt_all(&mut **outer)?;
         }
         self.unserve(key, self.endpoints[key].inbox.returned);
         let endpoint = &mut self.endpoints[key];
-        endpoint.cipher = Some(cipher);
-        // An error that has arrived comes after the bytes, which may hold an ending of their own.
-        let (received, error) = (mem::take(&mut endpoint.inbox.bytes), endpoint.inbox.error.take());
-        if !received.is_empty() {
-            self.decrypt(key, received);
-        }
+        // An end that has arrived comes after the bytes, which may hold an ending of their own.
+        let inbox = &mut endpoint.inbox;
+        let has_ended = mem::take(&mut inbox.is_complete) || inbox.feed == Feed::Ended;
+        let (error, decrypted) = (inbox.error.take(), cipher.decrypt(mem::take(&mut inbox.bytes)));
+        let outer_has_failed = endpoint.send_error.is_some();
+        endpoint.cipher = Some(match endpoint.cipher.take() {
+            Some(outer) => Box::new(Nested { outer, inner: cipher, outer_has_failed }),
+            None => cipher,
+        });
+        self.store_decrypted(key, decrypted);
         let inbox = &mut self.endpoints[key].inbox;
-        if !inbox.is_complete && (error.is_some() || inbox.feed == Feed::Ended) {
+        if !inbox.is_complete && (error.is_some() || has_ended) {
             inbox.fail(error.unwrap_or_else(cut_short));
         }
         self.serve(key);
@@ -139,7 +206,9 @@ impl Engine {
         match result {
             Ok(Outcome::Data(received)) if !received.is_empty() => {
                 if is_heard {
-                    self.decrypt(key, received);
+                    let cipher = endpoint.cipher.as_mut().expect("the stream is encrypted");
+                    let decrypted = cipher.decrypt(received);
+                    self.store_decrypted(key, decrypted);
                 }
             }
             // A detach cancelled the request.
@@ -152,14 +221,13 @@ impl Engine {
         }
     }
 
-    fn decrypt(&mut self, key: Key, received: Buf) {
+    fn store_decrypted(&mut self, key: Key, (plaintext, ending): (Buf, Option<Ending>)) {
         let endpoint = &mut self.endpoints[key];
-        let cipher = endpoint.cipher.as_mut().expect("the stream is encrypted");
-        let (plaintext, ending) = cipher.decrypt(received);
         endpoint.inbox.bytes = join(mem::take(&mut endpoint.inbox.bytes), plaintext);
         match ending {
             None => {}
             Some(Ending::Clean) => endpoint.inbox.is_complete = true,
+            Some(Ending::CutShort) => endpoint.inbox.fail(cut_short()),
             Some(Ending::Failed(error)) => {
                 endpoint.inbox.fail(duplicate(&error));
                 if endpoint.send_error.is_none() {

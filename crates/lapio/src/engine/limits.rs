@@ -36,6 +36,10 @@ pub const FIRST_DELIVERY_CHECK: Duration = Duration::from_millis(50);
 /// The shortest and the longest pause between looks at whether a lingering stream is delivered.
 pub const DELIVERY_CHECKS: (Duration, Duration) =
     (Duration::from_millis(2), Duration::from_millis(500));
+/// How long one address of a connect is tried before the next joins it: RFC 8305's advice.
+pub const CONNECT_HEAD_START: Duration = Duration::from_millis(250);
+/// Addresses that one connect tries at once. The oldest attempt gives way to another.
+pub const CONNECT_ATTEMPTS: usize = 8;
 /// The first and the longest pause before a Unix listener with a full backlog is tried again.
 pub const CONNECT_RETRIES: (Duration, Duration) =
     (Duration::from_millis(1), Duration::from_millis(50));

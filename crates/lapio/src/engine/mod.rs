@@ -22,7 +22,7 @@ mod send;
 mod waiter;
 
 #[cfg(feature = "tls")]
-pub(crate) use cipher::{Cipher, Ending};
+pub(crate) use cipher::{Cause, Cipher, Ending};
 pub(crate) use connect::Target;
 pub(crate) use datagram::Datagram;
 pub(crate) use detach::{Finish, Parts};
@@ -59,8 +59,9 @@ impl Begun {
 pub(crate) enum Ticket {
     /// For work that ends without anything having to arrive.
     Work(Key),
-    /// For a wait that may never end, such as a connect.
+    /// For a wait that may never end, such as for a child.
     OpenEnded(Key),
+    Connect(Key),
     Receive(Key),
     Detach(Key),
 }
@@ -74,7 +75,7 @@ pub(crate) enum Purpose {
     Command(Key),
     Inbox(Key),
     Outbox(Key),
-    Connect(Key),
+    Connect(connect::Attempt),
     Change(file::Change),
     Appends(Key),
 }
@@ -177,7 +178,7 @@ impl Engine {
             endpoints: Slots::starting_at(first),
             receivers: Slots::starting_at(first),
             files: Slots::starting_at(first),
-            connects: Slots::default(),
+            connects: Slots::starting_at(first),
             queued: VecDeque::new(),
             batching: false,
             batched_streams: Vec::new(),
@@ -235,7 +236,7 @@ impl Engine {
             }
             Purpose::Inbox(endpoint) => self.on_received(endpoint, result, last),
             Purpose::Outbox(endpoint) => self.on_sent(endpoint, result),
-            Purpose::Connect(connect) => self.on_connect_step(connect, result),
+            Purpose::Connect(attempt) => self.on_attempt_ended(attempt, result),
             Purpose::Change(change) => self.on_changed(change, result),
             Purpose::Appends(file) => self.on_appended(file, result),
         }
@@ -267,7 +268,10 @@ impl Engine {
         while let Some((request, purpose)) = self.queued.pop_front() {
             let cancels = match purpose {
                 Purpose::Waiter(waiter) => Some(waiter),
-                Purpose::Connect(connect) => Some(self.connects[connect].waiter),
+                Purpose::Connect(attempt) => {
+                    self.start_attempt(request, attempt);
+                    continue;
+                }
                 _ => None,
             };
             if cancels.is_some_and(|waiter| self.waiters.get(waiter).is_none()) {
@@ -298,6 +302,7 @@ impl Engine {
     pub fn poll(&mut self, ticket: Ticket, poller: Poller<'_>) -> Poll<io::Result<Outcome>> {
         match ticket {
             Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.poll_waiter(waiter, poller),
+            Ticket::Connect(connect) => self.poll_connect(connect, poller),
             Ticket::Receive(receiver) => self.poll_receiver(receiver, poller),
             Ticket::Detach(endpoint) => self.poll_detach(endpoint, poller.waker),
         }
@@ -307,6 +312,7 @@ impl Engine {
     pub fn abandon(&mut self, ticket: Ticket) {
         match ticket {
             Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.abandon_waiter(waiter),
+            Ticket::Connect(connect) => self.abandon_connect(connect),
             Ticket::Receive(receiver) => self.abandon_receiver(receiver),
             Ticket::Detach(endpoint) => self.abandon_detach(endpoint),
         }
@@ -340,8 +346,7 @@ pub(crate) fn saturating_add(start: Instant, span: Duration) -> Instant {
 
 /// Errors stick, so one error is reported many times.
 pub(crate) fn duplicate(error: &io::Error) -> io::Error {
-    #[cfg(feature = "tls")]
-    if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<rustls::Error>()) {
+    if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<cipher::Cause>()) {
         return io::Error::new(error.kind(), cause.clone());
     }
     match error.raw_os_error() {

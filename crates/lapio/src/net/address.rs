@@ -7,7 +7,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
 /// An address to bind or connect to: a [`SocketAddr`], `"host:port"`, a host and a port, or a slice
-/// of addresses to try in turn.
+/// of addresses, best first.
 ///
 /// It is sealed. Unlike with `std`'s `ToSocketAddrs`, connecting looks names up off the loop.
 pub trait ToAddress: sealed::Sealed {}

@@ -1,8 +1,9 @@
 //! `BindOptions`.
 
-use super::{TcpListener, ToAddress, UdpSocket, endpoint};
+use super::{TcpListener, TcpStream, ToAddress, UdpSocket, endpoint};
+use crate::Op;
 use lapio_driver::os::bind_socket;
-use lapio_driver::proactor::{Address, BindFlags, Handle, SocketKind};
+use lapio_driver::proactor::{Address, BindFlags, Handle, SocketKind, Source};
 use std::io;
 use std::net::SocketAddr;
 
@@ -62,6 +63,13 @@ impl BindOptions {
     /// As [`TcpListener::bind`], with these options.
     pub fn listen(&self, address: impl ToAddress) -> io::Result<TcpListener> {
         self.bind(address, SocketKind::Listener).map(TcpListener::new)
+    }
+
+    /// As [`TcpStream::connect`], from the local address `source`, to those addresses of `to` that
+    /// are of its family. With port 0 the system chooses one.
+    pub fn connect_from(&self, source: SocketAddr, to: impl ToAddress) -> Op<TcpStream> {
+        let flags = self.flags_at(&Address::Inet(source));
+        TcpStream::connect_from(Some(Box::new(Source { address: source, flags })), to)
     }
 
     /// As [`UdpSocket::bind`], with these options.

@@ -6,7 +6,7 @@ use super::{Detached, ToAddress, detached, methods};
 use crate::Buf;
 use crate::engine::EndpointKind;
 use crate::op::{Op, outcome};
-use lapio_driver::proactor::{Handle, HandleKind, Outcome, SocketOption};
+use lapio_driver::proactor::{Handle, HandleKind, Outcome, SocketOption, Source};
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -37,12 +37,17 @@ use std::time::Duration;
 pub struct TcpStream(pub(crate) Endpoint);
 
 impl TcpStream {
-    /// Connects to `address`. A name is looked up off the loop, and each of its addresses is tried
-    /// in turn. Dropping the operation closes whatever it made.
+    /// Connects to `address`. A name is looked up off the loop, and its addresses race, IPv6 and IPv4
+    /// by turns: the next starts when one fails or has been silent for 250 ms (RFC 8305).
+    /// Dropping the operation closes whatever it made.
     pub fn connect(address: impl ToAddress) -> Op<TcpStream> {
-        let target = address.target();
+        TcpStream::connect_from(None, address)
+    }
+
+    pub(super) fn connect_from(source: Option<Box<Source>>, to: impl ToAddress) -> Op<TcpStream> {
+        let target = to.target();
         Op::start(
-            |engine| Ok(engine.connect(target?)),
+            |engine| Ok(engine.connect(target?, source)),
             outcome!(Outcome::Opened(stream) => TcpStream::new(stream)),
         )
     }
@@ -72,14 +77,24 @@ impl TcpStream {
 
     /// As [`detach`](Self::detach), but gives a blocking `std` stream, and the bytes that come
     /// before anything that is read from it. It fails if the connection has.
+    ///
+    /// An [encrypted](Self::is_encrypted) stream is refused, with `Unsupported`, and its clones go on.
     pub fn into_std(self) -> Op<(std::net::TcpStream, Buf)> {
+        if self.is_encrypted() {
+            let message = "a stream that has started TLS cannot become a `std` stream";
+            return Op::start(
+                |_| Err(io::Error::new(io::ErrorKind::Unsupported, message)),
+                |_| unreachable!(),
+            );
+        }
         self.0.detach(|parts| {
-            if parts.cipher.is_some() {
-                let message = "a stream that has started TLS cannot become a `std` stream";
-                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
-            }
             detached::with_bytes(parts, lapio_driver::os::disown::<std::net::TcpStream>)
         })
+    }
+
+    /// Whether the connection has started TLS, so that this handle sends and receives plaintext.
+    pub fn is_encrypted(&self) -> bool {
+        self.0.with(|engine, key| engine.is_encrypted(key))
     }
 
     /// Sends small segments at once rather than joining them (`TCP_NODELAY`).

@@ -38,11 +38,8 @@ pub use identity::{Identity, load_roots};
 pub use rustls;
 pub use stream::TlsStream;
 
+use explain::failure;
 use std::io;
-
-fn failure(error: impl Into<rustls::Error>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, error.into())
-}
 
 fn invalid(message: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, message.to_string())

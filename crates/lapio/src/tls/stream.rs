@@ -22,7 +22,9 @@ use std::sync::Arc;
 /// - A TLS failure is `InvalidData`, and [`error_of`](super::error_of) gives its cause. It fails
 ///   both directions, and the peer is sent the alert.
 /// - Queued sends are encrypted when their turn comes, up to 240 KiB at a time, and share records.
-/// - `send_file` reads the file, and `into_std` fails.
+/// - `send_file` reads the file, and `into_std` is refused.
+///
+/// A handshake on a `TlsStream` runs inside it, as through an HTTPS proxy. Closing ends both.
 ///
 /// A configuration's early data (0-RTT), which can be replayed, is never used. Renegotiation is
 /// refused. A client's session store is called from inside the loop, and must not use lapio.
@@ -37,7 +39,11 @@ impl TlsStream {
     ///
     /// A client can make this wait for ever, so give it a [timeout](crate::time::timeout). After a
     /// handshake that failed or was dropped, the connection is only good for closing.
-    pub async fn accept(stream: TcpStream, config: Arc<ServerConfig>) -> io::Result<TlsStream> {
+    pub async fn accept(
+        stream: impl Into<TcpStream>,
+        config: Arc<ServerConfig>,
+    ) -> io::Result<TlsStream> {
+        let stream = stream.into();
         // Boxed, or the connection's task would keep room for the handshake as long as it lives.
         let agreement = Box::pin(handshake::accept(&stream, config)).await?;
         Ok(TlsStream { stream, agreement: Rc::new(agreement) })
@@ -48,7 +54,7 @@ impl TlsStream {
     /// In TLS 1.3 the server checks a client's certificate after this is done, so its refusal shows
     /// in the first receive.
     pub async fn connect(
-        stream: TcpStream,
+        stream: impl Into<TcpStream>,
         name: &str,
         config: Arc<ClientConfig>,
     ) -> io::Result<TlsStream> {
@@ -56,6 +62,7 @@ impl TlsStream {
         let name = ServerName::try_from(host.to_owned()).map_err(|_| {
             invalid(format!("{name:?} is not a host name or an IP address, like example.com"))
         })?;
+        let stream = stream.into();
         let agreement = Box::pin(handshake::connect(&stream, name, config)).await?;
         Ok(TlsStream { stream, agreement: Rc::new(agreement) })
     }
@@ -85,14 +92,17 @@ impl TlsStream {
         self.agreement.is_resumed
     }
 
-    /// The same connection, **still encrypted**, for code that serves both kinds with one type.
-    pub fn into_tcp(self) -> TcpStream {
-        self.stream
-    }
-
     /// As [`TcpStream::close`].
     pub fn close(self) -> Op<()> {
         self.stream.close()
+    }
+}
+
+/// The same connection, for code that serves both kinds with one type, or detaches it. It stays
+/// [encrypted](TcpStream::is_encrypted).
+impl From<TlsStream> for TcpStream {
+    fn from(stream: TlsStream) -> Self {
+        stream.stream
     }
 }
 

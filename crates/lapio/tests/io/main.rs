@@ -9,6 +9,7 @@ mod harness;
 #[allow(dead_code)]
 mod support;
 
+mod connect;
 mod detach;
 mod everyday;
 mod files;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         return code;
     }
     let modules = [
+        connect::cases(),
         detach::cases(),
         everyday::cases(),
         files::cases(),

@@ -2,6 +2,7 @@
 //!
 //! `LAPIO_SEEDS=100000` runs that many seeds in each test that goes through `Simulator::check`.
 
+mod connect;
 mod control;
 mod disk;
 mod faults;

@@ -12,6 +12,7 @@ mod support;
 mod files;
 mod handshakes;
 mod interop;
+mod nested;
 mod peers;
 mod promises;
 mod records;
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         files::cases(),
         handshakes::cases(),
         interop::cases(),
+        nested::cases(),
         promises::cases(),
         records::cases(),
     ];

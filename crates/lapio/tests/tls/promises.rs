@@ -3,6 +3,7 @@
 use crate::harness::Case;
 use crate::peers::*;
 use crate::support::*;
+use lapio::net::TcpStream;
 use lapio::tls::rustls::{AlertDescription, Error};
 use lapio::{Buf, tls};
 use std::io::{self, ErrorKind};
@@ -187,7 +188,7 @@ async fn detached_stream_goes_on_within_a_record() -> io::Result<()> {
     let record = tap.record().await?;
     tap.to_server.send(record[..9].to_vec()).await?;
     assert!(stays_pending(&mut tap.server.recv()).await);
-    let detached = tap.server.into_tcp().detach().await?;
+    let detached = TcpStream::from(tap.server).detach().await?;
     tap.to_server.send(record[9..].to_vec()).await?;
     let elsewhere = std::thread::spawn(move || detached.attach().recv().wait());
     assert_eq!(elsewhere.join().unwrap()?, b"moved");
@@ -195,8 +196,12 @@ async fn detached_stream_goes_on_within_a_record() -> io::Result<()> {
 }
 
 async fn stream_cannot_leave_tls_for_std() -> io::Result<()> {
-    let (client, _server) = tls_pair().await?;
-    assert_eq!(error_kind(client.into_tcp().into_std().await), ErrorKind::Unsupported);
+    let (client, server) = tls_pair().await?;
+    let handle = TcpStream::from(client.clone());
+    assert!(handle.is_encrypted() && !pair().await?.0.is_encrypted());
+    assert_eq!(error_kind(handle.into_std().await), ErrorKind::Unsupported);
+    client.send("still open").await?;
+    assert_eq!(server.recv_exact(10).await?, b"still open");
     Ok(())
 }
 

@@ -6,8 +6,8 @@ pub(crate) use rustix::net::sockopt::{tcp_keepcnt, tcp_keepidle, tcp_keepintvl};
 use super::pipe::waiting_if_blocking;
 use super::sigpipe;
 use crate::buf::{self, Buf, BufMut};
-use crate::os::socket::at_most;
-use crate::os::{Address, Handle, HandleKind};
+use crate::os::socket::{at_most, bind_source};
+use crate::os::{Address, Handle, HandleKind, Source};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{RecvFlags, SendFlags};
 use socket2::{Domain, MaybeUninitSlice, SockRef, Socket, Type};
@@ -89,8 +89,27 @@ pub(crate) fn accept(listener: &Handle) -> io::Result<(Handle, Address)> {
     }
 }
 
+/// A port that is chosen at the bind serves no other peer, so a busy client would run out of them.
+/// A system that does not know the option just chooses there.
+#[cfg(target_os = "linux")]
+pub(crate) fn choose_port_at_connect(socket: &Socket) {
+    use std::os::fd::AsRawFd;
+    let on: libc::c_int = 1;
+    let (value, len) = (std::ptr::from_ref(&on).cast(), size_of_val(&on) as libc::socklen_t);
+    let (level, option) = (libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT);
+    // SAFETY: the socket is open, and the call only reads the `len` bytes of `on`.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, value, len) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn choose_port_at_connect(_: &Socket) {}
+
 /// Starts connecting, or with `pending` set by an earlier call, looks at how that went.
-pub(crate) fn connect(address: &Address, pending: &mut Option<Handle>) -> io::Result<Handle> {
+pub(crate) fn connect(
+    address: &Address,
+    source: Option<&Source>,
+    pending: &mut Option<Handle>,
+) -> io::Result<Handle> {
     if let Some(handle) = pending {
         let socket = as_socket(handle);
         // In this order, a failure between the two calls is still seen.
@@ -103,6 +122,9 @@ pub(crate) fn connect(address: &Address, pending: &mut Option<Handle>) -> io::Re
     }
     let address = address.to_os()?;
     let socket: Socket = super::new_socket(address.domain(), Type::STREAM)?;
+    if let Some(source) = source {
+        bind_source(&socket, source)?;
+    }
     let result = socket.connect(&address);
     let handle = Handle::new(socket, HandleKind::Socket);
     match result.as_ref().map_err(io::Error::raw_os_error) {

@@ -6,7 +6,8 @@ pub(crate) use rustix::net::sockopt::{tcp_keepcnt, tcp_keepidle, tcp_keepintvl};
 use super::descriptor::Object;
 use super::pipe;
 use crate::buf::{self, Buf, BufMut};
-use crate::os::{Address, Handle, HandleKind};
+use crate::os::socket::bind_source;
+use crate::os::{Address, Handle, HandleKind, Source};
 use socket2::{SockRef, Socket, Type};
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -60,15 +61,24 @@ pub(crate) fn died_in_backlog(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted)
 }
 
+pub(crate) fn choose_port_at_connect(_: &Socket) {}
+
 /// Sets `pending` to a socket that is bound, as `ConnectEx` needs. It never connects at once.
-pub(crate) fn connect(address: &Address, pending: &mut Option<Handle>) -> io::Result<Handle> {
+pub(crate) fn connect(
+    address: &Address,
+    source: Option<&Source>,
+    pending: &mut Option<Handle>,
+) -> io::Result<Handle> {
     let local = match address {
         Address::Inet(SocketAddr::V4(_)) => SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
         Address::Inet(SocketAddr::V6(_)) => SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)),
         Address::Unix(_) => return Err(no_unix_sockets()),
     };
     let socket = super::new_socket(socket2::Domain::for_address(local), Type::STREAM)?;
-    socket.bind(&local.into())?;
+    match source {
+        Some(source) => bind_source(&socket, source)?,
+        None => socket.bind(&local.into())?,
+    }
     *pending = Some(Handle::new(socket, HandleKind::Socket));
     Err(ErrorKind::WouldBlock.into())
 }

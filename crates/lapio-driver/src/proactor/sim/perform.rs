@@ -90,8 +90,8 @@ impl World {
             Request::IsDirty { .. } => Ok(Outcome::Known(None)),
 
             Request::Accept { listener } => self.accept(self.socket_of(listener)?),
-            Request::Connect { address, socket } => {
-                self.connect(host, address, socket).map(Outcome::Opened)
+            Request::Connect { address, source, socket } => {
+                self.connect(host, address, source.as_deref(), socket).map(Outcome::Opened)
             }
             Request::Recv { stream } => self.recv(self.socket_of(stream)?).map(Outcome::Data),
             Request::Send { stream, data } => {

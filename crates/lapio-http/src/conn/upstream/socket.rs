@@ -37,7 +37,7 @@ impl Socket {
         // If the socket is broken, the first send says so.
         let _ = stream.set_nodelay(true);
         Ok(Socket::Tcp(match address.tls_name().zip(tls) {
-            Some((name, tls)) => TlsStream::connect(stream, name, tls.clone()).await?.into_tcp(),
+            Some((name, tls)) => TlsStream::connect(stream, name, tls.clone()).await?.into(),
             None => stream,
         }))
     }

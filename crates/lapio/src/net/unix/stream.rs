@@ -28,7 +28,7 @@ impl UnixStream {
     pub fn connect(path: impl AsRef<Path>) -> Op<UnixStream> {
         let target = Target::Address(super::address(path.as_ref()));
         Op::start(
-            |engine| Ok(engine.connect(target)),
+            |engine| Ok(engine.connect(target, None)),
             outcome!(Outcome::Opened(stream) => UnixStream::new(stream)),
         )
     }

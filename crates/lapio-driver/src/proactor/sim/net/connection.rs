@@ -2,7 +2,7 @@
 
 use super::{Packet, Socket, limits};
 use crate::proactor::sim::world::{Event, HostId, World};
-use crate::proactor::{Address, Handle, HandleKind, Outcome, SocketKind, SocketOption};
+use crate::proactor::{Address, Handle, HandleKind, Outcome, SocketKind, SocketOption, Source};
 use crate::slots::Key;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -14,11 +14,12 @@ impl World {
         &mut self,
         host: HostId,
         to: &Address,
+        source: Option<&Source>,
         pending: &mut Option<Handle>,
     ) -> io::Result<Handle> {
         let handle = match pending {
             Some(handle) => handle,
-            None => pending.insert(self.begin_connecting(host, to)?),
+            None => pending.insert(self.begin_connecting(host, to, source)?),
         };
         let key = self.socket_of(handle)?;
         let stream = &self.sockets[key].stream;
@@ -28,12 +29,15 @@ impl World {
         }
     }
 
-    fn begin_connecting(&mut self, host: HostId, to: &Address) -> io::Result<Handle> {
+    fn begin_connecting(
+        &mut self,
+        host: HostId,
+        to: &Address,
+        source: Option<&Source>,
+    ) -> io::Result<Handle> {
         let peer_host = self.route(host, to)?;
         let local = match to {
-            Address::Inet(to) => {
-                Address::Inet(SocketAddr::new(World::source_ip(host, *to), self.next_port(host)))
-            }
+            Address::Inet(to) => Address::Inet(self.local_address_for(host, *to, source)?),
             Address::Unix(_) => Address::Unix(None),
         };
         let mut socket = Socket::new(host, None, local);
@@ -41,6 +45,36 @@ impl World {
         let key = self.sockets.insert(socket);
         self.send_packet(key, Packet::Syn(key));
         Ok(self.handle_for(key, HandleKind::Socket))
+    }
+
+    fn local_address_for(
+        &mut self,
+        host: HostId,
+        to: SocketAddr,
+        source: Option<&Source>,
+    ) -> io::Result<SocketAddr> {
+        let usual_ip = World::source_ip(host, to);
+        let Some(&Source { address: mut local, flags }) = source else {
+            return Ok(SocketAddr::new(usual_ip, self.next_port(host)));
+        };
+        let as_listener = Socket::new(host, Some(SocketKind::Listener), Address::Inet(local));
+        if self.route(host, &as_listener.local).ok() != Some(host) {
+            return Err(ErrorKind::AddrNotAvailable.into());
+        }
+        if local.port() == 0 {
+            local.set_port(self.next_port(host));
+        } else if self.clashes(&Socket { flags, ..as_listener }) {
+            return Err(ErrorKind::AddrInUse.into());
+        }
+        if local.ip().is_unspecified() {
+            local.set_ip(usual_ip);
+        }
+        // Two connections cannot have both ends in common.
+        let ends = (host, &Address::Inet(local), &Some(Address::Inet(to)));
+        match self.sockets.iter().any(|(_, it)| (it.host, &it.local, &it.remote) == ends) {
+            true => Err(ErrorKind::AddrNotAvailable.into()),
+            false => Ok(local),
+        }
     }
 
     /// Has `packet` arrive after a while, or at once if `from` is a Unix socket.
