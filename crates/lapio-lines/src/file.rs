@@ -26,6 +26,8 @@ pub struct LineFile {
     target: Target,
     /// A file on a disk, which can be synced and shortened, unlike a pipe or a terminal.
     is_regular: bool,
+    /// It had a name when it was opened, which a temporary file that captures output does not.
+    was_named: bool,
     /// It may end in the middle of a line, which the next write must end first.
     is_torn: bool,
 }
@@ -42,7 +44,8 @@ impl LineFile {
         // If the end cannot be read, an empty line is the lesser harm.
         let is_torn =
             is_regular && file.metadata()?.len() > 0 && last_byte(path).ok() != Some(b'\n');
-        Ok(LineFile { file, target, is_regular, is_torn })
+        let was_named = is_regular && os::links(&file)? > 0;
+        Ok(LineFile { file, target, is_regular, was_named, is_torn })
     }
 
     /// Opens the path afresh, if there is one. A failure changes nothing.
@@ -61,6 +64,11 @@ impl LineFile {
     /// The file's size and times, unless it is a pipe or a terminal.
     pub fn metadata(&self) -> io::Result<Option<std::fs::Metadata>> {
         self.is_regular.then(|| self.file.metadata()).transpose()
+    }
+
+    /// Whether the file has lost its last name since it was opened.
+    pub fn is_deleted(&self) -> bool {
+        self.was_named && os::links(&self.file).is_ok_and(|links| links == 0)
     }
 
     /// Appends whole `lines`. Part of a line that a failure leaves is taken back, so a full disk

@@ -12,7 +12,7 @@ mod unix {
     use std::fs::File;
     use std::io;
     use std::os::fd::AsFd;
-    use std::os::unix::fs::OpenOptionsExt;
+    use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
     use std::path::Path;
 
     /// These open, for reading, the files that the streams were redirected to.
@@ -30,6 +30,10 @@ mod unix {
 
     pub fn is_regular(file: &File) -> io::Result<bool> {
         Ok(file.metadata()?.is_file())
+    }
+
+    pub fn links(file: &File) -> io::Result<u64> {
+        Ok(file.metadata()?.nlink())
     }
 
     pub fn sync(file: &File) -> io::Result<()> {
@@ -72,6 +76,10 @@ mod windows {
     /// `std` takes a pipe for a file.
     pub fn is_regular(file: &File) -> io::Result<bool> {
         Ok(winapi_util::file::typ(file)?.is_disk())
+    }
+
+    pub fn links(file: &File) -> io::Result<u64> {
+        Ok(winapi_util::file::information(file)?.number_of_links())
     }
 
     pub fn sync(file: &File) -> io::Result<()> {

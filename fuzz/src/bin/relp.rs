@@ -7,13 +7,15 @@
 mod logd {
     pub mod framing;
     pub mod relp;
+    pub mod zlib;
 }
 
 use logd::framing::Frame;
 use logd::relp::{Fault, Session, Store};
 
 const LIMIT: usize = 64;
-const ACK: &[u8] = b" rsp 6 200 OK\n";
+/// The replies to a message that is whole, and to one that was cut.
+const ACKS: [&[u8]; 2] = [b" rsp 6 200 OK\n", b" bytes are stored\n"];
 
 /// A message's ticket is its place in the list, from 1.
 #[derive(Debug, Default, PartialEq)]
@@ -49,7 +51,8 @@ fn outcome(stream: &[u8], read_size: usize) -> (Messages, Vec<u8>, Option<Fault>
         stream.chunks(read_size).try_for_each(|read| session.push(read, &mut messages)).err();
     for synced in 0..=messages.0.len() {
         session.release(synced as u64, |bytes| replies.extend(bytes));
-        let acknowledged = memchr::memmem::find_iter(&replies, ACK).count();
+        let acknowledged =
+            ACKS.iter().flat_map(|ack| memchr::memmem::find_iter(&replies, ack)).count();
         assert_eq!(acknowledged, synced, "each sync frees its own acknowledgement, and no other");
     }
     assert_eq!(session.held_len(), 0);

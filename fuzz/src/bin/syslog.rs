@@ -8,6 +8,7 @@ mod logd {
     pub mod framing;
     pub mod record;
     pub mod syslog;
+    pub mod zlib;
 }
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -7,7 +7,7 @@ use lapio::runtime::Builder;
 use lapio::server::Server;
 use lapio_http::{Admin, HttpConfig, HttpServer};
 use std::net::TcpListener;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
@@ -17,6 +17,7 @@ pub struct Pages {
     pub output: Arc<Status>,
     /// How many signals have asked for a stop.
     pub stops: Arc<AtomicUsize>,
+    pub is_refusing: Arc<AtomicBool>,
 }
 
 impl Pages {
@@ -36,8 +37,9 @@ impl Pages {
     }
 
     async fn serve(self, listeners: Vec<TcpListener>) -> io::Result<()> {
-        let Pages { metrics, output, stops } = self;
+        let Pages { metrics, output, stops, is_refusing } = self;
         let trouble = async move || match stops.load(Ordering::Relaxed) {
+            0 if is_refusing.load(Ordering::Relaxed) => Some("at --max-connections"),
             0 => output.trouble(),
             _ => Some("stopping"),
         };

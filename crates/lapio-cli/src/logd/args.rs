@@ -111,14 +111,14 @@ pub struct Args {
     pub(super) sync_interval: Duration,
 
     /// Cut and mark messages longer than this
-    #[arg(long, env = "LAPIO_MAX_FRAME", value_name = "BYTES", default_value = "64K")]
+    #[arg(long, env = "LAPIO_MAX_FRAME", value_name = "BYTES", default_value = "1M")]
     #[arg(value_parser = frame_size, help_heading = "Limits")]
     pub(super) max_frame: usize,
 
-    /// Leave further TCP senders waiting
-    #[arg(long, env = "LAPIO_MAX_CONNECTIONS", value_name = "N", default_value_t = 4096)]
+    /// Turn further TCP senders away [default: as many as there are descriptors for]
+    #[arg(long, env = "LAPIO_MAX_CONNECTIONS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..), help_heading = "Limits")]
-    pub(super) max_connections: u32,
+    pub(super) max_connections: Option<u32>,
 
     /// Send records for further names to _overflow.jsonl; with {day}, this is for each day
     #[arg(long, env = "LAPIO_MAX_FILES", value_name = "N", default_value_t = 10_000)]

@@ -1,7 +1,9 @@
 //! Cutting a byte stream into messages (RFC 6587). The result never depends on how the stream was
 //! split into reads.
 
+use super::zlib;
 use memchr::{memchr, memchr2};
+use std::mem;
 
 /// A frame is kept to this much past the limit: room for `\r\n\0`, and one byte to prove excess.
 pub const SLACK: usize = 4;
@@ -54,6 +56,14 @@ impl Partial {
         Partial { bytes: Vec::new(), limit }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn keep(&mut self, bytes: &[u8]) {
         let most = self.limit + SLACK;
         let bytes = &bytes[..bytes.len().min(most - self.bytes.len())];
@@ -84,12 +94,14 @@ enum State {
     Digits(usize),
     /// Past the digits and a space. The next byte tells a count from `404 not found`.
     Spaced(usize),
+    /// Past those and this many bytes of `zx`, which may start a compressed message.
+    Packed(usize, usize),
     /// In a counted frame, with this many bytes to go.
     Counted(usize),
     /// In a frame that ends at either of these bytes.
     Delimited(u8, u8),
-    /// In a frame that should end at NUL, judging by the last one. In case that NUL was a stray in
-    /// an LF sender's text, `\n<` and a digit end it too; this many bytes of that have matched.
+    /// In a frame that may end at NUL, since it is the first or the last one did. In case the
+    /// sender uses LF, `\n<` and a digit end it too; this many bytes of that have matched.
     NulExpected(u8),
 }
 
@@ -100,23 +112,47 @@ pub struct Framer {
     partial: Partial,
     /// A sender that ended one message with NUL will end the next so, and LFs in it are text.
     after_nul: bool,
+    /// Nothing has yet shown whether an LF ends a message, so the lines so far are held.
+    is_undecided: bool,
 }
 
 impl Framer {
     pub fn new(framing: Framing, limit: usize) -> Self {
-        Framer { framing, state: State::Between, partial: Partial::new(limit), after_nul: false }
+        let (partial, is_undecided) = (Partial::new(limit), framing == Framing::Auto);
+        Framer { framing, state: State::Between, partial, after_nul: false, is_undecided }
+    }
+
+    /// The start of a message that is not finished.
+    pub fn unfinished(&self) -> &[u8] {
+        self.partial.bytes()
+    }
+
+    /// The lines that are held in case a NUL follows, as it does after Python's tracebacks.
+    pub fn held_lines(&self) -> usize {
+        if self.is_undecided { memchr::memchr_iter(b'\n', self.unfinished()).count() } else { 0 }
+    }
+
+    /// Decides that the stream's first message does not end with NUL, and emits the lines held.
+    pub fn settle(&mut self, emit: &mut impl FnMut(Frame<'_>)) {
+        if mem::take(&mut self.is_undecided) && matches!(self.state, State::NulExpected(_)) {
+            self.put_back();
+            self.state = State::Between;
+            let held = mem::take(&mut self.partial.bytes);
+            self.push(&held, emit);
+        }
     }
 
     /// Emits each frame that `input` completes.
-    pub fn push(&mut self, mut input: &[u8], mut emit: impl FnMut(Frame<'_>)) {
+    pub fn push(&mut self, mut input: &[u8], emit: &mut impl FnMut(Frame<'_>)) {
         while let Some(&byte) = input.first() {
-            let used = self.step(byte, input, &mut emit);
+            let used = self.step(byte, input, emit);
             input = &input[used..];
         }
     }
 
     /// Emits what is left when the stream ends. `clean` says that the sender ended it.
     pub fn finish(&mut self, clean: bool, mut emit: impl FnMut(Frame<'_>)) {
+        self.settle(&mut emit);
         let cut = !clean || matches!(self.state, State::Counted(_));
         self.put_back();
         self.complete(&[], &mut |frame| emit(Frame { cut: frame.cut || cut, ..frame }));
@@ -130,6 +166,8 @@ impl Framer {
                 self.after_nul &= byte == 0;
                 (State::Between, 1)
             }
+            (State::Between, b'<') if self.is_undecided => (State::NulExpected(0), 0),
+            (State::Between, _) if mem::take(&mut self.is_undecided) => (State::Between, 0),
             (State::Between, b'1'..=b'9') if counts => (State::Digits(0), 0),
             (State::Between, _) => (self.delimited(byte == b'<'), 0),
 
@@ -141,7 +179,13 @@ impl Framer {
                 self.after_nul = false;
                 (State::Counted(count), 0)
             }
-            (State::Digits(_) | State::Spaced(_), _) => {
+            (State::Spaced(count), b'z') if count > 2 => (State::Packed(count, 1), 1),
+            (State::Packed(count, 1), b'x') => (State::Packed(count, 2), 1),
+            (State::Packed(count, 2), _) if zlib::is_header(b'x', byte) => {
+                self.keep(b"zx");
+                (State::Counted(count - 2), 0)
+            }
+            (State::Digits(_) | State::Spaced(_) | State::Packed(..), _) => {
                 self.put_back();
                 (self.delimited(false), 0)
             }
@@ -155,18 +199,32 @@ impl Framer {
                 (State::Counted(left - input.len()), input.len())
             }
 
-            (State::NulExpected(0), _) => match memchr2(b'\n', 0, input) {
-                Some(end) if input[end] == 0 => {
-                    self.complete(&input[..end], emit);
-                    (State::Between, end + 1)
+            (State::NulExpected(0), _) => {
+                // Held lines are never cut, since each may prove to be a message.
+                let room = (self.partial.limit + SLACK - 1).saturating_sub(self.unfinished().len());
+                let input = if self.is_undecided { &input[..input.len().min(room)] } else { input };
+                match memchr2(b'\n', 0, input) {
+                    Some(end) if input[end] == 0 => {
+                        (self.after_nul, self.is_undecided) = (true, false);
+                        self.complete(&input[..end], emit);
+                        (State::Between, end + 1)
+                    }
+                    None if input.is_empty() => {
+                        self.settle(emit);
+                        return 0;
+                    }
+                    line_end => {
+                        let used = line_end.map_or(input.len(), |end| end + 1);
+                        self.keep(&input[..used]);
+                        (State::NulExpected(line_end.is_some().into()), used)
+                    }
                 }
-                line_end => {
-                    let used = line_end.map_or(input.len(), |end| end + 1);
-                    self.keep(&input[..used]);
-                    (State::NulExpected(line_end.is_some().into()), used)
-                }
-            },
+            }
             (State::NulExpected(1), b'<') => (State::NulExpected(2), 1),
+            (State::NulExpected(2), b'0'..=b'9') if self.is_undecided => {
+                self.settle(emit);
+                return 0;
+            }
             (State::NulExpected(2), b'0'..=b'9') => {
                 self.complete(&[], emit);
                 self.put_back();
@@ -206,6 +264,7 @@ impl Framer {
         match self.state {
             State::Digits(count) => self.keep(format!("{count}").as_bytes()),
             State::Spaced(count) => self.keep(format!("{count} ").as_bytes()),
+            State::Packed(count, len) => self.keep(format!("{count} {}", &"zx"[..len]).as_bytes()),
             State::NulExpected(2) => self.keep(b"<"),
             _ => {}
         }
@@ -251,7 +310,10 @@ mod tests {
             (Auto, "<1>a\n<1>b\r\n\n\r\n<1>c", &["<1>a", "<1>b", "<1>c"]),
             (Auto, "6 <1>a\nb5 <1>c\n4 <1>d\n<1>e\n", &["<1>a\nb", "<1>c", "<1>d", "<1>e"]),
             (Auto, "<1>a\0<1>b\nc\0", &["<1>a", "<1>b\nc"]),
-            (Auto, "<1>a\nb\0<1>c\nd\0", &["<1>a", "b", "<1>c\nd"]),
+            (Auto, "<1>a\nb\0<1>c\nd\0", &["<1>a\nb", "<1>c\nd"]),
+            (Auto, "<1>a\nb\nc\n<1>d\ne\0", &["<1>a", "b", "c", "<1>d", "e"]),
+            (Auto, "<1>a\nbbbbbbb\ncccccc\n<d\ne", &["<1>a", "bbbbbbb", "cccccc", "<d", "e"]),
+            (Auto, "5 zx\x01\nb3 zebras\n4 zx\n", &["zx\x01\nb", "3 zebras", "4 zx"]),
             (Auto, "<1>a\n\0<1>b\n\0", &["<1>a", "<1>b"]),
             (Auto, "<1>a\0stray\n<1>b\n<1>c\n", &["<1>a", "stray", "<1>b", "<1>c"]),
             (Auto, "<1>a\0\n<1>b\nc\n", &["<1>a", "<1>b", "c"]),
@@ -281,7 +343,7 @@ mod tests {
         #[test]
         fn any_stream_gives_the_same_frames_however_it_is_read(
             framing in select(&[Auto, Octet, Lf, Nul][..]),
-            stream in "([0-9]{1,2} ?|<|a{1,20}|\r|\n|\0){0,40}",
+            stream in "([0-9]{1,2} ?|<|zx?|\\^|a{1,20}|\r|\n|\0){0,40}",
             size in 1..30usize,
         ) {
             prop_assert_eq!(frames(framing, &stream, size), frames(framing, &stream, usize::MAX));

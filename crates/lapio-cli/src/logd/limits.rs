@@ -18,6 +18,24 @@ pub const BACKLOG: usize = 4096;
 /// Silence after which a connection is probed, so that those of dead hosts do not pile up.
 pub const KEEPALIVE: Duration = Duration::from_secs(300);
 
+/// Any connection may hold this much of an unfinished message...
+pub const LONG_MESSAGE_BYTES: usize = 16 * KIB;
+/// ...and this many may hold more. The others wait their turn.
+pub const LONG_MESSAGES: usize = 64;
+/// While they do, a sender has this long to finish its message.
+pub const LONG_MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection's first lines wait for a NUL that would make them one message.
+pub const FIRST_MESSAGE_DELAY: Duration = Duration::from_millis(250);
+
+/// The default of `--max-connections`, if there are descriptors for it...
+pub const CONNECTIONS: usize = 100_000;
+/// ...and with fewer than this, it is worth a warning.
+pub const FEW_CONNECTIONS: usize = 4096;
+/// Once the limit has held for this long, further senders no longer wait...
+pub const FULL_PATIENCE: Duration = Duration::from_secs(5);
+/// ...but are read and turned away, this many at a time.
+pub const EXCESS_CONNECTIONS: usize = 8;
+
 /// For a TLS handshake and a RELP `open` together.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A RELP sender with this much in acknowledgements that wait for a sync is not read.
@@ -26,7 +44,8 @@ pub const HELD_REPLY_BYTES: usize = 16 * KIB;
 pub const GOODBYE_PATIENCE: Duration = Duration::from_millis(500);
 /// Connections for health and metrics. Past this, an idle one is closed.
 pub const ADMIN_CONNECTIONS: usize = 16;
-/// Descriptors that connections leave free: for rotation, reloading, reports and health checks.
+/// Descriptors that connections leave free: for rotation, reloading, reports, health checks and
+/// turning senders away.
 pub const SPARE_DESCRIPTORS: usize = 32;
 
 /// The rest after a turn that found only a little TCP input...
@@ -66,6 +85,8 @@ pub const STOP_AFTER_BURST: Duration = Duration::from_secs(2);
 pub const STOP_LINGER: Duration = Duration::from_secs(5);
 /// ...or for this much, which is more than the buffers of both ends hold by default.
 pub const STOP_LINGER_BYTES: usize = 64 * MIB;
+/// A sender that is still sending after this long gets a FIN.
+pub const STOP_HINT: Duration = Duration::from_secs(1);
 /// A stop is abandoned when the output has taken nothing for this long...
 pub const STOP_STALL: Duration = Duration::from_secs(60);
 /// ...or for this long, after a second signal.

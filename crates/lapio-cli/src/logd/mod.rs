@@ -18,6 +18,7 @@ mod relp;
 mod server;
 mod sink;
 mod syslog;
+mod zlib;
 
 pub use args::Args;
 

@@ -86,6 +86,11 @@ impl Session {
         matches!(self.state, State::Closed)
     }
 
+    /// The start of a command's data that is not finished.
+    pub fn unfinished(&self) -> &[u8] {
+        self.data.bytes()
+    }
+
     /// The size of the replies that are held back.
     pub fn held_len(&self) -> usize {
         self.held.len()
@@ -186,15 +191,26 @@ impl Session {
         let number = self.number;
         let outcome = match (self.command.as_str(), self.is_open) {
             ("syslog", true) => {
-                let ticket = self.data.complete(tail, |frame| store.store(frame));
-                self.hold(ticket, |out| writeln!(out, "{number} rsp 6 200 OK"));
+                let is_cut = |frame: Option<Frame<'_>>| frame.is_some_and(|frame| frame.cut);
+                match self.data.complete(tail, |frame| (store.store(frame), is_cut(frame))) {
+                    (ticket, false) => {
+                        self.hold(ticket, |out| writeln!(out, "{number} rsp 6 200 OK"))
+                    }
+                    (ticket, true) => {
+                        let limit = self.data.limit();
+                        self.reply(ticket, &format!("500 only its first {limit} bytes are stored"));
+                    }
+                }
                 Ok(())
             }
             ("open", false) => self.data.complete(tail, version_offered).map(|version| {
                 self.is_open = true;
-                self.reply(&format!(
-                    "200 OK\nrelp_version={version}\nrelp_software=lapio\ncommands=syslog"
-                ));
+                self.reply(
+                    0,
+                    &format!(
+                        "200 OK\nrelp_version={version}\nrelp_software=lapio\ncommands=syslog"
+                    ),
+                );
             }),
             ("close", _) => {
                 self.hold(0, |out| writeln!(out, "{number} rsp 0"));
@@ -205,12 +221,12 @@ impl Session {
             ("open", true) => Err(Fault::Refused("was opened twice")),
             (name, _) => Err(Fault::UnknownCommand(name.into())),
         };
-        outcome.inspect_err(|fault| self.reply(&format!("500 {fault}")))
+        outcome.inspect_err(|fault| self.reply(0, &format!("500 {fault}")))
     }
 
-    fn reply(&mut self, text: &str) {
+    fn reply(&mut self, ticket: u64, text: &str) {
         let number = self.number;
-        self.hold(0, |out| writeln!(out, "{number} rsp {} {text}", text.len()));
+        self.hold(ticket, |out| writeln!(out, "{number} rsp {} {text}", text.len()));
     }
 
     /// A reply with ticket 0 waits only for those before it.
@@ -321,7 +337,10 @@ mod tests {
         ) {
             let numbered = || (2..).zip(&texts);
             let frames = numbered().map(|(n, text)| format!("{n} syslog {} {text}\n", text.len()));
-            let replies = numbered().map(|(n, _)| format!("{n} rsp 6 200 OK\n"));
+            let replies = numbered().map(|(n, text)| match text.len() {
+                ..=LIMIT => format!("{n} rsp 6 200 OK\n"),
+                _ => format!("{n} rsp 38 500 only its first 40 bytes are stored\n"),
+            });
             let messages = texts.iter().map(|text| match text.len() {
                 ..=LIMIT => text.clone(),
                 _ => format!("{}…", &text[..LIMIT]),

@@ -3,7 +3,10 @@
 use super::admin::Pages;
 use super::certificates::Certificates;
 use super::input::{self, Intake, Phase, SharedIntake, Sockets};
-use super::limits::{BACKLOG, SPARE_DESCRIPTORS, STOP_QUIET, STOP_STALL, STOP_STALL_HURRIED};
+use super::limits::{
+    BACKLOG, COMPLAINT_INTERVAL, CONNECTIONS, EXCESS_CONNECTIONS, FEW_CONNECTIONS, FULL_PATIENCE,
+    SPARE_DESCRIPTORS, STOP_QUIET, STOP_STALL, STOP_STALL_HURRIED,
+};
 use super::metrics::Metrics;
 use super::output::{Spool, WriterHandle};
 use super::record::Recorder;
@@ -15,7 +18,7 @@ use jiff::tz::TimeZone;
 use lapio::reactor::{Acceptor, EventHandler, HandlerId, Interest, Reactor};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -27,6 +30,12 @@ pub struct Server {
     acceptors: Vec<(HandlerId, usize)>,
     /// How many connections there are descriptors for, once the output has been left its own.
     room: usize,
+    /// Since when as many connections have been open as may be.
+    full_since: Option<Instant>,
+    /// When that was last warned of.
+    warned_full: Option<Instant>,
+    /// Whether it has been so for long enough that newcomers are turned away.
+    is_refusing: Arc<AtomicBool>,
     /// How many signals have asked for a stop.
     stops: Arc<AtomicUsize>,
     writer_finished: bool,
@@ -54,33 +63,45 @@ impl Server {
         for listener in &sockets.admin {
             banner += &format!("listening on admin {}\n", listener.local_addr()?);
         }
+        let is_refusing = Arc::<AtomicBool>::default();
         if !sockets.admin.is_empty() {
             let (output, stops) = (writer.status().clone(), stops.clone());
-            let pages = Pages { metrics: metrics.clone(), output, stops };
+            let pages =
+                Pages { metrics: metrics.clone(), output, stops, is_refusing: is_refusing.clone() };
             pages.spawn(std::mem::take(&mut sockets.admin), args.runtime())?;
         }
 
         let spool = Spool::new(writer, args.output_template.clone(), metrics.listeners.len());
-        let sink = Sink { recorder: Recorder::new(zone), spool, mildest: args.severity };
-        let intake = Intake::new(sink, args.max_frame);
+        let (recorder, max_frame) = (Recorder::new(zone), args.max_frame);
+        let intake = Intake::new(Sink { recorder, spool, mildest: args.severity, max_frame });
         let acceptors = sockets.serve(args, certificates.as_ref(), &intake, &mut reactor)?;
         let acceptors = acceptors.into_iter().map(|id| (id, BACKLOG + 1)).collect();
         let taken = os::open_descriptors().max(reactor.handler_count());
         let room = descriptors.saturating_sub(taken + max_open_files + SPARE_DESCRIPTORS).max(1);
 
         say(banner);
-        if room < args.max_connections as usize {
-            tracing::warn!(
-                "there are descriptors for only {room} connections, fewer than --max-connections; \
-                 more senders wait (raise ulimit -n)"
-            );
+        let wanted = args.max_connections.map(|most| most as usize);
+        if room < wanted.unwrap_or(FEW_CONNECTIONS) {
+            tracing::warn!("there are descriptors for only {room} connections (raise ulimit -n)");
         }
         if args.uses_relp() && !can_sync {
             tracing::warn!("the output is not a file, so RELP acknowledges what is only written");
         }
-        let mut server =
-            Server { reactor, intake, metrics, acceptors, room, stops, writer_finished: false };
-        server.limit_connections(room.min(args.max_connections as usize));
+        let most = room.min(wanted.unwrap_or(CONNECTIONS));
+        intake.borrow_mut().max_connections = most;
+        let mut server = Server {
+            reactor,
+            intake,
+            metrics,
+            acceptors,
+            room,
+            full_since: None,
+            warned_full: None,
+            is_refusing,
+            stops,
+            writer_finished: false,
+        };
+        server.limit_connections(most);
         Ok(server)
     }
 
@@ -89,17 +110,46 @@ impl Server {
         outcome.map_err(|error| match self.count_losses() {
             0 => error,
             lost => io::Error::other(format!("{error}: up to {lost} records are lost")),
-        })
+        })?;
+        match self.intake.borrow().cut_off {
+            0 => Ok(()),
+            count => Err(io::Error::other(format!(
+                "records may be lost: the stop cut off {count} of its senders (RELP would send them again)"
+            ))),
+        }
     }
 
     fn serve(&mut self) -> io::Result<()> {
         while self.stops.load(Ordering::Relaxed) == 0 {
-            self.turn(None)?;
+            let timeout = self.watch_limit();
+            self.turn(timeout)?;
             if let Some(rest) = self.intake.borrow_mut().pace.rest(Instant::now()) {
                 std::thread::sleep(rest);
             }
         }
         Ok(())
+    }
+
+    /// At the limit on connections senders wait in the backlog, in case that passes, and are then
+    /// turned away. Returns when to call this again, at latest.
+    fn watch_limit(&mut self) -> Option<Duration> {
+        let (is_full, most) =
+            (self.intake.borrow().is_full(), self.intake.borrow().max_connections);
+        self.full_since = is_full.then(|| self.full_since.unwrap_or_else(Instant::now));
+        if is_full && self.warned_full.is_none_or(|when| when.elapsed() >= COMPLAINT_INTERVAL) {
+            self.warned_full = Some(Instant::now());
+            tracing::warn!(
+                "{most} connections are open (--max-connections), so further senders wait, and \
+                 after {FULL_PATIENCE:?} are turned away"
+            );
+        }
+        let left = self.full_since.map(|since| FULL_PATIENCE.saturating_sub(since.elapsed()));
+        let is_refusing = left == Some(Duration::ZERO);
+        if self.is_refusing.load(Ordering::Relaxed) != is_refusing {
+            self.is_refusing.store(is_refusing, Ordering::Relaxed);
+            self.limit_connections(most + if is_refusing { EXCESS_CONNECTIONS } else { 0 });
+        }
+        left.filter(|_| !is_refusing)
     }
 
     fn stop(&mut self) -> io::Result<()> {
@@ -115,7 +165,7 @@ impl Server {
     /// After the output has failed: how many records were not written, of all that the kernel took.
     fn count_losses(&mut self) -> u64 {
         self.intake.borrow_mut().sink.spool.abandon();
-        input::stop_connections(Phase::Hurrying, &self.intake, &mut self.reactor);
+        input::stop_connections(Phase::GivingUp, &self.intake, &mut self.reactor);
         input::drain_datagrams(&mut self.reactor);
         self.accept_backlogs();
         while self.intake.borrow().can_serve_waiting() {
@@ -137,8 +187,7 @@ impl Server {
     }
 
     fn open_connections(&self) -> usize {
-        let intake = self.intake.borrow();
-        intake.opened_connections - intake.closed_connections
+        self.intake.borrow().open_connections()
     }
 
     fn limit_connections(&mut self, most: usize) {
@@ -225,6 +274,9 @@ fn watch_signals(
             reopen();
             certificates.iter().for_each(Certificates::reload);
         }
+        os::Request::Upgrade => tracing::warn!(
+            "SIGUSR2 does nothing: restart logd to upgrade it (sockets from systemd leave no gap)"
+        ),
         os::Request::Stop => {
             counter.fetch_add(1, Ordering::Relaxed);
             remote.wake();

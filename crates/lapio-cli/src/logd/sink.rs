@@ -1,9 +1,10 @@
 //! Where frames go: each is parsed, filtered, counted and handed to the spool as a record.
 
-use super::framing::Frame;
+use super::framing::{Frame, SLACK};
 use super::metrics::Listener;
 use super::output::Spool;
 use super::record::{Peer, Recorder, Text};
+use super::zlib;
 use jiff::Timestamp;
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub struct Sink {
     pub spool: Spool,
     /// The code of the mildest severity that is kept.
     pub mildest: u8,
+    pub max_frame: usize,
 }
 
 impl Sink {
@@ -28,6 +30,11 @@ impl Sink {
     }
 
     pub fn record(&mut self, frame: Frame<'_>, Origin { listener, peer }: &Origin) {
+        let unpacked = zlib::unpack_message(frame.bytes, self.max_frame + SLACK);
+        let frame = match unpacked.as_ref().and_then(|text| Frame::new(text, self.max_frame)) {
+            Some(inner) => Frame { cut: inner.cut || frame.cut, ..inner },
+            None => frame,
+        };
         let text = Text::decode(frame);
         let message = self.recorder.parse(&text);
         listener.received.add(1);

@@ -3,9 +3,12 @@
 // Helpers that only the Unix cases use.
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
 
+mod compressed;
 #[cfg(windows)]
 #[path = "../console/mod.rs"]
 mod console;
+#[cfg(unix)]
+mod deletion;
 mod files;
 mod format;
 #[cfg(unix)]
@@ -13,6 +16,7 @@ mod format;
 mod full_pipe;
 #[cfg(target_os = "linux")]
 mod linux;
+mod long;
 #[cfg(unix)]
 mod operation;
 mod output;

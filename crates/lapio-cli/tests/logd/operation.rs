@@ -9,7 +9,7 @@ use std::os::unix::net::UnixDatagram;
 use tempfile::TempDir;
 
 /// The status and the body of a page.
-fn get(admin: SocketAddr, path: &str) -> (u16, String) {
+pub fn get(admin: SocketAddr, path: &str) -> (u16, String) {
     let mut stream = crate::relp::connect(admin);
     write!(stream, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
     let reply = std::io::read_to_string(stream).unwrap();

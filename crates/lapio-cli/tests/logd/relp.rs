@@ -40,7 +40,7 @@ impl<S: Read + Write> Client<S> {
         self.stream.get_mut().write_all(bytes.as_bytes()).unwrap();
     }
 
-    fn line(&mut self) -> String {
+    pub fn line(&mut self) -> String {
         let mut line = String::new();
         assert!(self.stream.read_line(&mut line).unwrap() > 0);
         line

@@ -59,9 +59,13 @@ if greet: logging.warning('disk full')
 try: 1 / 0
 except ZeroDivisionError: logging.exception('failed')
 ";
-    for (kind, framing, greet) in
-        [("udp", "auto", "y"), ("unix", "auto", "y"), ("tcp", "auto", "y"), ("tcp", "nul", "")]
-    {
+    for (kind, framing, greet) in [
+        ("udp", "auto", "y"),
+        ("unix", "auto", "y"),
+        ("tcp", "auto", "y"),
+        ("tcp", "auto", ""),
+        ("tcp", "nul", ""),
+    ] {
         let mut server = Server::start(&["--framing", framing]);
         let port = if kind == "tcp" { server.tcp } else { server.udp }.port().to_string();
         run(Command::new("python3")

@@ -105,7 +105,7 @@ fn stop_keeps_what_was_not_yet_read_or_even_accepted() {
 }
 
 #[test]
-fn sender_that_never_pauses_does_not_prevent_a_stop() {
+fn sender_that_never_pauses_is_cut_off_by_a_stop_that_says_so_and_fails() {
     let mut server = Server::start(&[]);
     let mut stream = server.connect();
     let sender = thread::spawn(move || {
@@ -114,8 +114,71 @@ fn sender_that_never_pauses_does_not_prevent_a_stop() {
         }
     });
     server.record(1);
-    server.terminate();
+    server.ask_to_stop();
+    server.says("it was still sending");
+    server.says("records may be lost");
+    assert_eq!(server.exit_status().code(), Some(1));
     sender.join().unwrap();
+}
+
+#[test]
+fn sender_that_looks_for_a_close_before_it_writes_loses_nothing_to_a_stop() {
+    let mut server = Server::start(&[]);
+    let mut stream = server.connect();
+    stream.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
+    let sender = thread::spawn(move || {
+        let mut sent = 0;
+        while stream.peek(&mut [0]).is_err() {
+            stream.write_all(b"<14>more\n").unwrap();
+            sent += 1;
+        }
+        sent
+    });
+    server.record(1);
+    assert_eq!(server.stop().len(), sender.join().unwrap());
+}
+
+#[test]
+fn first_lines_are_one_message_only_if_a_nul_ends_them() {
+    let server = Server::start(&[]);
+    let [mut python, mut other] = [server.connect(), server.connect()];
+    python.write_all(b"<11>failed\nTraceback:\n  File\0").unwrap();
+    assert_eq!(server.record(1)["message"], "failed\nTraceback:\n  File");
+    other.write_all(b"<11>one\ntwo\n").unwrap();
+    assert_eq!(messages(&[server.record(2), server.record(3)]), ["one", "two"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn sender_past_a_limit_that_lasts_is_announced_read_and_told_to_go() {
+    let mut server = Server::start(&["--max-connections", "1", "--admin-listen=0"]);
+    let health = {
+        let admin = server.address_of("admin");
+        move || crate::operation::get(admin, "/health").0
+    };
+    let (first, mut second) = (server.connect(), server.connect());
+    second.write_all(b"<14>second\n").unwrap();
+    server.says("further senders wait");
+    assert!(
+        server.says("past --max-connections").contains(&second.local_addr().unwrap().to_string())
+    );
+    assert_eq!(std::io::Read::read(&mut second, &mut [0]).unwrap(), 0);
+    assert_eq!((&server.record(1)["message"], health()), (&json!("second"), 503));
+    drop((first, second));
+    eventually(|| (health() == 200).then_some(()));
+    server.terminate();
+}
+
+#[cfg(unix)]
+#[test]
+fn signal_that_upgrades_the_web_server_does_no_harm() {
+    let mut server = Server::start(&[]);
+    server.signal(Signal::USR2);
+    server.says("SIGUSR2 does nothing");
+    server.send_udp("<14>alive");
+    server.signal(Signal::QUIT);
+    assert!(server.exit_status().success());
+    assert_eq!(server.record(1)["message"], "alive");
 }
 
 #[test]

@@ -102,3 +102,36 @@ fn output_that_never_opens_does_not_prevent_a_stop() {
     server.says("before the output could be opened");
     assert_eq!(server.exit_status().code(), Some(1));
 }
+
+#[test]
+fn second_signal_loses_nothing_of_a_sender_that_has_closed_or_says_so() {
+    let (mut server, output) = Server::start_piped(&[]);
+    let stream = server.connect();
+    let (sent, rest) = send_until_blocked(&stream);
+    drop(stream);
+    server.signal(Signal::TERM);
+    server.signal(Signal::INT);
+    let whole =
+        parse(output).filter(|record| record["message"].as_str().is_some_and(|m| m.len() == 4000));
+    let is_complete = count_in_order(whole, 1) == [sent - usize::from(rest.len() > 1)];
+    let has_said = server.remarks().any(|line| line.contains("lost"));
+    assert_eq!(server.exit_status().success(), !has_said);
+    assert!(is_complete || has_said);
+}
+
+#[test]
+fn second_signal_that_cuts_a_sender_off_fails_the_exit() {
+    let mut server = Server::start(&[]);
+    let mut stream = server.connect();
+    let sender = thread::spawn(move || {
+        while stream.write_all(numbered(0, 0).repeat(10).as_bytes()).is_ok() {
+            thread::sleep(Duration::from_millis(5));
+        }
+    });
+    server.record(100);
+    server.signal(Signal::TERM);
+    server.signal(Signal::INT);
+    server.says("records may be lost");
+    assert_eq!(server.exit_status().code(), Some(1));
+    sender.join().unwrap();
+}

@@ -216,12 +216,16 @@ impl Server {
         eventually(|| self.process.0.try_wait().unwrap())
     }
 
-    #[track_caller]
-    pub fn terminate(&mut self) {
+    pub fn ask_to_stop(&self) {
         #[cfg(unix)]
         self.signal(Signal::TERM);
         #[cfg(windows)]
         crate::console::press_ctrl_c(&self.process.0);
+    }
+
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        self.ask_to_stop();
         assert!(self.exit_status().success());
     }
 

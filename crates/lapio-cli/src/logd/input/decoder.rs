@@ -1,7 +1,8 @@
 //! From a connection's bytes to records, and back to the bytes of its replies. There is no I/O here.
 
+use super::stream::Stream;
 use super::tls::Tls;
-use crate::logd::framing::{Frame, Framer};
+use crate::logd::framing::Frame;
 use crate::logd::limits::HELD_REPLY_BYTES;
 use crate::logd::output::Durability;
 use crate::logd::relp::{Session, Store};
@@ -11,7 +12,7 @@ use crate::logd::sink::{Origin, Sink};
 pub type Fault = String;
 
 pub enum Messages {
-    Syslog(Framer),
+    Syslog(Stream),
     Relp(Session),
 }
 
@@ -20,13 +21,15 @@ pub struct Decoder {
     tls: Option<Tls>,
     messages: Messages,
     has_read: bool,
+    /// The sender has closed its TLS session.
+    has_ended: bool,
     /// Bytes for the socket.
     pub unsent: Vec<u8>,
 }
 
 impl Decoder {
     pub fn new(origin: Origin, tls: Option<Tls>, messages: Messages) -> Decoder {
-        Decoder { origin, tls, messages, has_read: false, unsent: Vec::new() }
+        Decoder { origin, tls, messages, has_read: false, has_ended: false, unsent: Vec::new() }
     }
 
     /// Whether the handshakes are over. Plain syslog has none.
@@ -53,38 +56,73 @@ impl Decoder {
         self.unsent.is_empty() && self.relp().is_none_or(|s| s.held_len() < HELD_REPLY_BYTES)
     }
 
+    /// How much of an unfinished message it holds.
+    pub fn unfinished(&self) -> usize {
+        match &self.messages {
+            Messages::Syslog(stream) => stream.framer.unfinished().len(),
+            Messages::Relp(session) => session.unfinished().len(),
+        }
+    }
+
+    /// Whether it has more to record with no more bytes.
+    pub fn has_backlog(&self) -> bool {
+        matches!(&self.messages, Messages::Syslog(stream) if stream.has_backlog())
+    }
+
+    /// Whether it holds lines that a NUL may yet join into one message.
+    pub fn holds_lines(&self) -> bool {
+        matches!(&self.messages, Messages::Syslog(stream) if stream.framer.held_lines() > 0)
+    }
+
+    /// Records each of those lines as a message.
+    pub fn release_lines(&mut self, sink: &mut Sink) {
+        if let Messages::Syslog(stream) = &mut self.messages {
+            sink.arrived();
+            stream.framer.settle(&mut |frame| sink.record(frame, &self.origin));
+        }
+    }
+
     /// Records the messages that `bytes` complete. Returns whether the sender has said goodbye.
-    pub fn push(&mut self, mut bytes: &[u8], sink: &mut Sink) -> Result<bool, Fault> {
+    pub fn push(&mut self, bytes: &[u8], sink: &mut Sink) -> Result<bool, Fault> {
+        self.decode(bytes, sink)?;
+        // A write that ends at its only LF is a whole message, and need not wait for a NUL.
+        if let Messages::Syslog(Stream { framer, .. }) = &self.messages
+            && framer.unfinished().ends_with(b"\n")
+            && framer.held_lines() == 1
+        {
+            self.release_lines(sink);
+        }
+        Ok((self.has_ended || self.messages.has_ended()) && !self.has_backlog())
+    }
+
+    fn decode(&mut self, mut bytes: &[u8], sink: &mut Sink) -> Result<(), Fault> {
         let is_first = !std::mem::replace(&mut self.has_read, true);
         let Decoder { origin, messages, .. } = self;
         sink.arrived();
-        let Some(tls) = &mut self.tls else {
+        let Some(tls) = self.tls.as_mut().filter(|_| !bytes.is_empty()) else {
             // The record that starts a handshake, with the type of a client's hello.
             if is_first && matches!(bytes, [0x16, 3, 0..=4, _, _, 1, ..]) {
                 return Err("it speaks TLS, and this listener does not (see --tls)".into());
             }
-            return messages.push(bytes, origin, sink).map(|()| messages.has_ended());
+            return messages.push(bytes, origin, sink);
         };
-        while !bytes.is_empty() {
+        while !bytes.is_empty() && !self.has_ended {
             let was_established = tls.is_established();
             let decrypted = tls.decrypt(&mut bytes);
             if !was_established && let Some(name) = tls.peer_name() {
                 origin.peer.set_name(name);
             }
-            let has_ended = tls.read(|text| messages.push(text, origin, sink))?;
+            self.has_ended = tls.read(|text| messages.push(text, origin, sink))?;
             decrypted.map_err(|why| format!("TLS failed: {why}"))?;
-            if has_ended {
-                return Ok(true);
-            }
         }
-        Ok(messages.has_ended())
+        Ok(())
     }
 
     /// There will be no more bytes. `clean` says that the sender chose that.
     pub fn finish(&mut self, clean: bool, sink: &mut Sink) {
         sink.arrived();
         match &mut self.messages {
-            Messages::Syslog(framer) => framer.finish(clean, |f| sink.record(f, &self.origin)),
+            Messages::Syslog(stream) => stream.finish(clean, |f| sink.record(f, &self.origin)),
             Messages::Relp(session) => session.close(),
         }
     }
@@ -128,12 +166,11 @@ impl Decoder {
 impl Messages {
     fn push(&mut self, bytes: &[u8], origin: &Origin, sink: &mut Sink) -> Result<(), Fault> {
         match self {
-            Messages::Syslog(framer) => framer.push(bytes, |frame| sink.record(frame, origin)),
+            Messages::Syslog(stream) => stream.push(bytes, &mut |frame| sink.record(frame, origin)),
             Messages::Relp(session) => {
-                session.push(bytes, &mut (origin, sink)).map_err(|fault| fault.to_string())?;
+                session.push(bytes, &mut (origin, sink)).map_err(|fault| fault.to_string())
             }
         }
-        Ok(())
     }
 
     fn has_ended(&self) -> bool {

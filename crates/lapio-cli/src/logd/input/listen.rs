@@ -1,6 +1,7 @@
 //! Opening the sockets that the flags name, or adopting those that systemd has opened.
 
 use super::decoder::{Decoder, Messages};
+use super::stream::Stream;
 use super::tls::Tls;
 use super::{Connection, DatagramSocket, Datagrams, SharedIntake};
 use crate::activation::Inherited;
@@ -135,7 +136,7 @@ impl Sockets {
                 let tls = certificates.as_ref().map(|all| Tls::new(all.current())).transpose()?;
                 let messages = match protocol {
                     Protocol::Relp | Protocol::RelpTls => Messages::Relp(Session::new(max_frame)),
-                    _ => Messages::Syslog(Framer::new(framing, max_frame)),
+                    _ => Messages::Syslog(Stream::new(Framer::new(framing, max_frame))),
                 };
                 let origin = Origin { listener: listener.clone(), peer: Peer::new(Some(peer)) };
                 Connection::register(stream, Decoder::new(origin, tls, messages), &intake, reactor)

@@ -6,6 +6,7 @@ mod datagrams;
 mod decoder;
 mod listen;
 mod pace;
+mod stream;
 mod tls;
 
 pub use connection::Connection;
@@ -14,7 +15,7 @@ pub use listen::{Protocol, Sockets};
 
 use self::pace::Pace;
 use super::framing::SLACK;
-use super::limits::{FAULTS_PER_REPORT, PAUSE_BYTES, READ_BYTES, REPORT_INTERVAL};
+use super::limits::{FAULTS_PER_REPORT, LONG_MESSAGES, PAUSE_BYTES, READ_BYTES, REPORT_INTERVAL};
 use super::output::Durability;
 use super::sink::Sink;
 use lapio::reactor::{HandlerId, Reactor};
@@ -30,8 +31,10 @@ pub enum Phase {
     Serving,
     /// Each connection is read until it falls silent.
     Stopping,
-    /// Each is read only for what the kernel already holds.
+    /// Each has only a moment left.
     Hurrying,
+    /// Each is read only for what the kernel already holds.
+    GivingUp,
 }
 
 /// What all inputs share.
@@ -41,6 +44,16 @@ pub struct Intake {
     pub phase: Phase,
     pub opened_connections: usize,
     pub closed_connections: usize,
+    /// How many may stay. Any more are read, and then turned away.
+    pub max_connections: usize,
+    /// How many of those that are open are being turned away.
+    pub excess_connections: usize,
+    /// How many a stop has closed while their senders may have had more.
+    pub cut_off: usize,
+    /// How many more connections may hold a long unfinished message...
+    free_slots: usize,
+    /// ...and those that wait to.
+    awaiting_slot: VecDeque<HandlerId>,
     /// One buffer serves every socket, so an idle connection holds none.
     buffer: Vec<u8>,
     /// Inputs that wait for room in the spool. They are served in order, so none starves.
@@ -56,13 +69,19 @@ pub struct Intake {
 pub type SharedIntake = Rc<RefCell<Intake>>;
 
 impl Intake {
-    pub fn new(sink: Sink, max_frame: usize) -> SharedIntake {
+    pub fn new(sink: Sink) -> SharedIntake {
+        let max_frame = sink.max_frame;
         Rc::new(RefCell::new(Intake {
             sink,
             pace: Pace::default(),
             phase: Phase::Serving,
             opened_connections: 0,
             closed_connections: 0,
+            max_connections: usize::MAX,
+            excess_connections: 0,
+            cut_off: 0,
+            free_slots: LONG_MESSAGES,
+            awaiting_slot: VecDeque::new(),
             buffer: vec![0; READ_BYTES.max(max_frame + SLACK)],
             waiting: VecDeque::new(),
             awaiting_sync: Vec::new(),
@@ -72,7 +91,17 @@ impl Intake {
     }
 
     pub fn can_serve_waiting(&self) -> bool {
-        !self.waiting.is_empty() && self.has_room()
+        (!self.waiting.is_empty() && self.has_room())
+            || (!self.awaiting_slot.is_empty() && self.free_slots > 0)
+    }
+
+    pub fn open_connections(&self) -> usize {
+        self.opened_connections - self.closed_connections
+    }
+
+    /// Whether one more connection would be past the limit.
+    pub fn is_full(&self) -> bool {
+        self.open_connections() - self.excess_connections >= self.max_connections
     }
 
     /// Whether an input that has something to read must join the queue instead.
@@ -86,6 +115,10 @@ impl Intake {
 
     fn next_to_serve(&mut self) -> Option<HandlerId> {
         if self.has_room() { self.waiting.pop_front() } else { None }
+    }
+
+    fn next_for_slot(&mut self) -> Option<HandlerId> {
+        if self.free_slots > 0 { self.awaiting_slot.pop_front() } else { None }
     }
 
     /// Anyone who can connect can cause these, so they are rationed.
@@ -105,6 +138,9 @@ impl Intake {
 
 /// Reads each waiting input once, while there is room. The writer wakes the loop when it makes more.
 pub fn serve_waiting(intake: &SharedIntake, reactor: &mut Reactor) {
+    for id in std::iter::from_fn(|| intake.borrow_mut().next_for_slot()) {
+        reactor.with_handler(id, Connection::take_slot);
+    }
     // Counted, because an input that is draining joins the queue again.
     let count = intake.borrow().waiting.len();
     for id in std::iter::from_fn(|| intake.borrow_mut().next_to_serve()).take(count) {

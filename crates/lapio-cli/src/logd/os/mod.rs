@@ -19,6 +19,8 @@ pub enum Request {
     Reopen,
     /// That, and read the certificates again.
     Reload,
+    /// What `lapio serve` does at SIGUSR2. A signal that is meant for that must not kill logd.
+    Upgrade,
     Stop,
 }
 

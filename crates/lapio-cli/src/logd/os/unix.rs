@@ -2,7 +2,7 @@
 
 use super::Request;
 use rustix::io::Errno;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -16,12 +16,13 @@ const FOLDER_MODE: u32 = 0o750;
 
 /// Calls `obey`, on a thread of its own, at each signal.
 pub fn watch_signals(obey: impl Fn(Request) + Send + 'static) -> io::Result<()> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGUSR1])?;
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
     let watch = move || {
         for signal in &mut signals {
             obey(match signal {
                 SIGHUP => Request::Reload,
                 SIGUSR1 => Request::Reopen,
+                SIGUSR2 => Request::Upgrade,
                 _ => Request::Stop,
             });
         }

@@ -29,6 +29,8 @@ pub struct Files {
     open: HashMap<String, Log>,
     rotation: Rotation,
     status: Arc<Status>,
+    /// A missing folder is then no typing mistake, and is made again.
+    has_seen_deletion: bool,
 }
 
 impl Files {
@@ -46,7 +48,15 @@ impl Files {
                 (file(folder.overflow_path()), Some(folder), max_open, "--output-template")
             }
         };
-        let mut files = Files { main, folder, max_open, open: HashMap::new(), rotation, status };
+        let mut files = Files {
+            main,
+            folder,
+            max_open,
+            open: HashMap::new(),
+            rotation,
+            status,
+            has_seen_deletion: false,
+        };
         let log = files.open_log(MAIN);
         let log =
             log.map_err(|error| failed(format_args!("open {} ({flag})", files.main), error))?;
@@ -68,7 +78,8 @@ impl Files {
 
     /// Whether `error` means that no write will ever succeed. A named pipe may get a new reader.
     pub fn is_gone(&self, error: &io::Error) -> bool {
-        self.main == Target::Stdout && error.kind() == ErrorKind::BrokenPipe
+        self.main == Target::Stdout
+            && matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::NotFound)
     }
 
     pub fn target(&self, name: &str) -> Target {
@@ -106,7 +117,13 @@ impl Files {
                 0 if log.set_aside(&self.rotation, &self.status) => drop(self.open.remove(name)),
                 0 => {}
                 len => {
-                    log.append(&lines[written..written + len])
+                    let appended = log.append(&lines[written..written + len]);
+                    // Asked afterwards, so that no deletion can slip between question and write.
+                    if log.is_deleted() {
+                        self.forget_deleted(name).map_err(|error| Shortfall { written, error })?;
+                        continue;
+                    }
+                    appended
                         .map_err(|short| Shortfall { written: written + short.written, ..short })?;
                     written += len;
                 }
@@ -133,6 +150,19 @@ impl Files {
                 ),
             }
         }
+    }
+
+    /// Has the file called `name` made anew at its next write.
+    fn forget_deleted(&mut self, name: &str) -> io::Result<()> {
+        let target = self.target(name);
+        if target == Target::Stdout {
+            let message = "cannot write to standard output: its file has been deleted";
+            return Err(io::Error::new(ErrorKind::NotFound, message));
+        }
+        tracing::warn!("{target} has been deleted, so it is started again");
+        self.open.remove(name);
+        self.has_seen_deletion = true;
+        Ok(())
     }
 
     /// Opens the file called `name`. Returns that name, or another if the file cannot be had: one
@@ -163,9 +193,11 @@ impl Files {
     fn open_log(&self, name: &str) -> io::Result<Log> {
         let target = self.target(name);
         let mut folders = 1;
-        if let (Some(folder), Target::File { path, .. }) = (&self.folder, &target) {
+        if let Target::File { path, .. } = &target
+            && (self.folder.is_some() || self.has_seen_deletion)
+        {
             path.parent().map_or(Ok(()), os::create_folders)?;
-            folders = folder.depth();
+            folders = self.folder.as_ref().map_or(path.components().count(), Folder::depth);
         }
         Log::open(target, folders, &self.rotation)
     }

@@ -69,6 +69,11 @@ impl Log {
         matches!(self.file.metadata(), Ok(Some(_)))
     }
 
+    /// Whether it has lost its last name, so that nobody can read what it is given.
+    pub fn is_deleted(&self) -> bool {
+        self.file.is_deleted()
+    }
+
     /// How much of `lines` belongs in this file. None of it does if it must be rotated first.
     pub fn room_for(&mut self, lines: &[u8], rotation: &Rotation) -> usize {
         self.last_used = Instant::now();
