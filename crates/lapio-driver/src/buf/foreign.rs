@@ -17,22 +17,13 @@ thread_local! {
     static WAITING: RefCell<Vec<Bytes>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Whatever is here has no owner.
-static NOTHING: [u8; 1] = [0];
-
 #[derive(Clone)]
 pub(super) struct Foreign(pub Bytes);
-
-impl Foreign {
-    pub const fn empty() -> Foreign {
-        Foreign(Bytes::from_static(NOTHING.split_at(0).0))
-    }
-}
 
 impl Drop for Foreign {
     #[inline]
     fn drop(&mut self) {
-        if self.0.as_ptr() != NOTHING.as_ptr() && DROPS.get() != Drops::Immediate {
+        if DROPS.get() != Drops::Immediate {
             DROPS.set(Drops::Waiting);
             let _ =
                 WAITING.try_with(|waiting| waiting.borrow_mut().push(std::mem::take(&mut self.0)));

@@ -7,11 +7,11 @@ mod unique;
 
 pub use foreign::{next_postponed, postponing_drops};
 pub use pool::{blocks_in_use, free_cached_blocks};
-pub use shared::{Buf, join};
+pub use shared::{Buf, compact, join, with_room};
 pub use unique::BufMut;
 
-/// The most that one receive takes from a stream.
-pub(crate) const RECV_BLOCK: usize = 32 << 10;
+/// The most that one `Request::Recv` brings at a time.
+pub const RECV_BLOCK: usize = 32 << 10;
 
 /// Sets up this thread's buffer state, which then outlives the thread-locals that are set up later.
 pub fn prepare_thread() {

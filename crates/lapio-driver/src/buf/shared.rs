@@ -27,29 +27,25 @@ pub struct Buf(Repr);
 
 #[derive(Clone)]
 enum Repr {
-    Pooled(View),
+    View(View),
     Foreign(Foreign),
 }
 
-/// `len` initialised bytes at `start`, within `block`.
+/// `len` initialised bytes at `start`, within `block`. With no block they are static.
 #[derive(Clone)]
 struct View {
     start: NonNull<u8>,
     len: usize,
-    block: Block,
+    block: Option<Block>,
 }
 
-// SAFETY: the bytes live as long as `block`, which is `Send + Sync`, and are written only through
-// a sole reference.
+// SAFETY: the bytes are static, or else live as long as `block`, which is `Send + Sync`, and are
+// written only through a sole reference.
 unsafe impl Send for View {}
 // SAFETY: as above.
 unsafe impl Sync for View {}
 
 impl View {
-    fn offset(&self) -> usize {
-        self.start.addr().get() - self.block.start().addr().get()
-    }
-
     fn end(&self) -> *mut u8 {
         self.start.as_ptr().wrapping_add(self.len)
     }
@@ -58,7 +54,13 @@ impl View {
 impl Buf {
     /// No bytes.
     pub const fn new() -> Buf {
-        Buf(Repr::Foreign(Foreign::empty()))
+        Buf::from_static(&[])
+    }
+
+    #[inline]
+    const fn from_static(bytes: &'static [u8]) -> Buf {
+        let start = NonNull::from_ref(bytes).cast();
+        Buf(Repr::View(View { start, len: bytes.len(), block: None }))
     }
 
     /// A copy of `bytes`, in memory from the pool.
@@ -74,7 +76,7 @@ impl Buf {
     /// The block's first `len` bytes are initialised, and nothing else will write to them.
     #[inline]
     pub(super) unsafe fn from_block(block: Block, len: usize) -> Buf {
-        Buf(Repr::Pooled(View { start: block.start(), len, block }))
+        Buf(Repr::View(View { start: block.start(), len, block: Some(block) }))
     }
 
     /// A part of these bytes.
@@ -105,7 +107,8 @@ impl Buf {
         if count == self.len() {
             return std::mem::take(self);
         }
-        let front = self.slice(..count);
+        let mut front = self.clone();
+        front.truncate(count);
         self.advance(count);
         front
     }
@@ -119,7 +122,7 @@ impl Buf {
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.len(), "cannot advance {count} bytes in a Buf of {}", self.len());
         match &mut self.0 {
-            Repr::Pooled(view) => {
+            Repr::View(view) => {
                 // SAFETY: `count` is within the view, and so within its block.
                 view.start = unsafe { view.start.add(count) };
                 view.len -= count;
@@ -132,7 +135,7 @@ impl Buf {
     #[inline]
     pub fn truncate(&mut self, len: usize) {
         match &mut self.0 {
-            Repr::Pooled(view) => view.len = view.len.min(len),
+            Repr::View(view) => view.len = view.len.min(len),
             Repr::Foreign(Foreign(bytes)) => bytes.truncate(len),
         }
     }
@@ -140,19 +143,47 @@ impl Buf {
     /// Takes the memory back for writing, if it is from the pool and no clone or slice is left.
     /// The bytes are kept, and the capacity is that of the whole block.
     pub fn try_into_mut(self) -> Result<BufMut, Buf> {
-        let Repr::Pooled(mut view) = self.0 else { return Err(self) };
-        if !view.block.is_sole() {
-            return Err(Buf(Repr::Pooled(view)));
-        }
+        let Repr::View(mut view) = self.0 else { return Err(self) };
+        let Some(block) = view.block.take_if(Block::is_sole) else {
+            return Err(Buf(Repr::View(view)));
+        };
         // SAFETY: the reference is the sole one, and once the view has moved to the front of its
         // block, the first `len` bytes are initialised.
         unsafe {
-            if view.offset() > 0 {
-                view.start.copy_to(view.block.start(), view.len);
+            if view.start != block.start() {
+                view.start.copy_to(block.start(), view.len);
             }
-            Ok(BufMut::from_block(view.block, view.len))
+            Ok(BufMut::from_block(block, view.len))
         }
     }
+
+    /// The size of the pool's block that it lies in, if it does.
+    #[inline]
+    fn block_size(&self) -> Option<usize> {
+        let Repr::View(view) = &self.0 else { return None };
+        view.block.as_ref().map(Block::size)
+    }
+}
+
+/// The same bytes, copied if they would otherwise pin a block of four times their length or more.
+#[inline]
+pub fn compact(bytes: Buf) -> Buf {
+    match bytes.block_size() {
+        _ if bytes.is_empty() => Buf::new(),
+        Some(size) if bytes.len() <= size / 4 && size > 4096 => Buf::copy_from_slice(&bytes),
+        _ => bytes,
+    }
+}
+
+/// `front`, with at least `room` to append to: in its own block if it can, or else in a new one of
+/// `capacity`.
+pub fn with_room(front: Buf, room: usize, capacity: usize) -> BufMut {
+    let fits = front.block_size().is_some_and(|size| size - front.len() >= room);
+    (if fits { front.try_into_mut() } else { Err(front) }).unwrap_or_else(|front| {
+        let mut copy = BufMut::with_capacity(capacity.max(front.len() + room));
+        copy.extend_from_slice(&front);
+        copy
+    })
 }
 
 /// `front` followed by `back`. Joining again and again takes time in proportion to the bytes added.
@@ -167,18 +198,16 @@ pub fn join(front: Buf, back: Buf) -> Buf {
 
 fn join_both(mut front: Buf, back: Buf) -> Buf {
     // Neighbours in one block, as when a dropped receive gives its bytes back.
-    if let (Repr::Pooled(first), Repr::Pooled(second)) = (&mut front.0, &back.0)
-        && first.block.start() == second.block.start()
+    if let (Repr::View(first), Repr::View(second)) = (&mut front.0, &back.0)
+        && let (Some(block), Some(other)) = (&first.block, &second.block)
+        && block.start() == other.start()
         && first.end() == second.start.as_ptr()
     {
         first.len += second.len;
         return front;
     }
-    let mut joined = front.try_into_mut().unwrap_or_else(|front| {
-        let mut copy = BufMut::with_capacity(front.len() + back.len());
-        copy.extend_from_slice(&front);
-        copy
-    });
+    let doubled = 2 * front.len();
+    let mut joined = with_room(front, back.len(), doubled);
     joined.extend_from_slice(&back);
     joined.freeze()
 }
@@ -197,7 +226,7 @@ impl Deref for Buf {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             // SAFETY: a view's bytes are initialised, and unchanged while its block is shared.
-            Repr::Pooled(view) => unsafe { slice::from_raw_parts(view.start.as_ptr(), view.len) },
+            Repr::View(view) => unsafe { slice::from_raw_parts(view.start.as_ptr(), view.len) },
             Repr::Foreign(Foreign(bytes)) => bytes,
         }
     }
@@ -259,7 +288,21 @@ macro_rules! from_without_copying {
         }
     )*};
 }
-from_without_copying!(Bytes, Vec<u8>, Box<[u8]>, String, &'static [u8], &'static str);
+from_without_copying!(Bytes, Vec<u8>, Box<[u8]>, String);
+
+impl From<&'static [u8]> for Buf {
+    #[inline]
+    fn from(bytes: &'static [u8]) -> Buf {
+        Buf::from_static(bytes)
+    }
+}
+
+impl From<&'static str> for Buf {
+    #[inline]
+    fn from(text: &'static str) -> Buf {
+        Buf::from_static(text.as_bytes())
+    }
+}
 
 impl<const N: usize> From<&'static [u8; N]> for Buf {
     fn from(bytes: &'static [u8; N]) -> Buf {
@@ -278,6 +321,10 @@ impl From<Buf> for Bytes {
     fn from(buf: Buf) -> Bytes {
         match buf.0 {
             Repr::Foreign(mut foreign) => std::mem::take(&mut foreign.0),
+            Repr::View(View { start, len, block: None }) => {
+                // SAFETY: a view with no block is of static bytes.
+                Bytes::from_static(unsafe { slice::from_raw_parts(start.as_ptr(), len) })
+            }
             pooled => Bytes::from_owner(Buf(pooled)),
         }
     }
@@ -297,6 +344,21 @@ mod tests {
         let tail = whole.slice(5..).try_into_mut().unwrap_err();
         drop(whole);
         assert_eq!(&tail.try_into_mut().unwrap()[..], b"tail");
+    }
+
+    #[test]
+    fn static_bytes_are_never_copied_or_written() {
+        let text = "head tail";
+        let tail = Buf::from(text).slice(5..).try_into_mut().unwrap_err();
+        assert_eq!(Bytes::from(compact(tail)).as_ptr(), text[5..].as_ptr());
+        assert_eq!(join(text.into(), "!".into()), "head tail!");
+    }
+
+    #[test]
+    fn large_buffers_start_on_a_page() {
+        for len in [4096, 5000, 256 << 10, (3 << 20) + 1] {
+            assert_eq!(with_room("head".into(), len, 0).as_ptr().addr() % 4096, 0);
+        }
     }
 
     #[test]

@@ -51,6 +51,14 @@ pub enum HandleKind {
     File,
 }
 
+impl HandleKind {
+    /// Whether such a stream can say that it is readable, and then be read without waiting.
+    #[inline]
+    pub fn reports_readiness(self) -> bool {
+        self == HandleKind::Socket || (cfg!(unix) && self == HandleKind::Pipe)
+    }
+}
+
 /// What kind of file system a file is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Volume {

@@ -1,6 +1,7 @@
 //! The contract that every backend keeps. No backend's quirk leaks above it.
 
 use super::{Handle, Outcome, Request};
+use crate::buf::BufMut;
 use crate::slots::Key;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -28,6 +29,12 @@ pub(super) trait Backend {
         pieces: &[IoSlice<'_>],
         more: bool,
     ) -> io::Result<usize>;
+
+    /// Appends at most `len` of a stream's bytes without waiting, or fails with `WouldBlock`. The
+    /// stream reports readiness and has no `Recv` in flight, and `buffer` has the room.
+    fn try_recv(&mut self, stream: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
+        crate::os::socket::recv_into(stream, buffer, len)
+    }
 
     /// Takes over a request that `attempt` did not finish.
     fn start(&mut self, key: Key, request: Request, done: &mut Completions);

@@ -19,6 +19,9 @@ type Waiting = SmallVec<[Key; 2]>;
 struct Watch {
     handle: Handle,
     registered: Interest,
+    /// It is sure to be released before it closes: it is a socket, or has been received from. Any
+    /// other descriptor would stay registered, and open, for ever.
+    gets_released: bool,
     readers: Waiting,
     writers: Waiting,
 }
@@ -104,9 +107,7 @@ impl Emulated {
         if event.is_writable() {
             perform_in_order(&mut watch.writers, &mut self.requests, done);
         }
-        // Only a socket is sure to be released before it closes. Any other descriptor would stay
-        // registered, and open, for ever.
-        let keep_reading = !unwanted && watch.handle.kind() == super::HandleKind::Socket;
+        let keep_reading = !unwanted && watch.gets_released;
         self.update(number, keep_reading, done);
     }
 }
@@ -144,9 +145,11 @@ impl Backend for Emulated {
         let watch = self.watches[number].get_or_insert_with(|| Watch {
             handle: handle.clone(),
             registered: Interest::NONE,
+            gets_released: handle.kind() == super::HandleKind::Socket,
             readers: Waiting::new(),
             writers: Waiting::new(),
         });
+        watch.gets_released |= matches!(request, Request::Recv { .. });
         watch.waiting(interest).push(key);
         self.requests.insert(key, request);
         self.update(number, true, done);

@@ -35,6 +35,7 @@ pub use crate::os::{Signal, signal_from_byte};
 pub use choice::{BackendKind, Config};
 pub use request::{Outcome, Request};
 
+use crate::buf::BufMut;
 use crate::slots::{Key, Slots};
 use backend::{Backend, Completions};
 use std::io::{self, IoSlice};
@@ -121,6 +122,19 @@ impl<T: Copy> Proactor<T> {
         more: bool,
     ) -> io::Result<usize> {
         self.backend.try_send(stream, pieces, more)
+    }
+
+    /// Appends at most `len` bytes that have arrived on a stream to `buffer`, which has room for
+    /// them. Only for a stream that [reports readiness](HandleKind::reports_readiness), and has no
+    /// [`Request::Recv`] in flight.
+    #[inline]
+    pub fn try_recv(
+        &mut self,
+        stream: &Handle,
+        buffer: &mut BufMut,
+        len: usize,
+    ) -> io::Result<usize> {
+        self.backend.try_recv(stream, buffer, len)
     }
 
     /// Gives every started request to the kernel or a pool thread.

@@ -4,6 +4,7 @@
 
 use super::detach::detached;
 use super::endpoint::{EndpointKind, Phase};
+use super::intake::Intake;
 use super::{Alarm, Engine, Purpose, duplicate};
 use lapio_driver::buf::{Buf, BufMut, join};
 use lapio_driver::proactor::{Outcome, Request, Started};
@@ -17,6 +18,8 @@ use std::mem;
 pub(crate) enum Want {
     /// Whatever has arrived: bytes, a connection or a datagram.
     Any,
+    /// As `Any`, but no more than this is returned, or taken from the kernel.
+    AtMost(usize),
     Exact(usize),
     Until {
         delimiter: Buf,
@@ -46,6 +49,7 @@ pub(super) struct Inbox {
     /// What follows the bytes or the items, for good.
     pub error: Option<io::Error>,
     pub feed: Feed,
+    pub intake: Intake,
     /// The peer has said through the cipher that nothing follows, whatever the socket does next.
     pub is_complete: bool,
     /// How many of `bytes` the first waiting receiver has searched for its delimiter.
@@ -78,6 +82,7 @@ impl Inbox {
         let have = self.bytes.len();
         let count = match want {
             Want::Any => (have > 0).then_some(have),
+            Want::AtMost(len) => (have > 0).then_some(have.min(*len)),
             Want::Exact(len) => (have >= *len).then_some(*len),
             Want::Into(buffer) => (have > 0).then(|| have.min(buffer.capacity() - buffer.len())),
             Want::Until { delimiter, max } => match self.search(delimiter, *max) {
@@ -92,7 +97,9 @@ impl Inbox {
             (Some(count), ..) => Ok(Outcome::Data(self.bytes.split_to(count))),
             (None, Some(error), _) => Err(duplicate(error)),
             _ if self.feed != Feed::Ended && !self.is_complete => return None,
-            (None, None, Want::Any | Want::Into(_)) => Ok(Outcome::Data(Buf::new())),
+            (None, None, Want::Any | Want::AtMost(_) | Want::Into(_)) => {
+                Ok(Outcome::Data(Buf::new()))
+            }
             (None, None, _) if have == 0 => {
                 Err(io::Error::new(ErrorKind::UnexpectedEof, "the stream has ended"))
             }
@@ -104,11 +111,19 @@ impl Inbox {
     }
 
     /// Where the first `delimiter` within `max` bytes ends. No byte is searched again and again.
+    #[inline]
     fn search(&mut self, delimiter: &[u8], max: usize) -> Option<usize> {
         let start = self.searched.saturating_sub(delimiter.len());
         self.searched = self.bytes.len().min(max);
-        let found = memchr::memmem::find(&self.bytes[start..self.searched], delimiter)?;
-        Some(start + found + delimiter.len())
+        let bytes = &self.bytes[start..self.searched];
+        let end = match delimiter {
+            // Setting up a search for a string costs more than finding the end of a line.
+            [.., last] if delimiter.len() <= 4 => memchr::memchr_iter(*last, bytes)
+                .map(|at| at + 1)
+                .find(|&end| delimiter.len() == 1 || bytes[..end].ends_with(delimiter)),
+            _ => memchr::memmem::find(bytes, delimiter).map(|at| at + delimiter.len()),
+        };
+        Some(start + end?)
     }
 
     /// Undoes a `take`.
@@ -153,19 +168,21 @@ impl Inbox {
 }
 
 impl Engine {
-    /// Starts the endpoint's one request for input.
+    /// Gets more input at once, or starts the endpoint's one request for it.
     pub(super) fn feed(&mut self, key: Key) {
-        let endpoint = &mut self.endpoints[key];
-        let handle = endpoint.live_handle().clone();
+        let endpoint = &self.endpoints[key];
+        debug_assert!(endpoint.inbox.feed == Feed::Idle, "an inbox has one request at a time");
+        let handle = || endpoint.live_handle().clone();
         let request = match endpoint.kind {
             EndpointKind::Tcp | EndpointKind::Local | EndpointKind::Pipe => {
-                Request::Recv { stream: handle }
+                let Some(request) = self.read_or_request(key) else { return };
+                request
             }
-            EndpointKind::Datagram => Request::RecvFrom { socket: handle },
-            EndpointKind::Listener => Request::Accept { listener: handle },
+            EndpointKind::Datagram => Request::RecvFrom { socket: handle() },
+            EndpointKind::Listener => Request::Accept { listener: handle() },
         };
         match self.proactor.start(request, || Purpose::Inbox(key)) {
-            Started::InFlight(request) => endpoint.inbox.feed = Feed::InFlight(request),
+            Started::InFlight(request) => self.endpoints[key].inbox.feed = Feed::InFlight(request),
             Started::Done(result) => self.store(key, result),
         }
     }
@@ -179,7 +196,13 @@ impl Engine {
         if last {
             endpoint.inbox.feed = Feed::Idle;
         }
-        self.store(key, result);
+        if let Ok(Outcome::Data(data)) = &result {
+            endpoint.inbox.intake.note_received(data.len());
+        }
+        match result {
+            Ok(Outcome::Done) => endpoint.inbox.intake.note_readable(),
+            result => self.store(key, result),
+        }
         match self.endpoints[key].phase {
             Phase::Open => self.serve(key),
             Phase::Detaching(_) => self.wake_detacher(key),
@@ -189,7 +212,7 @@ impl Engine {
     }
 
     #[inline]
-    fn store(&mut self, key: Key, result: io::Result<Outcome>) {
+    pub(super) fn store(&mut self, key: Key, result: io::Result<Outcome>) {
         match self.endpoints[key].cipher {
             None => self.store_plain(key, result),
             Some(_) => self.store_encrypted(key, result),

@@ -13,6 +13,7 @@ mod detach;
 mod endpoint;
 mod file;
 mod inbox;
+mod intake;
 mod limits;
 mod load;
 mod outbox;
@@ -131,6 +132,8 @@ pub(crate) struct Engine {
     /// To be logged in this turn or the next.
     pub warnings: Vec<String>,
     pub turns: u64,
+    /// Each may have brought bytes to an inbox in the middle of a turn.
+    pub direct_reads: u64,
     pub operations: u64,
     /// The start of the busy time that has yet to be counted.
     pub awake_since: Instant,
@@ -173,6 +176,7 @@ impl Engine {
             yielded: Vec::new(),
             warnings: Vec::new(),
             turns: 0,
+            direct_reads: 0,
             operations: 0,
             waiters: Slots::starting_at(first),
             endpoints: Slots::starting_at(first),

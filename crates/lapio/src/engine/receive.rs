@@ -69,6 +69,12 @@ impl Engine {
         }
     }
 
+    /// What the first receiver that has yet to be served asks for.
+    #[inline]
+    pub(super) fn first_want(&self, key: Key) -> Option<&Want> {
+        self.endpoints[key].inbox.first_waiting.map(|first| &self.receivers[first].want)
+    }
+
     #[inline]
     pub(super) fn poll_receiver(
         &mut self,

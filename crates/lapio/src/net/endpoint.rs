@@ -69,6 +69,15 @@ impl Endpoint {
         self.start(|engine, key| engine.receive(key, want), outcome!(Outcome::Data(data) => data))
     }
 
+    pub fn recv_at_most(&self, len: usize) -> Op<Buf> {
+        if len == 0 {
+            let message = "cannot receive at most 0 bytes, which would look like the stream's end";
+            let refusal = Begun::failed(io::Error::new(ErrorKind::InvalidInput, message));
+            return self.start(|_, _| refusal, |_| Buf::new());
+        }
+        self.receive(Want::AtMost(len))
+    }
+
     pub fn recv_into(&self, buffer: BufMut) -> Op<BufMut> {
         let begin = |engine: &mut Engine, key| match buffer.len() < buffer.capacity() {
             true => engine.receive(key, Want::Into(buffer)),

@@ -4,13 +4,20 @@
 /// For anything that bytes come from.
 macro_rules! receive_methods {
     () => {
-        /// Whatever has arrived, once something has. It is empty at the end of the stream.
+        /// Whatever has arrived, once something has: up to 256 KiB from the kernel at a time. It is
+        /// empty at the end of the stream.
         ///
         /// Dropping any receive loses nothing. The exception is dropping one that holds bytes after a
         /// later one has returned: the order cannot be kept, so that fails the stream.
         #[inline]
         pub fn recv(&self) -> $crate::Op<$crate::Buf> {
             self.0.receive($crate::engine::Want::Any)
+        }
+
+        /// As [`recv`](Self::recv), but at most `len` bytes, and the rest stay in the kernel rather
+        /// than in this process. It costs a system call more. A `len` of zero is `InvalidInput`.
+        pub fn recv_at_most(&self, len: usize) -> $crate::Op<$crate::Buf> {
+            self.0.recv_at_most(len)
         }
 
         /// Exactly `len` bytes. Memory is taken as they arrive, not in advance.

@@ -37,12 +37,12 @@ pub fn backend() -> Backend {
 
 /// The number of the turn that this thread's loop is in.
 ///
-/// Bytes reach a stream's inbox only at the start of a turn. So whatever is checked during a turn
-/// is checked after every message that is received during that turn was sent, and one check (of a
-/// cached file, say) can serve them all.
+/// Bytes reach a stream's inbox only at the start of a turn, and a read from a stream in bulk starts
+/// a new one. So whatever is checked during a turn is checked after every message that is received
+/// during that turn was sent, and one check (of a cached file, say) can serve them all.
 #[inline]
 pub fn turn() -> u64 {
-    current::engine(|engine| engine.turns)
+    current::engine(|engine| engine.turns + engine.direct_reads)
 }
 
 /// Gives memory back to the system: the buffers that this thread keeps for reuse, and then the free

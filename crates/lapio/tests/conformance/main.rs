@@ -14,6 +14,7 @@ mod harness;
 mod support;
 
 // The five promises.
+mod bulk;
 mod call_order;
 mod deferring;
 mod dropping;
@@ -39,6 +40,7 @@ fn main() -> std::process::ExitCode {
         deferring::cases(),
         wait_anywhere::cases(),
         call_order::cases(),
+        bulk::cases(),
         dropping::cases(),
         never_stalls::cases(),
         lifetime::cases(),

@@ -27,6 +27,7 @@ const BRIEFLY: Duration = Duration::from_micros(50);
 #[derive(Clone, Copy, Debug)]
 enum Receive {
     Any,
+    AtMost(usize),
     Exact(usize),
     Until { delimiter: u8, max: usize },
     Into(usize),
@@ -64,6 +65,7 @@ fn actions() -> impl Strategy<Value = Action> {
     let fate = || prop_oneof![Just(Fate::Drop), Just(Fate::TimeOut), Just(Fate::AwaitAtTheEnd)];
     let receive = prop_oneof![
         Just(Receive::Any),
+        len().prop_map(|len| Receive::AtMost(len + 1)),
         len().prop_map(Receive::Exact),
         (any::<u8>(), 1..1000_usize).prop_map(|(delimiter, max)| Receive::Until { delimiter, max }),
         (1..20_000_usize).prop_map(Receive::Into),
@@ -195,6 +197,7 @@ impl Direction {
     fn start(&mut self, receive: Receive) {
         self.receives.push_back(match receive {
             Receive::Any => (receive, Box::pin(self.receiver.recv())),
+            Receive::AtMost(len) => (receive, Box::pin(self.receiver.recv_at_most(len))),
             Receive::Exact(len) => (receive, Box::pin(self.receiver.recv_exact(len))),
             Receive::Until { delimiter, max } => {
                 (receive, Box::pin(self.receiver.recv_until(vec![delimiter], max)))
@@ -212,8 +215,12 @@ impl Direction {
         let owed = self.owed.len();
         match receive {
             Receive::Any if owed > 0 => Verdict::Returns(1..=owed),
-            Receive::Into(capacity) if owed > 0 => Verdict::Returns(1..=owed.min(capacity)),
-            Receive::Any | Receive::Into(_) if self.ended => Verdict::Returns(0..=0),
+            Receive::AtMost(most) | Receive::Into(most) if owed > 0 => {
+                Verdict::Returns(1..=owed.min(most))
+            }
+            Receive::Any | Receive::AtMost(_) | Receive::Into(_) if self.ended => {
+                Verdict::Returns(0..=0)
+            }
             Receive::Exact(len) if owed >= len => Verdict::Returns(len..=len),
             Receive::Until { delimiter, max }
                 if let Some(at) =

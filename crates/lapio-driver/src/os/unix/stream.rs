@@ -143,18 +143,24 @@ pub(crate) fn connect(
 
 pub(crate) fn recv(stream: &Handle) -> io::Result<Buf> {
     let mut block = BufMut::with_capacity(buf::RECV_BLOCK);
+    recv_into(stream, &mut block, buf::RECV_BLOCK)?;
+    Ok(buf::compact(block.freeze()))
+}
+
+/// Appends at most `len` bytes, for which `buffer` has room.
+#[inline]
+pub(crate) fn recv_into(stream: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
+    let room = &mut buffer.spare()[..len];
     let count = match stream.kind() {
         // Cheaper than `read`, which goes through the file layer first.
-        HandleKind::Socket => {
-            rustix::net::recv(stream.descriptor(), block.spare(), RecvFlags::empty())?.1
-        }
+        HandleKind::Socket => rustix::net::recv(stream.descriptor(), room, RecvFlags::empty())?.1,
         _ => waiting_if_blocking(stream, PollFlags::IN, || {
-            Ok(rustix::io::read(stream.descriptor(), block.spare())?.0.len())
+            Ok(rustix::io::read(stream.descriptor(), &mut *room)?.0.len())
         })?,
     };
     // SAFETY: the kernel wrote that many bytes.
-    unsafe { block.assume_filled(count) };
-    Ok(buf::take_received(&mut block))
+    unsafe { buffer.assume_filled(count) };
+    Ok(count)
 }
 
 pub(crate) fn recv_from(socket: &Handle) -> io::Result<(Buf, Address)> {

@@ -88,10 +88,16 @@ pub(crate) fn recv(stream: &Handle) -> io::Result<Buf> {
         return pipe::read_standard(stream);
     }
     let mut block = BufMut::with_capacity(buf::RECV_BLOCK);
-    let count = as_socket(stream).recv(block.spare())?;
+    recv_into(stream, &mut block, buf::RECV_BLOCK)?;
+    Ok(buf::compact(block.freeze()))
+}
+
+/// Appends at most `len` of a socket's bytes, for which `buffer` has room.
+pub(crate) fn recv_into(socket: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
+    let count = as_socket(socket).recv(&mut buffer.spare()[..len])?;
     // SAFETY: the kernel wrote that many bytes.
-    unsafe { block.assume_filled(count) };
-    Ok(buf::take_received(&mut block))
+    unsafe { buffer.assume_filled(count) };
+    Ok(count)
 }
 
 pub(crate) fn recv_from(socket: &Handle) -> io::Result<(Buf, Address)> {

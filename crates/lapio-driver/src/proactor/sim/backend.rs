@@ -4,6 +4,7 @@ use super::simulation::{BOOTING, number_from_environment};
 use super::trace::note;
 use super::world::{HostId, World};
 use super::{Faults, Plan, Random, Tracer};
+use crate::buf::BufMut;
 use crate::proactor::backend::{Backend, Completions};
 use crate::proactor::{Handle, Outcome, Request};
 use crate::slots::Key;
@@ -67,6 +68,19 @@ impl Backend for Sim {
                 note!(world, host, "send {peer}: {result}");
             }
             result.map(|sent| if let Outcome::Count(count) = sent { count } else { 0 })
+        })?
+    }
+
+    fn try_recv(&mut self, from: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
+        self.powered(|world, host| {
+            let (socket, before) = (world.socket_of(from)?, buffer.len());
+            let data = world.recv(socket, len).inspect(|data| buffer.extend_from_slice(data));
+            let result = data.map(Outcome::Data);
+            if world.tracer.is_some() && !super::requests::would_block(&result) {
+                let (peer, result) = (world.name_socket(socket), world.summarize(&result));
+                note!(world, host, "recv {peer}: {result}");
+            }
+            result.map(|_| buffer.len() - before)
         })?
     }
 

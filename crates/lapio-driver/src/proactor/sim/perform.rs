@@ -93,7 +93,9 @@ impl World {
             Request::Connect { address, source, socket } => {
                 self.connect(host, address, source.as_deref(), socket).map(Outcome::Opened)
             }
-            Request::Recv { stream } => self.recv(self.socket_of(stream)?).map(Outcome::Data),
+            Request::Recv { stream } => {
+                self.recv(self.socket_of(stream)?, crate::buf::RECV_BLOCK).map(Outcome::Data)
+            }
             Request::Send { stream, data } => {
                 self.send(self.socket_of(stream)?, &[IoSlice::new(data)]).map(Outcome::Count)
             }

@@ -5,7 +5,7 @@
 //! so none overtakes another.
 
 use super::{Packet, limits, local};
-use crate::buf::{Buf, RECV_BLOCK};
+use crate::buf::Buf;
 use crate::proactor::SocketOption;
 use crate::proactor::sim::strikes::tell;
 use crate::proactor::sim::world::{HostId, World};
@@ -48,7 +48,7 @@ impl Stream {
 }
 
 impl World {
-    pub fn recv(&mut self, key: Key) -> io::Result<Buf> {
+    pub fn recv(&mut self, key: Key, most: usize) -> io::Result<Buf> {
         let stream = &mut self.sockets[key].stream;
         if !stream.is_readable() {
             return Err(ErrorKind::WouldBlock.into());
@@ -57,7 +57,7 @@ impl World {
             let error = stream.error.take_if(|_| !stream.fin_received);
             return error.map_or(Ok(Buf::new()), |error| Err(error.into()));
         }
-        let count = self.random.part(stream.received.len().min(RECV_BLOCK));
+        let count = self.random.part(stream.received.len().min(most));
         let data = Buf::copy_from_slice(&stream.received[..count]);
         stream.received.advance(count);
         self.prompt_peer(key);
