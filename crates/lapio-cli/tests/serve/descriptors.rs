@@ -86,3 +86,30 @@ fn connections_that_linger_count_against_the_limit() {
     // Those that were refused last may be open too.
     assert!(open() - before <= 10 + 32 + 8, "{} more", open() - before);
 }
+
+#[test]
+fn a_few_http2_connections_that_read_nothing_leave_files_for_the_others() {
+    let site = Site::new(&[]);
+    let server = serve(&site, &[]);
+    block_on(async {
+        let mut unread = Vec::new();
+        for first in (0..DESCRIPTORS).step_by(DESCRIPTORS / 4) {
+            let mut sender = server.http2().connect_http2().await;
+            let mut responses = Vec::new();
+            for number in first..first + DESCRIPTORS / 4 {
+                let request = http::Request::get(format!("http://localhost/{number}")).body(());
+                sender = sender.ready().await.unwrap();
+                responses.push(sender.send_request(request.unwrap(), true).unwrap().0);
+            }
+            start_http2(&sender, "OPTIONS", "/", &[]).await.unwrap();
+            unread.push(responses);
+        }
+        let newcomer = server.http2().connect_http2().await;
+        let last = format!("/{}", DESCRIPTORS - 1);
+        assert_eq!(start_http2(&newcomer, "GET", &last, &[]).await.unwrap().status(), 200);
+        // Those that had to wait are served as their connection's earlier downloads end.
+        let statuses = unread.pop().unwrap().into_iter().map(async |it| it.await.unwrap().status());
+        let statuses = tokio::task::JoinSet::from_iter(statuses).join_all().await;
+        assert!(statuses.iter().all(|status| *status == 200), "{statuses:?}");
+    });
+}

@@ -106,14 +106,30 @@ fn oversized_heads_are_refused() {
 }
 
 #[test]
+fn a_client_that_closes_every_body_unread_keeps_its_connection() {
+    let site = huge_site();
+    let server = site.serve(&[]);
+    block_on(async {
+        let sender = server.http2().connect_http2().await;
+        for _ in 0..1100 {
+            assert_eq!(start_http2(&sender, "GET", "/huge", &[]).await.unwrap().status(), 200);
+        }
+    });
+}
+
+#[test]
 fn a_flood_of_resets_ends_the_connection() {
     let site = huge_site();
     let server = site.serve(&[]);
     let error = block_on(async {
         let sender = server.http2().connect_http2().await;
-        // Dropping a response resets its stream.
-        let flood = |sender| async move {
-            while start_http2(&sender, "GET", "/huge", &[]).await.is_ok() {}
+        // Dropping a response resets its stream, here before it is answered.
+        let flood = |sender: h2::client::SendRequest<_>| async move {
+            while let Ok(mut sender) = sender.clone().ready().await {
+                let request = http::Request::get("http://localhost/huge").body(()).unwrap();
+                let _unanswered = sender.send_request(request, true);
+                tokio::task::yield_now().await;
+            }
         };
         tokio::task::JoinSet::from_iter(vec![sender.clone(); 20].into_iter().map(flood))
             .join_all()

@@ -66,3 +66,16 @@ fn curl_loads_every_resource_on_one_connection() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs curl"]
+fn curl_sees_the_refusal_of_an_upload_that_it_is_still_sending() {
+    let (site, _server, url) = page_site();
+    let (upload, trust) = (site.beside("upload"), site.beside("both.pem"));
+    fs::write(&upload, vec![0; HUGE]).unwrap();
+    let flags =
+        ["-sS", "--noproxy", "*", "--cacert", &trust, "-w", "%{http_version}", "-T", &upload];
+    for _ in 0..5 {
+        assert_eq!(run("curl", &[&flags[..], &[&url]].concat()), "405 Method Not Allowed\n2");
+    }
+}

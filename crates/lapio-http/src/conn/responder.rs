@@ -111,10 +111,14 @@ fn settle(response: &mut Response, may_upgrade: bool) -> Result<(), &'static str
         if let Some(len) = response.headers.get("content-length").and_then(decimal) {
             // A handler may answer `HEAD` with the length alone.
             let body = mem::take(&mut response.body);
-            let body = if body.is_finished() { Body::stream::<Buf>(stream::empty()) } else { body };
+            let is_empty = body.is_finished() && len > 0;
+            let body = if is_empty { Body::stream::<Buf>(stream::empty()) } else { body };
             response.body = body.with_len(len);
         }
         response.headers.retain(|name, _| !is_ours(name));
+    }
+    if response.headers.get("trailer").is_some() {
+        response.body.expect_trailers(true);
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ pub struct Waits {
     /// Busy connections that have to tell their client of a stop. Nothing else ends their wait.
     pub busy: Rc<WaitList>,
     pub shutdown: Option<Shutdown>,
-    is_handing_over: Arc<AtomicBool>,
+    pub is_handing_over: Arc<AtomicBool>,
     stopper: Option<JoinHandle<()>>,
 }
 
@@ -64,10 +64,6 @@ impl Waits {
 
     pub fn is_stopping(&self) -> bool {
         self.busy.closed.get()
-    }
-
-    pub fn is_handing_over(&self) -> bool {
-        self.is_handing_over.load(Ordering::Acquire)
     }
 
     /// Ends the wait of a connection that can be spared, and says whether there was one.

@@ -14,12 +14,14 @@ pub const LARGEST_FILE_BYTES: u64 = 16 * MIB as u64;
 pub const THOROUGH_BYTES: usize = MIB;
 /// Up to this size a file is hashed on the loop, which costs less than the trip to a thread.
 pub const HASHED_IN_PLACE_BYTES: usize = 32 * KIB;
-/// Files being compressed at once, by all loops together.
-pub const COMPRESSIONS: usize = 2;
-/// Files that one handler has waiting for that. More are sent as they are.
+/// One file of each class is compressed at a time, by all loops together. The smallest class ends at
+/// 16 KiB.
+pub const SIZE_CLASSES: usize = 6;
+/// Files of one class that one handler has waiting for that. More are sent as they are.
 pub const QUEUED_FILES: usize = 256;
-/// Memory for those of them that have been read.
-pub const READ_BYTES: usize = 32 * MIB;
+/// Slow clients keep copies that the cache has dropped. No new one is made that could take all of
+/// them past this many times the cache's size.
+pub const ALIVE_CACHES: usize = 2;
 /// How long a request waits for its file to be compressed, before it gets the file as it is.
 pub const WAIT: Duration = Duration::from_secs(5);
 /// How long the bytes of a file that is sent from the disk are taken to be the same. A write through

@@ -7,7 +7,8 @@ use super::{HEAD_BYTES, KIB, MIB};
 /// Streams open at once on a connection.
 pub const STREAMS: usize = 100;
 
-/// Streams that a client may reset, or have reset by its own fault, in each `RESET_WINDOW`.
+/// Streams that a client may reset before they are answered, or have reset by its own fault, in each
+/// `RESET_WINDOW`. Each stream that runs to its end takes one off the count.
 pub const RESETS: u32 = 1000;
 pub const RESET_WINDOW: Duration = Duration::from_secs(10);
 
@@ -24,10 +25,19 @@ pub const BLOCK_FRAMES: usize = 64;
 /// A header block once decoded. Between `HEAD_BYTES` and this, only its own request is refused.
 pub const EXPANDED_BYTES: usize = 8 * HEAD_BYTES;
 
-/// Request bodies that handlers have yet to read: of one stream, once its handler has begun to read,
-/// and of a whole connection.
-pub const STREAM_WINDOW: u32 = 256 * KIB as u32;
-pub const CONNECTION_WINDOW: u32 = MIB as u32;
+/// What a client may send of a request's body before its handler reads. Every stream is sure of it.
+pub const FIRST_WINDOW: u32 = 16 * KIB as u32;
+/// What the streams that are being read share beyond that, and the most that one of them has in all.
+pub const SHARED_WINDOW: u32 = MIB as u32;
+pub const STREAM_WINDOW: u32 = 512 * KIB as u32;
+/// The connection's window is renewed in steps of this size.
+pub const WINDOW_STEP: u32 = 256 * KIB as u32;
+/// Enough for all that the streams are granted, and for the 64 KiB that a client may send before it
+/// has read the settings. So a stream that is not read never holds up one that is.
+pub const CONNECTION_WINDOW: u32 =
+    STREAMS as u32 * FIRST_WINDOW + SHARED_WINDOW + WINDOW_STEP + 64 * KIB as u32;
+/// After a response, a body that nobody reads is taken in for between one and two of these.
+pub const LINGER: Duration = Duration::from_secs(1);
 
 /// Frames held for a socket that is busy with the last send. Past it, nothing more is read.
 pub const BACKLOG_BYTES: usize = 4 * KIB;

@@ -71,8 +71,8 @@ pub const TARGET_BYTES: usize = 16 * KIB;
 pub const SKIPPED_BODY_BYTES: u64 = 64 * KIB as u64;
 /// The line that gives a chunk's size, with its extensions.
 pub const CHUNK_LINE_BYTES: usize = 4 * KIB;
-/// The chunk extensions and trailers of one body, which nothing reads.
-pub const IGNORED_BYTES: usize = 32 * KIB;
+/// The chunk extensions and trailers of one body.
+pub const CHUNK_METADATA_BYTES: usize = 32 * KIB;
 /// Empty chunks taken from a body's stream before the loop's other tasks get a turn.
 pub const EMPTY_CHUNKS: usize = 64;
 /// Requests, and lists of headers, that a loop keeps for their memory, and the most that each holds.
@@ -88,8 +88,8 @@ pub const COPIED_BYTES: usize = 2 * KIB;
 /// A client that has not finished its head or handshake after this long is closed to make room for
 /// another, or to let the server stop.
 pub const DAWDLING: Duration = Duration::from_secs(1);
-/// Once the server is stopping, an upgraded connection is closed when it has been idle this long.
-pub const UPGRADED_IDLE: Duration = Duration::from_secs(2);
+/// Once the server is stopping, an upgraded connection or an event stream that is idle this long is ended.
+pub const STOPPING_IDLE: Duration = Duration::from_secs(2);
 /// How long after a client's FIN it is first probed. Each later probe waits four times as long.
 pub const FIRST_PROBE: Duration = Duration::from_millis(10);
 /// Boxes kept for the next connections that become busy.

@@ -13,9 +13,12 @@ use lapio::Buf;
 use lapio::fs::File;
 
 use super::budget::Budget;
+use super::fault::BodyFault;
 use super::file::OpenFile;
+use super::headers::Headers;
 use super::pipe::{self, BodySender, Feed};
 use super::read_ahead::{FileRange, Holding};
+use super::syntax::may_be_trailer;
 use crate::buffers::join;
 use crate::limits::{self, Limits};
 
@@ -26,6 +29,13 @@ use crate::limits::{self, Limits};
 pub struct Body {
     current: Piece,
     rest: Option<Box<Rest>>,
+    trailers: Option<Box<Headers>>,
+}
+
+/// What a body's stream gives. Trailers end it.
+pub(crate) enum Part {
+    Piece(Piece),
+    Trailers(Headers),
 }
 
 pub(crate) enum Piece {
@@ -34,19 +44,13 @@ pub(crate) enum Piece {
 }
 
 struct Rest {
-    pieces: LocalBoxStream<'static, io::Result<Piece>>,
-    /// What `pieces` has yet to give, if that is known.
+    parts: LocalBoxStream<'static, io::Result<Part>>,
+    /// What `parts` has yet to give, if that is known.
     left: Option<u64>,
+    /// Whether it is read on past that length, for its trailers.
+    awaits_end: bool,
     given: u64,
     limit: u64,
-}
-
-/// Why a request's body could not be read, where the client is to be told.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum BodyFault {
-    Malformed(&'static str),
-    TooLarge(u64),
-    TooSlow,
 }
 
 thread_local! {
@@ -88,6 +92,25 @@ impl Body {
         self
     }
 
+    /// Has these fields follow the content, in HTTP/2 and HTTP/1.1. A stream whose trailers are not
+    /// known yet ends with [`BodySender::finish_with`].
+    pub fn with_trailers(mut self, trailers: Headers) -> Self {
+        self.trailers = Some(Box::new(trailers));
+        self
+    }
+
+    /// The fields that followed the content, once [`next`](Self::next) has given `None`.
+    #[inline]
+    pub fn trailers(&self) -> Option<&Headers> {
+        self.trailers.as_deref()
+    }
+
+    /// The status that a client is owed if `error`, or one of its sources, says that its request's
+    /// body was malformed (400), too slow (408) or too large (413).
+    pub fn status_of(error: &(dyn std::error::Error + 'static)) -> Option<StatusCode> {
+        BodyFault::of(error).map(BodyFault::status)
+    }
+
     /// The bytes that are still to come, if that is known.
     #[inline]
     pub fn remaining(&self) -> Option<u64> {
@@ -113,7 +136,8 @@ impl Body {
     /// A body that arrives through the returned feed, and fails once it is over `limit`.
     pub(crate) fn fed(len: Option<u64>, limit: u64) -> (Feed, Self) {
         let (feed, reader) = pipe::pipe();
-        let mut body = Body::of_pieces(reader.map_ok(Piece::Bytes), len);
+        let mut body = Body::of_parts(reader, len);
+        body.expect_trailers(false);
         body.set_limit(limit);
         (feed, body)
     }
@@ -127,13 +151,52 @@ impl Body {
         pieces: impl Stream<Item = io::Result<Piece>> + 'static,
         left: Option<u64>,
     ) -> Self {
-        let rest = Rest { pieces: Box::pin(pieces), left, given: 0, limit: u64::MAX };
-        Body { current: Piece::default(), rest: Some(Box::new(rest)) }
+        let mut body = Body::of_parts(pieces.map_ok(Part::Piece), left);
+        body.expect_trailers(false);
+        body
+    }
+
+    /// `parts` must end, even once it has given `left` bytes.
+    pub(crate) fn of_parts(
+        parts: impl Stream<Item = io::Result<Part>> + 'static,
+        left: Option<u64>,
+    ) -> Self {
+        let parts = Box::pin(parts);
+        let rest = Rest { parts, left, awaits_end: true, given: 0, limit: u64::MAX };
+        Body { rest: Some(Box::new(rest)), ..Body::default() }
+    }
+
+    /// Says whether a stream of known length is read to its end, or only to that length.
+    pub(crate) fn expect_trailers(&mut self, are_expected: bool) {
+        self.rest.iter_mut().for_each(|rest| rest.awaits_end = are_expected);
+    }
+
+    pub(crate) fn take_trailers(&mut self) -> Option<Headers> {
+        self.trailers.take().map(|trailers| *trailers)
+    }
+
+    /// Those of a finished body's trailers that may be sent.
+    pub(crate) fn trailers_to_send(&mut self) -> io::Result<Option<Headers>> {
+        let Some(mut trailers) = self.take_trailers() else { return Ok(None) };
+        if trailers.has_refused() {
+            return Err(io::Error::other("a trailer has a name or a value that HTTP cannot carry"));
+        }
+        trailers.retain(|name, _| may_be_trailer(name));
+        Ok(Some(trailers))
+    }
+
+    /// All of the next piece, then the trailers, then the end.
+    pub(crate) fn poll_part(&mut self, cx: &mut Context) -> Poll<Option<io::Result<Part>>> {
+        ready!(self.poll_piece(cx))?;
+        Poll::Ready(match self.is_finished() {
+            true => self.take_trailers().map(Part::Trailers).map(Ok),
+            false => Some(Ok(Part::Piece(mem::take(&mut self.current)))),
+        })
     }
 
     pub(crate) fn set_limit(&mut self, limit: u64) {
         if self.rest.is_none() && self.current.len() > limit {
-            *self = Body::joining(vec![mem::take(&mut self.current)]);
+            self.rest = Body::joining(vec![mem::take(&mut self.current)]).rest;
         }
         self.rest.iter_mut().for_each(|rest| rest.limit = limit);
     }
@@ -145,14 +208,14 @@ impl Body {
 
     #[inline]
     pub(crate) fn is_in_memory(&self) -> bool {
-        matches!((&self.current, &self.rest), (Piece::Bytes(_), None))
+        matches!(self, Body { current: Piece::Bytes(_), rest: None, trailers: None })
     }
 
     /// All of it, if it is in memory and no longer than `most`.
     #[inline]
     pub(crate) fn take_bytes(&mut self, most: usize) -> Option<Buf> {
-        match (&mut self.current, &self.rest) {
-            (Piece::Bytes(bytes), None) if bytes.len() <= most => Some(mem::take(bytes)),
+        match (&mut self.current, &self.rest, &self.trailers) {
+            (Piece::Bytes(bytes), None, None) if bytes.len() <= most => Some(mem::take(bytes)),
             _ => None,
         }
     }
@@ -169,14 +232,23 @@ impl Body {
     /// Ready once the current piece has something in it, or the body is finished.
     pub(crate) fn poll_piece(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         for _ in 0..limits::EMPTY_CHUNKS {
-            let Some(rest) = self.rest.as_mut().filter(|_| self.current.len() == 0) else {
+            // An end that is due is looked for at once, so that it can go out with the last piece.
+            let has_piece = self.current.len() > 0;
+            let Some(rest) = self.rest.as_mut().filter(|it| !has_piece || it.left == Some(0))
+            else {
                 return Poll::Ready(Ok(()));
             };
-            let piece = ready!(rest.poll_piece(cx));
-            if rest.left == Some(0) || matches!(piece, Ok(None)) {
-                self.rest = None;
+            let Poll::Ready(part) = rest.poll_part(cx) else {
+                return if has_piece { Poll::Ready(Ok(())) } else { Poll::Pending };
+            };
+            match part.inspect_err(|error| self.fail(error))? {
+                Some(Part::Piece(_)) if has_piece => {}
+                Some(Part::Piece(piece)) => self.current = piece,
+                Some(Part::Trailers(trailers)) => {
+                    (self.rest, self.trailers) = (None, Some(Box::new(trailers)));
+                }
+                None => self.rest = None,
             }
-            self.current = piece.inspect_err(|error| self.fail(error))?.unwrap_or_default();
         }
         cx.waker().wake_by_ref();
         Poll::Pending
@@ -191,24 +263,25 @@ impl Body {
 }
 
 impl Rest {
-    fn poll_piece(&mut self, cx: &mut Context) -> Poll<io::Result<Option<Piece>>> {
+    fn poll_part(&mut self, cx: &mut Context) -> Poll<io::Result<Option<Part>>> {
         // Before the first byte is asked for, so that a client that awaits leave never sends it.
         self.check_limit()?;
-        if self.left == Some(0) {
+        if self.left == Some(0) && !self.awaits_end {
             return Poll::Ready(Ok(None));
         }
-        let polled = panic::catch_unwind(AssertUnwindSafe(|| self.pieces.poll_next_unpin(cx)));
+        let polled = panic::catch_unwind(AssertUnwindSafe(|| self.parts.poll_next_unpin(cx)));
         let polled = polled.map_err(|_| io::Error::other("the body's stream panicked"))?;
-        let piece = ready!(polled).transpose()?;
-        let len = piece.as_ref().map(Piece::len);
+        let part = ready!(polled).transpose()?;
+        let len = if let Some(Part::Piece(piece)) = &part { Some(piece.len()) } else { None };
         if let Some(left) = &mut self.left {
-            *left = len.and_then(|len| left.checked_sub(len)).ok_or_else(|| {
+            let still = len.map_or((*left == 0).then_some(0), |len| left.checked_sub(len));
+            *left = still.ok_or_else(|| {
                 io::Error::new(io::ErrorKind::InvalidData, "the body is not as long as was said")
             })?;
         }
         self.given += len.unwrap_or(0);
         self.check_limit()?;
-        Poll::Ready(Ok(piece))
+        Poll::Ready(Ok(part))
     }
 
     fn check_limit(&self) -> Result<(), BodyFault> {
@@ -252,7 +325,7 @@ from_bytes!(Buf, bytes::Bytes, Vec<u8>, String, &'static [u8], &'static str);
 impl From<Piece> for Body {
     #[inline]
     fn from(current: Piece) -> Self {
-        Body { current, rest: None }
+        Body { current, rest: None, trailers: None }
     }
 }
 
@@ -292,42 +365,5 @@ impl Default for Piece {
     #[inline]
     fn default() -> Self {
         Piece::Bytes(Buf::new())
-    }
-}
-
-impl BodyFault {
-    pub fn of(error: &io::Error) -> Option<Self> {
-        error.get_ref()?.downcast_ref().copied()
-    }
-
-    pub fn status(self) -> StatusCode {
-        match self {
-            BodyFault::Malformed(_) => StatusCode::BAD_REQUEST,
-            BodyFault::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            BodyFault::TooSlow => StatusCode::REQUEST_TIMEOUT,
-        }
-    }
-}
-
-impl fmt::Display for BodyFault {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            BodyFault::Malformed(why) => write!(f, "the body is malformed: {why}"),
-            BodyFault::TooLarge(limit) => write!(f, "the body is over the limit of {limit} bytes"),
-            BodyFault::TooSlow => f.write_str("the rest of the body did not come in time"),
-        }
-    }
-}
-
-impl std::error::Error for BodyFault {}
-
-impl From<BodyFault> for io::Error {
-    fn from(fault: BodyFault) -> Self {
-        let kind = match fault {
-            BodyFault::Malformed(_) => io::ErrorKind::InvalidData,
-            BodyFault::TooLarge(_) => io::ErrorKind::FileTooLarge,
-            BodyFault::TooSlow => io::ErrorKind::TimedOut,
-        };
-        io::Error::new(kind, fault)
     }
 }

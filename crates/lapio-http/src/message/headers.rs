@@ -188,6 +188,11 @@ impl Headers {
         own.has_refused |= !is_sound;
     }
 
+    /// Whether nothing has been added, nor refused.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.fields().next().is_none() && !self.has_refused()
+    }
+
     /// Whether a header could not be added.
     pub(crate) fn has_refused(&self) -> bool {
         self.own.as_ref().is_some_and(|own| own.has_refused)

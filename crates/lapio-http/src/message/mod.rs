@@ -3,6 +3,7 @@
 mod body;
 mod budget;
 mod connection;
+mod fault;
 mod file;
 mod headers;
 mod pipe;
@@ -13,9 +14,10 @@ mod response;
 pub mod syntax;
 
 pub use self::body::Body;
-pub(crate) use self::body::{BodyFault, Piece};
+pub(crate) use self::body::{Part, Piece};
 pub use self::budget::{Budget, Lease};
 pub use self::connection::ConnectionState;
+pub(crate) use self::fault::BodyFault;
 pub use self::file::OpenFile;
 pub use self::headers::Headers;
 pub(crate) use self::headers::SharedHeaders;

@@ -9,13 +9,15 @@ use std::{fmt, io, mem};
 use futures_util::Stream;
 use lapio::Buf;
 
+use super::{Headers, Part, Piece};
 use crate::buffers::join;
 
 #[derive(Default)]
 struct Pipe {
     /// In one buffer, so that many tiny writes cost no more memory than their bytes.
     data: Buf,
-    end: Option<io::Result<()>>,
+    /// The trailers, which may be none, or why it failed.
+    end: Option<io::Result<Headers>>,
     /// Bytes read since the writer last asked.
     taken: usize,
     /// Set only while the reader waits for bytes.
@@ -47,6 +49,15 @@ impl Feed {
     /// The reader gets `end` after the bytes that were pushed.
     /// Only the first call counts.
     pub fn end(&self, end: io::Result<()>) {
+        self.close(end.map(|()| Headers::new()));
+    }
+
+    /// Ends it well, with trailers unless the list is empty.
+    pub fn end_with(&self, trailers: Headers) {
+        self.close(Ok(trailers));
+    }
+
+    fn close(&self, end: io::Result<Headers>) {
         let mut pipe = self.0.borrow_mut();
         if !mem::replace(&mut pipe.has_ended, true) {
             pipe.end = Some(end);
@@ -86,15 +97,17 @@ impl Drop for Feed {
 }
 
 impl Stream for Reader {
-    type Item = io::Result<Buf>;
+    type Item = io::Result<Part>;
 
     fn poll_next(self: std::pin::Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
         let mut pipe = self.0.borrow_mut();
         let next = if !pipe.data.is_empty() {
             pipe.taken += pipe.data.len();
-            Poll::Ready(Some(Ok(mem::take(&mut pipe.data))))
+            Poll::Ready(Some(Ok(Part::Piece(Piece::Bytes(mem::take(&mut pipe.data))))))
         } else if let Some(end) = pipe.end.take() {
-            return Poll::Ready(end.err().map(Err));
+            return Poll::Ready(
+                end.map(|it| (!it.is_empty()).then_some(Part::Trailers(it))).transpose(),
+            );
         } else if pipe.reader.replace(cx.waker().clone()).is_some() {
             // The writer knows already. It may be this very task, which would never sleep.
             return Poll::Pending;
@@ -143,6 +156,11 @@ impl BodySender {
     /// Ends the body.
     pub fn finish(self) {
         self.0.end(Ok(()));
+    }
+
+    /// Ends the body with trailers. If its length was declared, name them in a `Trailer` header.
+    pub fn finish_with(self, trailers: Headers) {
+        self.0.end_with(trailers);
     }
 
     async fn wait_for(&self, condition: impl Fn(&Pipe) -> bool) {

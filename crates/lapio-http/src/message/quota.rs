@@ -44,7 +44,6 @@ impl Quota {
     }
 
     /// A connection gets its first place even then, so it is for the caller to refuse.
-    #[allow(dead_code, reason = "not every build has a caller that refuses")]
     pub fn is_spent(&self) -> bool {
         self.used.load(Relaxed) >= self.limit
     }

@@ -15,6 +15,11 @@ pub fn split_once(bytes: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
     Some((&bytes[..at], &bytes[at + 1..]))
 }
 
+/// A `Content-Type` without its parameters.
+pub fn media_type(content_type: &[u8]) -> &[u8] {
+    split_once(content_type, b';').map_or(content_type, |(it, _)| it).trim_ascii()
+}
+
 /// Reads a number that is digits only. One too large to hold counts as the largest.
 pub fn decimal(digits: &[u8]) -> Option<u64> {
     let add = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
@@ -59,6 +64,12 @@ pub fn is_about_connection(name: &[u8]) -> bool {
     ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"]
         .iter()
         .any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+}
+
+/// Whether a field may follow a body. One that frames or routes a message would come too late.
+pub fn may_be_trailer(name: &[u8]) -> bool {
+    let is = |known: &&str| name.eq_ignore_ascii_case(known.as_bytes());
+    !(is_about_connection(name) || ["content-length", "host", "trailer"].iter().any(is))
 }
 
 #[cfg(test)]

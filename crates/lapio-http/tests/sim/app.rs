@@ -10,7 +10,7 @@ use futures_util::stream::{self, StreamExt};
 use lapio::fs::File;
 use lapio::server::Server;
 use lapio::time::sleep;
-use lapio_http::{Body, HttpConfig, HttpServer, Limits, Request, Response, StatusCode};
+use lapio_http::{Body, Headers, HttpConfig, HttpServer, Limits, Request, Response, StatusCode};
 
 use crate::site;
 
@@ -82,6 +82,22 @@ async fn route(state: &Rc<State>, request: &mut Request) -> io::Result<Response>
             visits.0.update(|visits| visits + 1);
             visits.1.set(state.waiting.clone());
             visits.0.get().to_string().into()
+        }
+        "/signed" => {
+            let mut trailers = Headers::new();
+            trailers.append("X-Sum", "1");
+            trailers.append("Content-Length", "1");
+            Body::from(content(len)).with_trailers(trailers)
+        }
+        "/events" => {
+            let (mut sender, body) = Body::channel();
+            let stopping = request.stopping();
+            lapio::spawn(async move {
+                stopping.await;
+                sender.send("bye").await.unwrap();
+                sender.closed().await;
+            });
+            return Ok(Response::ok("text/event-stream", body));
         }
         "/slow" => after(Duration::from_secs(len as u64), "late").await.into(),
         "/panic" => panic!("on purpose"),

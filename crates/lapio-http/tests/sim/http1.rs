@@ -321,3 +321,31 @@ fn a_stop_waits_for_an_upgraded_connection_only_while_it_is_busy() {
         assert!(time::now() - began < 4 * SECOND);
     });
 }
+
+#[test]
+fn trailers_pass_both_ways_but_none_that_frames_a_message() {
+    check(async |_| {
+        let body = "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\nX-Sum:  1 \r\nHost: b\r\n\r\n";
+        let client = Client::asking("POST /echo", body).await;
+        client.ask("GET /signed?5000", "\r\n");
+        for expected in [b"a", content(5000)] {
+            assert!(client.head().await.contains("Transfer-Encoding: chunked"));
+            assert_eq!(client.chunk().await, expected);
+            assert_eq!(client.head().await, "0\r\nX-Sum: 1\r\n\r\n");
+        }
+        client.assert_goes_on().await;
+    });
+}
+
+#[test]
+fn a_stop_is_told_to_an_event_stream_and_ends_it_once_it_is_idle() {
+    check(async |app| {
+        let client = Client::asking("GET /events", "\r\n").await;
+        sleep(600 * SECOND).await;
+        let began = time::now();
+        app.http.stop(60 * SECOND);
+        assert_eq!(client.reply().await, (200, b"bye".into()));
+        app.served.await.unwrap().unwrap();
+        assert!(time::now() - began < 4 * SECOND);
+    });
+}

@@ -317,3 +317,69 @@ fn the_streams_of_a_connection_share_its_state() {
         }
     });
 }
+
+#[test]
+fn trailers_pass_both_ways_with_or_without_a_length() {
+    check(async |_| {
+        let client = connect().await;
+        let trailers = http::HeaderMap::from_iter([("x-sum".parse().unwrap(), 1.into())]);
+        for (line, len, is_declared) in [
+            ("POST /echo", 0, false),
+            ("POST /echo", 70_000, false),
+            ("POST /echo", 0, true),
+            ("POST /echo", 70_000, true),
+            ("GET /signed", 0, false),
+            ("GET /signed", 9, false),
+        ] {
+            let length = [("content-length", &*len.to_string())];
+            let headers = &length[..is_declared.into()];
+            let (response, mut upload) =
+                start(&client, &format!("{line}?{len}"), headers).await.unwrap();
+            if line.starts_with("POST") {
+                upload.send_data(content(len).into(), false).unwrap();
+                crate::pause(50).await;
+                upload.send_trailers(trailers.clone()).unwrap();
+            }
+            let (mut body, mut all) = (response.await.unwrap().into_body(), Vec::new());
+            while let Some(data) = body.data().await.transpose().unwrap() {
+                body.flow_control().release_capacity(data.len()).unwrap();
+                all.extend(data);
+            }
+            assert!(all == content(len), "{line} {len}");
+            assert_eq!(body.trailers().await.unwrap().as_ref(), Some(&trailers), "{line} {len}");
+        }
+    });
+}
+
+#[test]
+fn uploads_that_nobody_reads_hold_up_no_other() {
+    check(async |_| {
+        let (client, mut unread) = (connect().await, Vec::new());
+        get(&client, "/bytes?0").await.unwrap();
+        for line in ["POST /hang"; 99].into_iter().chain(["POST /read"]) {
+            let (response, mut upload) = start(&client, line, &[]).await.unwrap();
+            upload.send_data(content(200_000).into(), true).unwrap();
+            unread.push(response);
+        }
+        let read = time::timeout(10 * SECOND, finish(unread.pop().unwrap())).await;
+        assert!(read.unwrap().unwrap() == (200, content(200_000).into()));
+    });
+}
+
+#[test]
+fn a_request_whose_reset_came_with_it_never_reaches_the_handler() {
+    check(async |app| {
+        let mut frames = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
+        for id in [1, 3, 5] {
+            frames.extend(
+                [&[0, 0, 17, 1, 5, 0, 0, 0, id], &b"\x82\x86\x04\x0a/counted?1\x01\x01a"[..]]
+                    .concat(),
+            );
+        }
+        frames.extend([1, 5].map(|id| [0, 0, 4, 3, 0, 0, 0, 0, id, 0, 0, 0, 8]).concat());
+        let stream = TcpStream::connect(ADDRESS).await.unwrap();
+        stream.send(frames).await.unwrap();
+        sleep(SECOND).await;
+        assert_eq!(app.produced(), 1);
+    });
+}

@@ -196,7 +196,11 @@ impl Input {
 
     fn end_body(&mut self, end: Result<(), BodyFault>) {
         self.is_lost = end.is_err();
-        self.upload.take().into_iter().for_each(|upload| upload.feed.end(end.map_err(Into::into)));
+        let Some(mut upload) = self.upload.take() else { return };
+        match end {
+            Ok(()) => upload.feed.end_with(upload.decoder.take_trailers().unwrap_or_default()),
+            Err(fault) => upload.feed.end(Err(fault.into())),
+        }
     }
 }
 

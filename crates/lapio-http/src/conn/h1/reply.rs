@@ -12,6 +12,7 @@ use lapio::{Buf, time};
 use super::probe::{LEADING_ZEROS, Probe};
 use super::{End, Session};
 use crate::conn::record::Recorder;
+use crate::conn::stopping;
 use crate::message::{Body, FileRange, OpenFile, Piece, Request, Response};
 use crate::proto::h1::{self, Framing, Head, Persistence};
 use crate::{limits, os};
@@ -37,10 +38,12 @@ impl Session<'_> {
         mut response: Response,
     ) -> io::Result<Option<End>> {
         request.body = Body::empty();
+        stopping::end_idle_events(request, &mut response, &self.resources.waits);
         let framing = response.has_content().then(|| match response.body.remaining() {
-            Some(len) => Framing::Length(len),
-            None if request.version == Version::HTTP_10 => Framing::UntilClose,
-            None => Framing::Chunked,
+            Some(len) if response.body.is_in_memory() => Framing::Length(len),
+            Some(len) if !needs_chunks(request, &response) => Framing::Length(len),
+            _ if request.version == Version::HTTP_10 => Framing::UntilClose,
+            _ => Framing::Chunked,
         });
         let has_body = framing.is_some() && !request.is_head();
         if !has_body {
@@ -154,7 +157,7 @@ impl Session<'_> {
             }
         }
         if is_chunked {
-            self.output.push(h1::LAST_CHUNK.into());
+            h1::write_last_chunk(body.trailers_to_send()?.as_ref(), self.output.text(512));
         }
         Ok(())
     }
@@ -248,6 +251,13 @@ impl Session<'_> {
         progress.sent += std::mem::take(&mut progress.gathered) + len;
         Ok(())
     }
+}
+
+/// Only chunks can be followed by trailers.
+fn needs_chunks(request: &Request, response: &Response) -> bool {
+    (response.body.trailers().is_some() || response.headers.get("trailer").is_some())
+        && request.version == Version::HTTP_11
+        && !request.is_head()
 }
 
 impl Drop for Progress<'_> {

@@ -11,8 +11,9 @@ use futures_util::FutureExt;
 use super::exchange::{Answered, Stage, Task, Upload};
 use super::{Batch, Session};
 use crate::conn::responder::Responder;
+use crate::conn::stopping;
 use crate::handler::Handler;
-use crate::message::{Body, Request};
+use crate::message::{Body, Headers, Request};
 use crate::proto::h2::{Code, LARGEST_PAYLOAD, Opened};
 
 impl<H: Handler> Session<'_, H> {
@@ -30,9 +31,10 @@ impl<H: Handler> Session<'_, H> {
         request.connection.get_or_init(|| self.state.clone());
         self.deadlines.note_request();
         if opened.has_body {
-            let (feed, body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
-            let upload =
-                Upload { feed, awaits_leave: opened.expects_continue, waited: Duration::ZERO };
+            let (feed, mut body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
+            body.expect_trailers(true);
+            let (awaits_leave, trailers) = (opened.expects_continue, Headers::new());
+            let upload = Upload { feed, awaits_leave, waited: Duration::ZERO, trailers };
             self.protocol.streams()[index].value.upload = Some(Box::new(upload));
             request.body = body;
         }
@@ -81,6 +83,7 @@ impl<H: Handler> Session<'_, H> {
     #[inline]
     fn send_head(&mut self, index: usize, answered: Answered, batch: &mut Batch) -> Box<Request> {
         let Answered { mut request, began, mut response } = answered;
+        stopping::end_idle_events(&request, &mut response, &self.resources.waits);
         let len = response.body.remaining().filter(|_| response.has_content());
         if request.is_head() || !response.has_content() {
             response.body = Body::empty();
@@ -94,7 +97,7 @@ impl<H: Handler> Session<'_, H> {
             }
         }
         let date = *batch.date.get_or_insert_with(|| self.resources.calendar.date());
-        let is_last = response.body.is_finished();
+        let is_last = response.body.is_finished() && response.body.trailers().is_none();
         self.protocol.send_head(index, &response, (&date, len), is_last, batch.frames());
 
         let (recorder, status) = (&self.resources.recorder, response.status);

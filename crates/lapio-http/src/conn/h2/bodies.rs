@@ -10,8 +10,14 @@ use super::{Batch, Session};
 use crate::handler::Handler;
 use crate::limits::CHUNK_BYTES;
 use crate::limits::http2::{READING_STREAMS, UNSENT_BYTES};
-use crate::message::{Holding, Piece};
+use crate::message::{Headers, Holding, Piece};
 use crate::proto::h2::Code;
+
+enum Then {
+    More,
+    End,
+    Trailers(Headers),
+}
 
 impl<H: Handler> Session<'_, H> {
     pub(super) fn send_bodies(&mut self, batch: &mut Batch, cx: &mut Context) {
@@ -29,20 +35,27 @@ impl<H: Handler> Session<'_, H> {
         {
             let most = batch.data_room().min(self.protocol.window(index));
             match self.poll_chunk(index, most, cx) {
-                Poll::Ready(Ok((chunk, is_last))) => self.send_data(index, chunk, is_last, batch),
+                Poll::Ready(Ok((chunk, Then::More))) => self.send_data(index, chunk, false, batch),
+                Poll::Ready(Ok((chunk, Then::End))) => self.send_data(index, chunk, true, batch),
+                Poll::Ready(Ok((chunk, Then::Trailers(trailers)))) => {
+                    if !chunk.is_empty() {
+                        self.send_data(index, chunk, false, batch);
+                    }
+                    self.protocol.send_trailers(index, &trailers, batch.frames());
+                }
                 Poll::Ready(Err(_)) => self.protocol.reset(index, Code::Internal, batch.frames()),
                 Poll::Pending => self.protocol.streams()[index].value.is_waiting = true,
             }
         }
     }
 
-    /// A stream's next bytes, at most `most`, and whether they are its last.
+    /// A stream's next bytes, at most `most`, and what follows them.
     fn poll_chunk(
         &mut self,
         index: usize,
         most: usize,
         cx: &mut Context,
-    ) -> Poll<io::Result<(Buf, bool)>> {
+    ) -> Poll<io::Result<(Buf, Then)>> {
         let (mut leased, mut floor_is_taken) = (0, false);
         for (_, other) in self.protocol.streams().iter().enumerate().filter(|&(at, _)| at != index)
         {
@@ -68,15 +81,16 @@ impl<H: Handler> Session<'_, H> {
             }
         };
         record.bytes += chunk.len() as u64;
-        let is_last = body.is_finished();
-        if is_last {
-            exchange.stage = Stage::Empty;
+        if body.is_finished() {
+            let then = body.trailers_to_send()?.map_or(Then::End, Then::Trailers);
+            (exchange.stage, exchange.share) = (Stage::Empty, None);
+            return Poll::Ready(Ok((chunk, then)));
         } else if record.bytes >= UNSENT_BYTES as u64 && !self.has_limited_unsent {
             self.has_limited_unsent = true;
             // Where there is no such option, a response waits behind more of the ones before it.
             let _ = self.stream.set_unsent_limit(UNSENT_BYTES);
         }
-        Poll::Ready(Ok((chunk, is_last)))
+        Poll::Ready(Ok((chunk, Then::More)))
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use lapio::time::{self, Sleep};
 use super::{Batch, End, Session};
 use crate::conn::waiting::Ticket;
 use crate::handler::Handler;
-use crate::limits::http2::{GOAWAY_WAIT, PROGRESS_CHECKS};
+use crate::limits::http2::{GOAWAY_WAIT, LINGER, PROGRESS_CHECKS};
 use crate::message::BodyFault;
 
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub struct Deadlines<'a> {
     ticket: Option<Ticket<'a>>,
     /// The next look at the streams' progress.
     check: Option<Box<Sleep>>,
+    /// The next look at the streams that are answered, and whose clients are still sending.
+    linger: Option<Box<Sleep>>,
     /// The end of the wait for the client to acknowledge a stop.
     stop: Option<Box<Sleep>>,
     /// Whether a send has had to wait since the last look.
@@ -46,6 +48,9 @@ impl<H: Handler> Session<'_, H> {
         let interval = self.resources.limits.send_timeout / PROGRESS_CHECKS;
         while !self.protocol.is_idle() && has_passed(&mut self.deadlines.check, interval, cx) {
             self.check_progress(interval, batch);
+        }
+        while self.protocol.is_lingering() && has_passed(&mut self.deadlines.linger, LINGER, cx) {
+            self.protocol.check_lingering(batch.frames());
         }
         self.deadlines.check.take_if(|_| self.protocol.is_idle());
 
@@ -88,10 +93,9 @@ impl<H: Handler> Session<'_, H> {
     fn check_progress(&mut self, interval: Duration, batch: &mut Batch) {
         let was_busy = mem::replace(&mut self.deadlines.socket_was_busy, self.sending.is_some());
         self.protocol.check_progress(was_busy, batch.frames());
-        let may_send = !self.protocol.is_receive_window_shut();
         for stream in self.protocol.streams().iter_mut() {
             let wanted = stream.value.upload.as_mut().filter(|upload| upload.feed.is_wanted());
-            if let Some(upload) = wanted.filter(|_| may_send) {
+            if let Some(upload) = wanted {
                 upload.waited += interval;
                 // The first interval may have been under way when the wait began.
                 if upload.waited >= self.resources.limits.body_timeout + interval {

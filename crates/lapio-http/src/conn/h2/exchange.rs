@@ -6,7 +6,7 @@ use lapio::Buf;
 use lapio::task::JoinHandle;
 
 use crate::conn::record::Record;
-use crate::message::{Body, Feed, Holding, Piece, Request, Response, Share};
+use crate::message::{Body, Feed, Headers, Holding, Piece, Request, Response, Share};
 use crate::proto::h2::Receiver;
 
 #[derive(Default)]
@@ -44,6 +44,7 @@ pub struct Upload {
     pub awaits_leave: bool,
     /// How long the handler has been waiting for the client.
     pub waited: Duration,
+    pub trailers: Headers,
 }
 
 impl Exchange {
@@ -72,7 +73,13 @@ impl Receiver for Exchange {
             upload.feed.push(Buf::copy_from_slice(bytes));
         }
         if is_last {
-            upload.feed.end(Ok(()));
+            upload.feed.end_with(std::mem::take(&mut upload.trailers));
+        }
+    }
+
+    fn receive_trailers(&mut self, trailers: Headers) {
+        if let Some(upload) = &mut self.upload {
+            upload.trailers = trailers;
         }
     }
 }

@@ -217,11 +217,19 @@ impl<'a, H: Handler> Session<'a, H> {
     fn take_frames(&mut self, batch: &mut Batch, cx: &mut Context) -> Result<(), Fault> {
         let (mut unread, now) = (mem::take(&mut self.unread), time::now());
         let (mut input, mut request) = (&unread[..], self.server.responder.blank_request());
+        let mut reset_later = None;
         while !batch.is_full() {
             match self.protocol.receive(&mut input, &mut request, now, batch.frames())? {
                 Step::NeedsInput => break,
                 Step::Handled => {}
-                Step::Request(opened) => request = self.start(request, opened, batch, cx),
+                Step::Request(opened) => {
+                    // A request whose reset has already arrived never reaches the handler.
+                    let reset = reset_later.get_or_insert_with(|| h2::reset_streams(input));
+                    let newest = self.protocol.streams().back();
+                    if newest.is_some_and(|stream| reset.binary_search(&stream.id()).is_err()) {
+                        request = self.start(request, opened, batch, cx);
+                    }
+                }
             }
         }
         self.server.responder.recycle(request);

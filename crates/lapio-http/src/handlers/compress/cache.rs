@@ -2,10 +2,11 @@
 //! can be neither stale nor another file's.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use lapio::{Buf, time};
 use tokio::sync::{OnceCell, Semaphore};
@@ -15,7 +16,7 @@ use super::codec::{self, Encoder};
 use super::sightings::Sightings;
 use crate::error::invalid;
 use crate::limits::compress as limits;
-use crate::message::{Body, Piece};
+use crate::message::{Body, Piece, Quota};
 use crate::off_loop::off_loop;
 
 /// The memory that an entry takes beside its bytes.
@@ -24,10 +25,13 @@ const OVERHEAD: usize = 256;
 pub struct Cache {
     pub limit: usize,
     entries: Mutex<Entries>,
-    compressions: Semaphore,
+    /// The bytes of all copies, also those that were dropped here and are still being sent.
+    alive: Arc<AtomicUsize>,
+    /// One for each class of size, so that no file waits for much larger ones.
+    turns: [Semaphore; limits::SIZE_CLASSES],
     made: AtomicU64,
     sightings: Sightings,
-    pub(super) streams: Arc<Semaphore>,
+    pub(super) streams: Arc<Quota>,
 }
 
 pub type Hash = [u8; 32];
@@ -64,10 +68,11 @@ impl Cache {
         Ok(Cache {
             limit: bytes,
             entries: Mutex::default(),
-            compressions: Semaphore::new(limits::COMPRESSIONS),
+            alive: Arc::default(),
+            turns: std::array::from_fn(|_| Semaphore::new(1)),
             made: AtomicU64::new(0),
             sightings: Sightings::new(),
-            streams: Arc::new(Semaphore::new(limits::STREAMS)),
+            streams: Quota::new(limits::STREAMS),
         })
     }
 
@@ -88,30 +93,37 @@ impl Cache {
         entry.bytes.initialized().then_some(entry)
     }
 
-    /// Reads a file, and finds its copy, waits for whoever is making it, or makes it.
+    /// Hashes a file, and finds its copy, waits for whoever is making it, or makes it.
     pub(super) async fn get(
         &self,
         file: Piece,
         encoding: &'static str,
     ) -> io::Result<Arc<Compressed>> {
         let began = time::system_time();
-        let original = Body::from(file.clone()).read_all().await?;
-        let hashed = original.clone();
-        let hash = move || digest(&SHA256, &hashed).as_ref().try_into().expect("it has 32 bytes");
-        let is_small = original.len() <= limits::HASHED_IN_PLACE_BYTES;
-        let key = (if is_small { hash() } else { off_loop(hash).await? }, encoding);
+        let key = (hash(file.clone()).await?, encoding);
         if let Piece::File(file) = &file {
             self.sightings.note(&file.source, began, key.0).await;
         }
         let entry = self.entries().map.entry(key).or_insert_with(Default::default).0.clone();
-        let made = entry.bytes.get_or_try_init(async || {
-            let _turn = self.compressions.acquire().await;
-            self.made.fetch_add(1, Relaxed);
-            off_loop(move || compress(&original, encoding)).await?
-        });
+        let made = entry.bytes.get_or_try_init(|| self.make(file, key));
         let made = made.await.map(|bytes| bytes.as_ref().map_or(0, |bytes| bytes.len()));
         self.entries().book(&key, &entry, OVERHEAD + made.as_ref().unwrap_or(&0), self.limit);
         made.map(|_| entry)
+    }
+
+    async fn make(&self, file: Piece, key: Key) -> io::Result<Option<Buf>> {
+        let len = file.len() as usize;
+        let _turn = self.turns[size_class(file.len())].acquire().await;
+        if self.alive.load(Relaxed) + len > self.limit.saturating_mul(limits::ALIVE_CACHES) {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let (mut body, mut original) = (Body::from(file), Vec::with_capacity(len));
+        while let Some(chunk) = body.next().await? {
+            original.extend_from_slice(&chunk);
+        }
+        self.made.fetch_add(1, Relaxed);
+        let bytes = off_loop(move || compress(&original, key)).await??;
+        Ok(bytes.map(|bytes| Counted::share(bytes, &self.alive)))
     }
 
     fn entries(&self) -> MutexGuard<'_, Entries> {
@@ -140,10 +152,55 @@ impl Entries {
     }
 }
 
-fn compress(original: &[u8], encoding: &str) -> io::Result<Option<Buf>> {
+/// Each class has files up to four times the size of those in the one before.
+pub fn size_class(len: u64) -> usize {
+    let steps_below_largest = (limits::LARGEST_FILE_BYTES / len.max(1)).ilog(4) as usize;
+    steps_below_largest.min(limits::SIZE_CLASSES - 1)
+}
+
+/// Holds only a chunk at a time, since many files may be asked for at once.
+async fn hash(file: Piece) -> io::Result<Hash> {
+    let (mut body, mut context) = (Body::from(file), Context::new(&SHA256));
+    while let Some(chunk) = body.next().await? {
+        let is_small = chunk.len() <= limits::HASHED_IN_PLACE_BYTES;
+        let update = move || {
+            context.update(&chunk);
+            context
+        };
+        context = if is_small { update() } else { off_loop(update).await? };
+    }
+    Ok(context.finish().as_ref().try_into().expect("it has 32 bytes"))
+}
+
+fn compress(original: &[u8], (hash, encoding): Key) -> io::Result<Option<Vec<u8>>> {
+    if digest(&SHA256, original).as_ref() != hash {
+        return Err(io::Error::other("the file has changed since it was hashed"));
+    }
     let len = original.len();
     let effort = if len <= limits::THOROUGH_BYTES { Effort::Thorough } else { Effort::Moderate };
     let mut bytes = Encoder::new(encoding, effort, Some(len as u64))?.finish(original)?;
     bytes.shrink_to_fit();
-    Ok((bytes.len() < len - len / 20).then(|| bytes.into()))
+    Ok((bytes.len() < len - len / 20).then_some(bytes))
+}
+
+/// A copy's bytes, which are counted until the cache and the last client have let go of them.
+struct Counted(Vec<u8>, Arc<AtomicUsize>);
+
+impl Counted {
+    fn share(bytes: Vec<u8>, count: &Arc<AtomicUsize>) -> Buf {
+        count.fetch_add(bytes.len(), Relaxed);
+        Bytes::from_owner(Counted(bytes, count.clone())).into()
+    }
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len(), Relaxed);
+    }
 }

@@ -1,9 +1,8 @@
 //! What headers say about compression: whether a response may have it, and that it has had it.
-//!
-//! Each encoding has a tag of its own, which is the original's with the encoding's name at its end.
 
+use super::tags;
 use crate::limits::compress::SMALLEST_BYTES;
-use crate::message::syntax::{has_item, items, split_once};
+use crate::message::syntax::{has_item, media_type, split_once};
 use crate::message::{Headers, Response};
 
 /// Whether a client that accepts it could be sent this response compressed.
@@ -39,7 +38,7 @@ fn gains(content_type: &[u8]) -> bool {
         "image/vnd.microsoft.icon",
         "image/x-icon",
     ];
-    let essence = split_once(content_type, b';').map_or(content_type, |(it, _)| it).trim_ascii();
+    let essence = media_type(content_type);
     let is = |text: &[u8], known: &str| text.eq_ignore_ascii_case(known.as_bytes());
     match (split_once(essence, b'/'), split_once(essence, b'+')) {
         // Events would tie up a compressor for hours, to save a few bytes of each.
@@ -56,7 +55,6 @@ pub fn as_varying(headers: &mut Headers) {
     }
 }
 
-/// `is_repeatable` says that the same original always gives the same bytes, as a strong tag promises.
 pub fn as_encoded(headers: &mut Headers, encoding: &str, is_repeatable: bool) {
     const OF_THE_ORIGINAL: [&str; 7] = [
         "accept-ranges",
@@ -67,52 +65,15 @@ pub fn as_encoded(headers: &mut Headers, encoding: &str, is_repeatable: bool) {
         "etag",
         "repr-digest",
     ];
-    let tag = headers.get("etag").and_then(|tag| encoded_tag(tag, encoding));
+    let tag = headers.get("etag").and_then(|tag| tags::encoded(tag, encoding, is_repeatable));
     headers.retain(|name, _| {
         !OF_THE_ORIGINAL.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
     });
     if let Some(tag) = tag {
-        let tag = if is_repeatable { tag } else { [b"W/", opaque(&tag)].concat() };
         headers.push_checked(b"ETag", &tag);
     }
     headers.push_checked(b"Content-Encoding", encoding.as_bytes());
     as_varying(headers);
-}
-
-/// Adds the original's tag for each of this encoding's, so that the next handler can judge conditions.
-pub fn add_original_tags(request: &mut Headers, encoding: &str) {
-    for name in ["If-None-Match", "If-Match"] {
-        let Some(list) = request.joined(name) else { continue };
-        let mut longer = Vec::new();
-        for tag in items(&list) {
-            let start = tag.strip_suffix(b"\"").and_then(|it| it.strip_suffix(encoding.as_bytes()));
-            if let Some([start @ .., b'-']) = start {
-                longer.extend([b", ", start, b"\""].into_iter().flatten());
-            }
-        }
-        if !longer.is_empty() {
-            let longer = [&list[..], &longer].concat();
-            request.insert(name, longer);
-        }
-    }
-}
-
-/// Has a 304 name the tag that the client holds, if that is this encoding's.
-pub fn as_not_modified(response: &mut Headers, request: &Headers, encoding: &str) {
-    let Some(tag) = response.get("etag").and_then(|tag| encoded_tag(tag, encoding)) else { return };
-    let mut held = request.get_all("if-none-match").flat_map(items);
-    if let Some(held) = held.find(|held| opaque(held) == opaque(&tag)) {
-        response.insert("ETag", held);
-        as_varying(response);
-    }
-}
-
-fn encoded_tag(tag: &[u8], encoding: &str) -> Option<Vec<u8>> {
-    Some([tag.strip_suffix(b"\"")?, b"-", encoding.as_bytes(), b"\""].concat())
-}
-
-fn opaque(tag: &[u8]) -> &[u8] {
-    tag.strip_prefix(b"W/").unwrap_or(tag)
 }
 
 #[cfg(test)]

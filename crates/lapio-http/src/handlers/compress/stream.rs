@@ -1,13 +1,13 @@
 //! Compresses a response that is not a file, as it is sent.
 
-use std::io;
+use std::sync::Arc;
+use std::{io, mem};
 
 use futures_util::stream;
-use tokio::sync::OwnedSemaphorePermit;
 
-use super::Effort;
 use super::codec::Encoder;
-use crate::message::Body;
+use super::{Effort, describe};
+use crate::message::{Body, Part, Piece, Quota, Request, Response, Share};
 use crate::off_loop::off_loop;
 
 struct State {
@@ -15,20 +15,31 @@ struct State {
     encoding: &'static str,
     /// Made on a pool thread, with the first chunk.
     encoder: Option<Encoder>,
-    _permit: OwnedSemaphorePermit,
+    is_finished: bool,
+    _share: Share,
 }
 
 /// Holds nothing back: each chunk is sent on as soon as it is compressed. If the original fails, so
-/// does this, and the format's own end is missing too.
-pub fn compress(original: Body, encoding: &'static str, permit: OwnedSemaphorePermit) -> Body {
-    let state = State { original, encoding, encoder: None, _permit: permit };
-    Body::stream(stream::try_unfold(Some(state), async |state| match state {
-        Some(state) => next_chunk(state).await.map(Some),
-        None => Ok(None),
-    }))
+/// does this, and the format's own end is missing too. False if no compressor is to be had.
+pub fn compress(
+    request: &Request,
+    response: &mut Response,
+    encoding: &'static str,
+    compressors: &Arc<Quota>,
+) -> bool {
+    let share = if compressors.is_spent() { None } else { compressors.try_take(request) };
+    let Some(_share) = share else { return false };
+    describe::as_encoded(&mut response.headers, encoding, false);
+    let original = mem::take(&mut response.body);
+    let state = State { original, encoding, encoder: None, is_finished: false, _share };
+    response.body = Body::of_parts(stream::try_unfold(state, next_part), None);
+    true
 }
 
-async fn next_chunk(mut state: State) -> io::Result<(Vec<u8>, Option<State>)> {
+async fn next_part(mut state: State) -> io::Result<Option<(Part, State)>> {
+    if state.is_finished {
+        return Ok(state.original.take_trailers().map(|it| (Part::Trailers(it), state)));
+    }
     let input = state.original.next().await?.unwrap_or_default();
     let (encoder, encoding) = (state.encoder.take(), state.encoding);
     let is_last = state.original.is_finished();
@@ -41,5 +52,6 @@ async fn next_chunk(mut state: State) -> io::Result<(Vec<u8>, Option<State>)> {
         })
     });
     let (output, encoder) = work.await??;
-    Ok((output, encoder.map(|encoder| State { encoder: Some(encoder), ..state })))
+    let state = State { encoder, is_finished: is_last, ..state };
+    Ok(Some((Part::Piece(Piece::Bytes(output.into())), state)))
 }

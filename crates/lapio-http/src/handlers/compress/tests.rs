@@ -1,5 +1,6 @@
 use std::cell::RefCell;
 use std::io::{self, Read};
+use std::rc::Rc;
 
 use lapio::Buf;
 
@@ -210,5 +211,88 @@ fn past_the_limit_on_streams_a_response_is_sent_as_it_is() {
         assert!(fetch(&handler, "gzip").await == text(0));
         open.pop();
         assert_eq!(decode("gzip", &fetch(&handler, "gzip").await), (text(0).to_vec(), true));
+    });
+}
+
+#[test]
+fn copies_that_slow_clients_keep_count_against_the_memory() {
+    run(async || {
+        let (cache, mut unread) = (Arc::new(Cache::new(10_000).unwrap()), Vec::new());
+        let get = async |seed| {
+            fetch(&Compress::new(Some(cache.clone()), File::new(text(seed))), "gzip").await
+        };
+        for seed in 0..100 {
+            unread.extend(Some(get(seed).await).filter(|body| *body != text(seed)));
+        }
+        assert!((10_000..=20_000).contains(&unread.iter().map(|it| it.len()).sum::<usize>()));
+        unread.clear();
+        assert_eq!(decode("gzip", &get(100).await).0, &text(100)[..]);
+    });
+}
+
+#[test]
+fn a_small_file_does_not_wait_for_the_turn_of_large_ones() {
+    run(async || {
+        let cache = Arc::new(Cache::new(1 << 20).unwrap());
+        let of = |content| Compress::new(Some(cache.clone()), File::new(content));
+        for seed in 0..20 {
+            let large = of(Buf::from(text(seed).repeat(8)));
+            lapio::spawn(async move { fetch(&large, "gzip").await });
+        }
+        lapio::task::yield_now().await;
+        assert_eq!(decode("gzip", &fetch(&of(text(0)), "gzip").await).0, &text(0)[..]);
+        assert!(cache.compressions_made() < 10, "{}", cache.compressions_made());
+    });
+}
+
+#[test]
+fn one_http2_connection_leaves_compressors_for_the_others() {
+    run(async || {
+        let handler = compressing(async |_: &mut Request| Response::ok("text/css", text(0)));
+        let mut request = Request { version: http::Version::HTTP_2, ..Request::default() };
+        request.headers.append("Accept-Encoding", "gzip");
+        let mut open = Vec::new();
+        for _ in 0..limits::STREAMS {
+            open.push(handler.handle(&mut request).await);
+        }
+        assert_eq!(decode("gzip", &fetch(&handler, "gzip").await), (text(0).to_vec(), true));
+    });
+}
+
+#[test]
+fn a_save_and_a_revalidation_name_the_tag_that_the_backend_gave() {
+    run(async || {
+        for own in ["\"v\"", "W/\"v\"", "\"v-gzip\""] {
+            let handler = compressing(async move |request: &mut Request| {
+                let is_own = |name| request.headers.get(name).map(|tag| tag == own.as_bytes());
+                let status = match (is_own("if-match"), is_own("if-none-match")) {
+                    (Some(false), _) => StatusCode::PRECONDITION_FAILED,
+                    (_, Some(true)) => StatusCode::NOT_MODIFIED,
+                    _ => StatusCode::OK,
+                };
+                Response::ok("text/css", text(0)).with_header("ETag", own).with_status(status)
+            });
+            for accept in ["gzip", "identity"].map(|it| ("Accept-Encoding", it)) {
+                let first = ask(&handler, &[accept]).await;
+                let tag = header(&first, "etag");
+                assert_eq!(ask(&handler, &[("If-Match", tag)]).await.status, 200, "{tag}");
+                let again = ask(&handler, &[accept, ("If-None-Match", tag)]).await;
+                assert_eq!((again.status.as_u16(), header(&again, "etag")), (304, tag));
+            }
+        }
+    });
+}
+
+#[test]
+fn trailers_follow_a_compressed_stream() {
+    run(async || {
+        let handler = compressing(async |_: &mut Request| {
+            let mut trailers = Headers::new();
+            trailers.append("Server-Timing", "db");
+            Response::ok("text/css", Body::from(text(0)).with_trailers(trailers))
+        });
+        let mut body = ask(&handler, &[("Accept-Encoding", "br")]).await.body;
+        assert_eq!(decode("br", &body.read_all().await.unwrap()), (text(0).to_vec(), true));
+        assert_eq!(body.trailers().unwrap().get("server-timing").unwrap(), b"db");
     });
 }

@@ -10,9 +10,9 @@ use std::time::Instant;
 
 use hashlink::LruCache;
 use lapio::time;
-use tokio::sync::{Semaphore, SetOnce};
+use tokio::sync::SetOnce;
 
-use super::cache::{Cache, Compressed};
+use super::cache::{Cache, Compressed, size_class};
 use super::describe;
 use crate::limits::compress as limits;
 use crate::message::{Headers, Piece, Response, SharedHeaders};
@@ -20,8 +20,8 @@ use crate::message::{Headers, Piece, Response, SharedHeaders};
 pub struct Versions {
     pub cache: Arc<Cache>,
     known: RefCell<LruCache<(*const SharedHeaders, &'static str), Rc<Version>>>,
-    /// A permit for each byte that may be read. Each search holds a clone, which counts them.
-    memory: Rc<Semaphore>,
+    /// For each class of size. A search holds a clone, which counts them.
+    searches: [Rc<()>; limits::SIZE_CLASSES],
 }
 
 pub struct Version {
@@ -29,14 +29,14 @@ pub struct Version {
     _original: rc::Weak<SharedHeaders>,
     headers: Rc<SharedHeaders>,
     expires: Option<Instant>,
-    /// It leads nowhere if the search failed, or the cache has dropped the copy since.
-    copy: SetOnce<sync::Weak<Compressed>>,
+    /// `None` if the search failed. It leads nowhere if the cache has dropped the copy since.
+    copy: SetOnce<Option<sync::Weak<Compressed>>>,
 }
 
 impl Versions {
     pub fn new(cache: Arc<Cache>) -> Self {
         let known = RefCell::new(LruCache::new(limits::KNOWN_VERSIONS));
-        Versions { cache, known, memory: Rc::new(Semaphore::new(limits::READ_BYTES)) }
+        Versions { cache, known, searches: Default::default() }
     }
 
     /// A version whose copy has been found, or is being looked for.
@@ -44,7 +44,11 @@ impl Versions {
     pub fn get(&self, headers: &SharedHeaders, encoding: &'static str) -> Option<Rc<Version>> {
         let mut known = self.known.borrow_mut();
         let version = known.get(&(std::ptr::from_ref(headers), encoding))?;
-        let is_lost = version.copy.get().is_some_and(|copy| copy.strong_count() == 0);
+        let is_lost = match version.copy.get() {
+            Some(Some(copy)) => copy.strong_count() == 0,
+            Some(None) => version.expires.is_none(),
+            None => false,
+        };
         let is_fresh = version.expires.is_none_or(|expires| time::now() < expires);
         (is_fresh && !is_lost).then(|| version.clone())
     }
@@ -54,9 +58,8 @@ impl Versions {
     pub fn search(&self, response: &mut Response, encoding: &'static str) -> Option<Rc<Version>> {
         let (len, file) = (response.body.remaining()?, response.body.current().clone());
         let fits = len <= limits::LARGEST_FILE_BYTES.min(self.cache.limit as u64 / 2);
-        if !fits || len != file.len() || Rc::strong_count(&self.memory) > limits::QUEUED_FILES {
-            return None;
-        }
+        let searches = (fits && len == file.len()).then(|| &self.searches[size_class(len)]);
+        let counted = searches.filter(|it| Rc::strong_count(it) <= limits::QUEUED_FILES)?.clone();
         let original = response.headers.shared_mut().as_ref()?;
         let mut headers = Headers::from(original.clone());
         describe::as_encoded(&mut headers, encoding, true);
@@ -67,15 +70,15 @@ impl Versions {
             copy: SetOnce::new(),
         });
         self.known.borrow_mut().insert((Rc::as_ptr(original), encoding), version.clone());
-        let (cache, memory, sought) = (self.cache.clone(), self.memory.clone(), version.clone());
+        let (cache, sought) = (self.cache.clone(), version.clone());
         lapio::spawn(async move {
+            let _counted = counted;
             let mut found = cache.recall(&file, encoding);
             if found.is_none() {
-                let _paid = memory.acquire_many(len as u32).await;
                 // Whatever failed, the file is then sent as it is, which reports a fault of the disk.
                 found = cache.get(file, encoding).await.ok();
             }
-            let _ = sought.copy.set(found.as_ref().map(Arc::downgrade).unwrap_or_default());
+            let _ = sought.copy.set(found.as_ref().map(Arc::downgrade));
         });
         Some(version)
     }
@@ -93,10 +96,12 @@ impl Version {
 
     /// Puts the copy in the place of the original, if there is one.
     #[inline]
-    pub fn apply(&self, response: &mut Response) {
-        if let Some(bytes) = self.copy.get().and_then(|copy| copy.upgrade()?.bytes()) {
-            *response.headers.shared_mut() = Some(self.headers.clone());
-            response.body = bytes.into();
-        }
+    pub fn apply(&self, response: &mut Response) -> bool {
+        let Some(bytes) = self.copy.get().and_then(|copy| copy.as_ref()?.upgrade()?.bytes()) else {
+            return false;
+        };
+        *response.headers.shared_mut() = Some(self.headers.clone());
+        response.body = bytes.into();
+        true
     }
 }

@@ -9,6 +9,7 @@ use lapio::{Buf, BufMut};
 
 use crate::limits;
 use crate::message::BodyFault::{self, Malformed};
+use crate::message::Headers;
 use crate::message::syntax::{is_token, is_value, split_once};
 
 pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
@@ -26,10 +27,17 @@ pub fn write_chunk_size(len: usize, out: &mut BufMut) {
     write!(out, "{len:x}\r\n").expect("writing to memory cannot fail");
 }
 
+pub fn write_last_chunk(trailers: Option<&Headers>, out: &mut BufMut) {
+    let (size, end) = LAST_CHUNK.split_at(3);
+    let lines = trailers.into_iter().flat_map(Headers::lines);
+    [size].into_iter().chain(lines).chain([end]).for_each(|part| out.extend_from_slice(part));
+}
+
 pub struct BodyDecoder {
     state: State,
     /// Bytes of chunk extensions and trailers so far.
-    ignored: usize,
+    metadata: usize,
+    trailers: Headers,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +58,7 @@ impl BodyDecoder {
             Framing::Chunked => State::Size,
             Framing::UntilClose => State::Endless,
         };
-        BodyDecoder { state, ignored: 0 }
+        BodyDecoder { state, metadata: 0, trailers: Headers::new() }
     }
 
     /// The bytes that are still to come, if that is known.
@@ -60,6 +68,11 @@ impl BodyDecoder {
 
     pub fn is_finished(&self) -> bool {
         self.state == State::Last(0)
+    }
+
+    /// Once it is finished, the trailers, if there were any.
+    pub fn take_trailers(&mut self) -> Option<Headers> {
+        Some(std::mem::take(&mut self.trailers)).filter(|trailers| !trailers.is_empty())
     }
 
     /// Takes the next bytes of the body from `input`. `None` if it is finished, or needs more input.
@@ -91,13 +104,14 @@ impl BodyDecoder {
     }
 
     fn after(&mut self, line: &[u8]) -> Result<State, BodyFault> {
-        let (next, ignored) = match (self.state, line) {
+        let (next, metadata) = match (self.state, line) {
             (State::ChunkEnd, []) => (State::Size, 0),
             (State::ChunkEnd, _) => return Err(Malformed("a chunk is longer than its size")),
             (State::Trailers, []) => (State::Last(0), 0),
             (State::Trailers, _) => {
                 let trailer = split_once(line, b':').filter(|(name, _)| is_token(name));
-                trailer.ok_or(Malformed("a trailer is not a header"))?;
+                let (name, value) = trailer.ok_or(Malformed("a trailer is not a header"))?;
+                self.trailers.push_checked(name, value.trim_ascii());
                 (State::Trailers, line.len())
             }
             _ => match chunk_size(line).ok_or(Malformed("a chunk has no size"))? {
@@ -105,8 +119,8 @@ impl BodyDecoder {
                 (size, extensions) => (State::Chunk(size), extensions),
             },
         };
-        self.ignored += ignored;
-        if self.ignored > limits::IGNORED_BYTES {
+        self.metadata += metadata;
+        if self.metadata > limits::CHUNK_METADATA_BYTES {
             return Err(Malformed("its chunk extensions and trailers are too long"));
         }
         Ok(next)
@@ -156,7 +170,8 @@ mod tests {
     fn chunks_that_could_be_read_in_two_ways_are_refused() {
         let long_line = format!("1;{}\r\n", "x".repeat(limits::CHUNK_LINE_BYTES));
         let many_extensions = format!("1;{}\r\na\r\n", "x".repeat(1000)).repeat(33);
-        let many_trailers = format!("0\r\n{}", "a: 45678\r\n".repeat(limits::IGNORED_BYTES / 7));
+        let many_trailers =
+            format!("0\r\n{}", "a: 45678\r\n".repeat(limits::CHUNK_METADATA_BYTES / 7));
         for input in [
             "1\na\r\n0\r\n\r\n",
             "1\r\na\n0\r\n\r\n",

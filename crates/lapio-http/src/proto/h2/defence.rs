@@ -23,7 +23,13 @@ impl Allowance {
         Allowance { credit: FULL, refilled: now, resets: 0, resets_since: now }
     }
 
-    /// Counts a stream that the client reset, or made the server reset.
+    /// A client that gives up no more requests than it sees through is only impatient.
+    #[inline]
+    pub fn count_completed(&mut self) {
+        self.resets = self.resets.saturating_sub(1);
+    }
+
+    /// Counts a stream that the client reset before its answer, or made the server reset.
     pub fn count_reset(&mut self, now: Instant) -> Result<(), Fault> {
         if now >= self.resets_since + RESET_WINDOW {
             (self.resets, self.resets_since) = (0, now);

@@ -124,6 +124,10 @@ pub fn write(kind: u8, flags: u8, stream: u32, payload: &[u8], out: &mut BufMut)
     out.extend_from_slice(payload);
 }
 
+pub fn write_window_update(stream: u32, increment: u32, out: &mut BufMut) {
+    write(WINDOW_UPDATE, 0, stream, &increment.to_be_bytes(), out);
+}
+
 pub fn write_settings(settings: &[(u16, u32)], out: &mut BufMut) {
     out.extend_from_slice(&header(6 * settings.len(), SETTINGS, 0, 0));
     for (name, value) in settings {

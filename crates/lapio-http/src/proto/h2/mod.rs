@@ -22,19 +22,23 @@ use lapio::BufMut;
 use self::defence::Allowance;
 pub use self::frame::{Code, LARGEST_PAYLOAD};
 use self::frame::{INITIAL_WINDOW, LAST_STREAM_ID, setting};
-pub use self::receive::Step;
+pub use self::receive::{Step, reset_streams};
 pub use self::request::Opened;
 pub use self::streams::Spare;
 use self::streams::Streams;
 use self::upload::Window;
 use super::hpack;
 use crate::limits;
+use crate::message::Headers;
 
 /// What the caller keeps for each stream.
 pub trait Receiver: Default {
     /// Takes bytes of the request's body. The caller reports those that its handler has read with
     /// [`Connection::consumed`].
     fn receive(&mut self, bytes: &[u8], is_last: bool);
+
+    /// Takes the trailers, just before the body's end.
+    fn receive_trailers(&mut self, _: Headers) {}
 }
 
 /// A fault that ends the connection. The client is sent both parts.
@@ -55,6 +59,8 @@ pub struct Connection<T> {
     leaving: Leaving,
     /// Progress checks since data was last sent.
     quiet_checks: u8,
+    /// Whether a stream may have been answered while its client is still sending.
+    is_lingering: bool,
 }
 
 enum Expecting {
@@ -79,6 +85,7 @@ impl<T: Receiver> Connection<T> {
         frame::write_settings(
             &[
                 (setting::MAX_CONCURRENT_STREAMS, limits::http2::STREAMS as u32),
+                (setting::INITIAL_WINDOW_SIZE, limits::http2::FIRST_WINDOW),
                 (setting::MAX_HEADER_LIST_SIZE, limits::HEAD_BYTES as u32),
                 (setting::NO_RFC7540_PRIORITIES, 1),
             ],
@@ -91,10 +98,11 @@ impl<T: Receiver> Connection<T> {
             owes_table_size: false,
             send_window: INITIAL_WINDOW as i32,
             initial_window: INITIAL_WINDOW as i32,
-            receive_window: Window::growing_to(limits::http2::CONNECTION_WINDOW),
+            receive_window: Window::open(out),
             allowance: Allowance::new(now),
             leaving: Leaving::No,
             quiet_checks: 0,
+            is_lingering: false,
         }
     }
 

@@ -11,8 +11,9 @@ use super::request::{self, Builder, Opened};
 use super::streams::{Lookup, Reply, Stream};
 use super::upload::Upload;
 use super::{Code, Connection, Expecting, Fault, Leaving, Receiver};
+use crate::limits::HEAD_BYTES;
 use crate::limits::http2::{BLOCK_BYTES, BLOCK_FRAMES, STREAMS};
-use crate::message::Request;
+use crate::message::{Headers, Request};
 use crate::proto::hpack;
 
 const NOT_OPEN: Fault = Fault(Code::Protocol, "a frame names a stream that was never opened");
@@ -43,6 +44,15 @@ pub struct PartialBlock {
 
 /// An error is that of the frame's stream alone.
 type Outcome = Result<Step, Code>;
+
+/// The streams that the frames in `input` reset, sorted.
+pub fn reset_streams(mut input: &[u8]) -> Vec<u32> {
+    let frames = std::iter::from_fn(|| Frame::read(&mut input).ok()?);
+    let mut ids: Vec<_> =
+        frames.filter(|frame| frame.kind == frame::RST_STREAM).map(|frame| frame.stream).collect();
+    ids.sort_unstable();
+    ids
+}
 
 impl<T: Receiver> Connection<T> {
     /// Takes one frame from `input`, and writes any answer to it. After a fault, call
@@ -169,10 +179,16 @@ impl<T: Receiver> Connection<T> {
             return Ok(self.open(start, builder));
         }
         let mut are_trailers = start.ends_stream && !start.depends_on_itself;
-        self.decoder
-            .decode(block, |name, value, _| are_trailers &= request::is_field(name, value))?;
+        let mut trailers = Headers::new();
+        self.decoder.decode(block, |name, value, size| {
+            are_trailers &= size <= HEAD_BYTES && request::is_field(name, value);
+            if are_trailers {
+                trailers.push_checked(name, value);
+            }
+        })?;
         let ended = match lookup {
             Lookup::Open(index) if are_trailers || self.streams[index].upload.is_none() => {
+                self.streams[index].value.receive_trailers(trailers);
                 self.on_body(index, &[], 0, true, out)
             }
             Lookup::Open(_) => Err(Code::Protocol),
@@ -237,10 +253,17 @@ impl<T: Receiver> Connection<T> {
                 frame.fixed::<4>()?;
                 match self.streams.look_up(frame.stream) {
                     Lookup::Unused => return Err(NOT_OPEN),
-                    Lookup::Open(index) => self.close(index, out),
+                    Lookup::Open(index) => {
+                        // A reset is how a client says that a response's head was all that it wanted.
+                        // That earns it nothing that a `HEAD` would not, unless it takes no data at all.
+                        let is_answered = self.streams[index].reply != Reply::Awaited;
+                        self.close(index, out);
+                        if !is_answered || self.initial_window == 0 {
+                            self.allowance.count_reset(now)?;
+                        }
+                    }
                     _ => {}
                 }
-                self.allowance.count_reset(now)?;
             }
             frame::PRIORITY => {
                 let [parent @ .., _weight] = frame.fixed::<5>()?;

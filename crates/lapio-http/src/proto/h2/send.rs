@@ -9,8 +9,8 @@ use super::frame::{self, LARGEST_PAYLOAD, flag};
 use super::streams::Reply;
 use super::{Code, Connection, Receiver};
 use crate::limits::http2::PROGRESS_CHECKS;
-use crate::message::Response;
 use crate::message::syntax::is_about_connection;
+use crate::message::{Headers, Response};
 use crate::proto::Date;
 use crate::proto::hpack::encoder;
 
@@ -46,6 +46,14 @@ impl<T: Receiver> Connection<T> {
             own.for_each(|(name, value)| encoder::field(name, value, out));
         });
         self.note_sent(index, is_last, out);
+    }
+
+    /// Ends a response, and perhaps its stream.
+    pub fn send_trailers(&mut self, index: usize, trailers: &Headers, out: &mut BufMut) {
+        self.send_block(index, flag::END_STREAM, out, |out| {
+            trailers.fields().for_each(|(name, value)| encoder::field(name, value, out));
+        });
+        self.note_sent(index, true, out);
     }
 
     #[inline]
@@ -141,17 +149,10 @@ impl<T: Receiver> Connection<T> {
         let all_have_stalled = count(&mut self.quiet_checks, self.send_window <= 0);
         for index in (0..self.streams.len()).rev() {
             let stream = &mut self.streams[index];
-            let is_discarded = stream.upload.as_ref().is_some_and(|upload| upload.is_discarded);
-            match stream.reply {
-                Reply::Sending => {
-                    if count(&mut stream.stalled_checks, stream.send_window <= 0)
-                        || all_have_stalled
-                    {
-                        self.reset(index, Code::Cancel, out);
-                    }
-                }
-                Reply::Sent if is_discarded => self.reset(index, Code::NoError, out),
-                Reply::Sent | Reply::Awaited => {}
+            if stream.reply == Reply::Sending
+                && (count(&mut stream.stalled_checks, stream.send_window <= 0) || all_have_stalled)
+            {
+                self.reset(index, Code::Cancel, out);
             }
         }
     }

@@ -195,6 +195,82 @@ fn overhead_is_allowed_for_as_long_as_there_is_work_or_it_is_slow() {
     }
 }
 
+#[test]
+fn a_client_may_reset_any_number_of_answered_streams_but_not_of_unanswered_ones() {
+    let (mut peer, mut ids) = (Peer::new(), (1..).step_by(2));
+    let mut cancel = |answer: Option<bool>| {
+        let id = ids.next().unwrap();
+        peer.ask(id, WHOLE, &[]).unwrap();
+        answer.into_iter().for_each(|is_last| peer.answer(0, is_last));
+        peer.send(frame::RST_STREAM, 0, id, &[0, 0, 0, 8]).is_ok()
+    };
+    for answers in [[Some(false); 2], [Some(true); 2], [None, Some(true)]] {
+        assert!((0..3 * RESETS).all(|_| answers.into_iter().all(&mut cancel)), "{answers:?}");
+    }
+    assert_eq!((0..).take_while(|_| cancel(None)).count(), RESETS as usize);
+}
+
+#[test]
+fn a_refused_upload_is_taken_in_for_a_while_and_may_end_short() {
+    let mut peer = Peer::new();
+    for (index, id) in [1, 3].into_iter().enumerate() {
+        peer.ask(id, flag::END_HEADERS, &[("content-length", "99999999")]).unwrap();
+        peer.answer(index, true);
+        peer.server.discard_upload(index, &mut peer.out);
+        (0..500).for_each(|_| _ = peer.send(frame::DATA, 0, id, &[0; 16_000]).unwrap());
+    }
+    peer.send(frame::DATA, flag::END_STREAM, 1, &[]).unwrap();
+    peer.server.check_lingering(&mut peer.out);
+    assert_eq!(peer.resets(), []);
+    peer.server.check_lingering(&mut peer.out);
+    assert_eq!(peer.resets(), [(3, Code::NoError as u8)]);
+    assert!(peer.server.is_idle() && !peer.server.is_lingering());
+}
+
+#[test]
+fn a_lone_upload_gets_the_largest_window() {
+    let mut peer = Peer::new();
+    peer.ask(1, flag::END_HEADERS, &[]).unwrap();
+    peer.server.consumed(0, 0, &mut peer.out);
+    let increment = (STREAM_WINDOW - FIRST_WINDOW).to_be_bytes();
+    assert_eq!(peer.written(frame::WINDOW_UPDATE), [(1, increment.into())]);
+}
+
+proptest! {
+    #![proptest_config(crate::message::syntax::seeded())]
+
+    /// As the client counts them. So whatever the others hold, a stream that is read can go on.
+    #[test]
+    fn streams_are_never_granted_more_than_the_connection_has(
+        steps in prop::collection::vec((0..STREAMS, any::<bool>()), 0..60),
+        at_first in 1..STREAMS,
+    ) {
+        let (mut peer, mut connection, mut windows) = (Peer::new(), CONNECTION_WINDOW, Vec::new());
+        let id = |index: usize| 2 * index as u32 + 1;
+        for (step, (index, is_read)) in steps.into_iter().enumerate() {
+            while windows.len() < if step < 30 { at_first } else { STREAMS } {
+                peer.ask(id(windows.len()), flag::END_HEADERS, &[]).unwrap();
+                windows.push(FIRST_WINDOW);
+            }
+            let index = index % windows.len();
+            while let len @ 1.. = windows[index].min(16_384) {
+                peer.send(frame::DATA, 0, id(index), &[0; 16_384][..len as usize]).unwrap();
+                (windows[index], connection) = (windows[index] - len, connection - len);
+            }
+            if is_read {
+                let read = std::mem::take(&mut peer.server.streams()[index].value);
+                peer.server.consumed(index, read, &mut peer.out);
+            }
+            for (stream, increment) in peer.written(frame::WINDOW_UPDATE) {
+                let window = if stream == 0 { &mut connection } else { &mut windows[stream as usize / 2] };
+                *window += u32::from_be_bytes(increment.try_into().unwrap());
+            }
+            prop_assert!(windows.iter().sum::<u32>() <= connection);
+            prop_assert!(!is_read || windows[index] >= FIRST_WINDOW);
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(crate::message::syntax::seeded())]
 
@@ -205,7 +281,7 @@ proptest! {
         steps in prop::collection::vec((0..8, 0..4_usize, 0..16_000_usize), 0..120),
     ) {
         let (mut peer, mut next_id) = (Peer::new(), 1);
-        let mut window = frame::INITIAL_WINDOW;
+        let mut window = CONNECTION_WINDOW;
         let granted = |peer: &mut Peer| -> u32 {
             let updates = peer.written(frame::WINDOW_UPDATE).into_iter().filter(|(id, _)| *id == 0);
             updates.map(|(_, increment)| u32::from_be_bytes(increment.try_into().unwrap())).sum()
@@ -243,6 +319,6 @@ proptest! {
             peer.server.reset(0, Code::Cancel, &mut peer.out);
         }
         window += granted(&mut peer);
-        prop_assert!(window == frame::INITIAL_WINDOW || window >= CONNECTION_WINDOW / 4 * 3);
+        prop_assert!(window >= CONNECTION_WINDOW / 4 * 3);
     }
 }

@@ -3,11 +3,16 @@
 use lapio::BufMut;
 
 use super::frame::{self, Frame, INITIAL_WINDOW, flag};
-use super::streams::{Lookup, Reply};
+use super::streams::{Lookup, Reply, Stream};
 use super::{Code, Connection, Fault, Receiver};
-use crate::limits::http2::STREAM_WINDOW;
+use crate::limits::http2::{
+    CONNECTION_WINDOW, FIRST_WINDOW, SHARED_WINDOW, STREAM_WINDOW, WINDOW_STEP,
+};
 
-/// How much the client may send.
+/// How far a stream's window may be overdrawn by a client that has yet to read the settings.
+const OVERDRAFT: i32 = (INITIAL_WINDOW - FIRST_WINDOW) as i32;
+
+/// How much the client may send on the connection.
 pub struct Window {
     available: u32,
     /// What could be added to that, and has not been announced.
@@ -15,17 +20,20 @@ pub struct Window {
 }
 
 pub struct Upload {
-    window: Window,
+    window: i32,
     /// What `content-length` says is still to come.
     expected: Option<u64>,
-    /// Nobody will read it, so its window is never renewed.
-    pub is_discarded: bool,
+    /// Nobody will read it.
+    is_discarded: bool,
+    /// Whether a check has found it lingering.
+    has_lingered: bool,
 }
 
 impl Window {
-    /// A window of the protocol's default size, which grows to `size` with its first update.
-    pub fn growing_to(size: u32) -> Self {
-        Window { available: INITIAL_WINDOW, owed: size - INITIAL_WINDOW }
+    /// Grows the protocol's default window to its full size.
+    pub fn open(out: &mut BufMut) -> Self {
+        frame::write_window_update(0, CONNECTION_WINDOW - INITIAL_WINDOW, out);
+        Window { available: CONNECTION_WINDOW, owed: 0 }
     }
 
     fn spend(&mut self, len: u32) -> Option<()> {
@@ -33,10 +41,10 @@ impl Window {
     }
 
     /// Gives back `len`, and tells the client once that is worth a frame.
-    fn renew(&mut self, stream: u32, len: u32, out: &mut BufMut) {
+    fn renew(&mut self, len: u32, out: &mut BufMut) {
         self.owed += len;
-        if self.owed > self.available / 3 {
-            frame::write(frame::WINDOW_UPDATE, 0, stream, &self.owed.to_be_bytes(), out);
+        if self.owed >= WINDOW_STEP {
+            frame::write_window_update(0, self.owed, out);
             self.available += std::mem::take(&mut self.owed);
         }
     }
@@ -44,25 +52,30 @@ impl Window {
 
 impl Upload {
     pub fn new(expected: Option<u64>) -> Box<Self> {
-        Box::new(Upload {
-            window: Window::growing_to(STREAM_WINDOW),
-            expected,
-            is_discarded: false,
-        })
+        let window = FIRST_WINDOW as i32;
+        Box::new(Upload { window, expected, is_discarded: false, has_lingered: false })
     }
 
-    fn accept(&mut self, padded_len: u32, len: usize, is_last: bool) -> Result<(), Code> {
-        self.window.spend(padded_len).ok_or(Code::FlowControl)?;
+    fn accept(&mut self, padded_len: u32, len: usize, must_be_whole: bool) -> Result<(), Code> {
+        let left = Some(self.window - padded_len as i32).filter(|&left| left >= -OVERDRAFT);
+        self.window = left.ok_or(Code::FlowControl)?;
         if let Some(expected) = &mut self.expected {
-            let left = expected.checked_sub(len as u64).filter(|&left| left == 0 || !is_last);
+            let left = expected.checked_sub(len as u64).filter(|&left| left == 0 || !must_be_whole);
             *expected = left.ok_or(Code::Protocol)?;
         }
         Ok(())
     }
+}
 
-    /// Whether the client could reach the end with the window that it has.
-    fn can_finish(&self) -> bool {
-        self.expected.unwrap_or(1) <= self.window.available.into()
+impl<T> Stream<T> {
+    /// What it takes of the connection's window: the bytes that may yet come, and those not yet read.
+    fn granted(&self) -> i32 {
+        self.unconsumed as i32 + self.upload.as_ref().map_or(0, |upload| upload.window)
+    }
+
+    /// Whether it has been answered, and its client is still sending what nobody reads.
+    fn is_lingering(&self) -> bool {
+        self.reply == Reply::Sent && self.upload.as_ref().is_some_and(|it| it.is_discarded)
     }
 }
 
@@ -90,7 +103,7 @@ impl<T: Receiver> Connection<T> {
             Lookup::Skipped | Lookup::Closed => Err(Code::StreamClosed),
             Lookup::Dismissed => Ok(()),
         };
-        self.receive_window.renew(0, padded_len, out);
+        self.receive_window.renew(padded_len, out);
         Ok(outcome)
     }
 
@@ -104,8 +117,10 @@ impl<T: Receiver> Connection<T> {
     ) -> Result<(), Code> {
         let stream = &mut self.streams[index];
         stream.unconsumed += padded_len;
+        // curl ends a body early once it has been refused.
+        let must_be_whole = is_last && !stream.is_lingering();
         let upload = stream.upload.as_mut().ok_or(Code::StreamClosed)?;
-        upload.accept(padded_len, content.len(), is_last)?;
+        upload.accept(padded_len, content.len(), must_be_whole)?;
         let passed_on = if upload.is_discarded { &[] } else { content };
         stream.value.receive(passed_on, is_last);
         stream.upload.take_if(|_| is_last);
@@ -116,15 +131,36 @@ impl<T: Receiver> Connection<T> {
         Ok(())
     }
 
-    /// Lets the client send more, now that `len` bytes have been read. With zero it only opens the
-    /// windows to their full size.
+    /// Lets the client send more, now that `len` bytes have been read. With zero it only widens the
+    /// stream's window, for a handler that has begun to read.
     pub fn consumed(&mut self, index: usize, len: usize, out: &mut BufMut) {
         let stream = &mut self.streams[index];
         stream.unconsumed -= len as u32;
-        if let Some(upload) = stream.upload.as_mut().filter(|upload| !upload.is_discarded) {
-            upload.window.renew(stream.id, len as u32, out);
+        self.receive_window.renew(len as u32, out);
+        let is_read = stream.upload.as_ref().is_some_and(|upload| !upload.is_discarded);
+        if is_read {
+            self.widen(index, out);
         }
-        self.receive_window.renew(0, len as u32, out);
+    }
+
+    /// Fills a stream's window up to its part of the shared one, once that is worth a frame.
+    fn widen(&mut self, index: usize, out: &mut BufMut) {
+        let granted = self.streams[index].granted();
+        if granted > STREAM_WINDOW as i32 / 4 * 3 {
+            return;
+        }
+        let (mut uploads, mut free) = (1, SHARED_WINDOW);
+        for (_, other) in self.streams.iter().enumerate().filter(|&(at, _)| at != index) {
+            uploads += u32::from(other.upload.is_some());
+            free = free.saturating_sub((other.granted() - FIRST_WINDOW as i32).max(0) as u32);
+        }
+        // A window cannot be taken back from a reader that stalls, so some is left for the next.
+        let size = STREAM_WINDOW.min(FIRST_WINDOW + (SHARED_WINDOW / uploads).min(free / 2)) as i32;
+        let stream = &mut self.streams[index];
+        if let Some(upload) = stream.upload.as_mut().filter(|_| granted <= size / 4 * 3) {
+            frame::write_window_update(stream.id, (size - granted) as u32, out);
+            upload.window += size - granted;
+        }
     }
 
     /// Says that nobody will read the rest of a request's body. This may close the stream.
@@ -136,22 +172,36 @@ impl<T: Receiver> Connection<T> {
         self.close_if_done(index, out);
     }
 
-    /// Whether the client is kept from sending by what other streams have left unread.
-    pub fn is_receive_window_shut(&self) -> bool {
-        self.receive_window.available == 0
+    /// Whether [`check_lingering`](Self::check_lingering) has anything to look at.
+    pub fn is_lingering(&self) -> bool {
+        self.is_lingering
     }
 
-    /// A short body that nobody reads is let run to its end, since some clients take a reset for a
-    /// failure even behind a whole response.
+    /// Called once in each `LINGER`. Tells the clients that are still sending to stop.
+    pub fn check_lingering(&mut self, out: &mut BufMut) {
+        for index in (0..self.streams.len()).rev() {
+            let stream = &mut self.streams[index];
+            if stream.is_lingering()
+                && let Some(upload) = &mut stream.upload
+                && std::mem::replace(&mut upload.has_lingered, true)
+            {
+                self.reset(index, Code::NoError, out);
+            }
+        }
+        self.is_lingering = self.streams.iter().any(Stream::is_lingering);
+    }
+
+    /// A body that nobody reads is taken in for a while after the response. Some clients drop a whole
+    /// response if a reset is right behind it, and others read nothing until they have sent it all.
     #[inline]
     pub(super) fn close_if_done(&mut self, index: usize, out: &mut BufMut) {
         let stream = &self.streams[index];
-        match (&stream.upload, stream.reply) {
-            (None, Reply::Sent) => self.close(index, out),
-            (Some(upload), Reply::Sent) if upload.is_discarded && !upload.can_finish() => {
-                self.reset(index, Code::NoError, out);
-            }
-            _ => {}
+        if stream.reply == Reply::Sent && stream.upload.is_none() {
+            self.allowance.count_completed();
+            self.close(index, out);
+        } else if stream.is_lingering() {
+            self.is_lingering = true;
+            self.widen(index, out);
         }
     }
 
@@ -160,7 +210,7 @@ impl<T: Receiver> Connection<T> {
         let unconsumed = self.streams[index].unconsumed;
         self.streams.remove(index);
         if unconsumed > 0 {
-            self.receive_window.renew(0, unconsumed, out);
+            self.receive_window.renew(unconsumed, out);
         }
     }
 }
