@@ -3,7 +3,7 @@
 use super::Args;
 use crate::diagnostics::say;
 use lapio::tls::rustls::ServerConfig;
-use lapio::tls::{self, Identity};
+use lapio::tls::{self, Identity, Trust};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::{io, thread};
@@ -66,11 +66,10 @@ struct Files {
 impl Files {
     async fn load(&self) -> io::Result<Arc<ServerConfig>> {
         let identity = Identity::load(&self.chain, &self.key).await?;
-        let roots = match &self.client_ca {
-            Some(path) => Some(tls::load_roots(path).await?),
-            None => None,
+        let mut config = match &self.client_ca {
+            Some(path) => Trust::load(path).await?.server_config([identity])?,
+            None => tls::server_config([identity], None)?,
         };
-        let mut config = tls::server_config([identity], roots)?;
         // A sender that never reads would close with its tickets unread. That resets the
         // connection, and discards the messages that it had yet to send.
         config.send_tls13_tickets = 0;

@@ -1,11 +1,12 @@
 //! rustls configurations with lapio's defaults.
 
+use super::choice::ByName;
 use super::{Identity, invalid};
+use rustls::client::WantsClientCert;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
-use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig};
-use std::collections::HashMap;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::{ClientConfig, ConfigBuilder, NamedGroup, RootCertStore, ServerConfig, WantsVerifier};
 use std::io;
 use std::sync::{Arc, LazyLock};
 
@@ -24,7 +25,8 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// A server's configuration. With `client_roots`, each client must have a certificate from one.
 ///
 /// A client gets the identity that has the name it asks for, or else a wildcard for it, or else
-/// the first. Of several with that name it gets the first whose kind of key it supports.
+/// the first. Of several it gets the first that is valid at that moment, and whose kind of key it
+/// supports.
 ///
 /// A session can be resumed on any loop that shares the configuration, for 6 to 12 hours. A new
 /// configuration resumes none, so a client that it would refuse cannot come back that way.
@@ -38,6 +40,13 @@ pub fn server_config(
             .map_err(invalid)?,
         None => WebPkiClientVerifier::no_client_auth(),
     };
+    server_with(identities, verifier)
+}
+
+pub(super) fn server_with(
+    identities: impl IntoIterator<Item = Identity>,
+    verifier: Arc<dyn ClientCertVerifier>,
+) -> io::Result<ServerConfig> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(invalid)?
@@ -50,13 +59,22 @@ pub fn server_config(
 
 /// A client's configuration, which trusts `roots`, and shows `identity` if a server asks for one.
 pub fn client_config(roots: RootCertStore, identity: Option<Identity>) -> ClientConfig {
+    finish_client(client_builder().with_root_certificates(roots), identity)
+}
+
+pub(super) fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     let mut provider = CryptoProvider::clone(&provider());
     // Some servers have nothing else.
     provider.kx_groups.push(aws_lc_rs::kx_group::SECP384R1);
-    let builder = ClientConfig::builder_with_provider(provider.into())
+    ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .expect("the provider has both versions")
-        .with_root_certificates(roots);
+}
+
+pub(super) fn finish_client(
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    identity: Option<Identity>,
+) -> ClientConfig {
     let mut config = match identity {
         Some(identity) => {
             let key = rustls::sign::SingleCertAndKey::from(identity.certified_key().clone());
@@ -66,39 +84,4 @@ pub fn client_config(roots: RootCertStore, identity: Option<Identity>) -> Client
     };
     config.enable_secret_extraction = true;
     config
-}
-
-/// Chooses a server's certificate by the name that a client asks for.
-#[derive(Debug, Default)]
-struct ByName {
-    all: Vec<Arc<CertifiedKey>>,
-    /// A wildcard is kept without its star, as `.example.com`.
-    named: HashMap<String, Vec<Arc<CertifiedKey>>>,
-}
-
-impl ByName {
-    fn new(identities: impl IntoIterator<Item = Identity>) -> ByName {
-        let mut keys = ByName::default();
-        for identity in identities {
-            keys.all.push(identity.certified_key().clone());
-            for name in identity.names() {
-                let named = keys.named.entry(name.trim_start_matches('*').to_lowercase());
-                named.or_default().push(identity.certified_key().clone());
-            }
-        }
-        keys
-    }
-}
-
-impl ResolvesServerCert for ByName {
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        if let [only] = &self.all[..] {
-            return Some(only.clone());
-        }
-        let name = hello.server_name().unwrap_or_default().trim_end_matches('.');
-        let parent = name.find('.').map_or("", |dot| &name[dot..]);
-        let named = [name, parent].into_iter().filter_map(|name| self.named.get(name)).flatten();
-        let mut keys = named.chain(&self.all);
-        keys.find(|key| key.key.choose_scheme(hello.signature_schemes()).is_some()).cloned()
-    }
 }

@@ -109,14 +109,14 @@ fn certificate_fault(fault: &CertificateError) -> String {
             "is not for this use (a server's needs serverAuth, and a client's clientAuth)"
         }
         UnsupportedSignatureAlgorithmContext { .. }
-        | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
-            "has a kind of signature or key that is not supported, such as SHA-1"
-        }
+        | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => UNKNOWN_ALGORITHM,
         _ => "was refused",
     };
     plain.into()
 }
 
+const UNKNOWN_ALGORITHM: &str =
+    "has a kind of signature or key that is not supported, such as SHA-1";
 const UNKNOWN_EXTENSION: &str = "has a critical extension that is not known here";
 
 fn chain_fault(fault: &webpki::Error) -> &'static str {
@@ -127,6 +127,7 @@ fn chain_fault(fault: &webpki::Error) -> &'static str {
         EndEntityUsedAsCa => "was signed by a certificate that is not an authority's",
         NameConstraintViolation => "has a name that its authority may not vouch for",
         PathLenConstraintViolated | MaximumPathDepthExceeded => "has too long a chain",
+        UnsupportedSignatureAlgorithmContext(_) => UNKNOWN_ALGORITHM,
         UnsupportedCriticalExtension => UNKNOWN_EXTENSION,
         _ => "or one in its chain is malformed",
     }
@@ -169,7 +170,7 @@ fn complaint(alert: Alert) -> String {
     plain.into()
 }
 
-pub(super) fn date(time: UnixTime) -> String {
+fn date(time: UnixTime) -> String {
     let date = der::DateTime::from_unix_duration(Duration::from_secs(time.as_secs()));
     date.map_or_else(|_| "an impossible date".into(), |date| date.to_string())
 }

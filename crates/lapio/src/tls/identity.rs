@@ -1,17 +1,13 @@
-//! Loading certificates, keys and trusted roots, with errors that name the file and its fault.
+//! `Identity`.
 
 use super::certificate::Fields;
-use super::{invalid, pem, provider};
-use crate::Buf;
-use crate::fs::File;
-use rustls::RootCertStore;
+use super::source::Source;
+use super::{pem, provider};
 use rustls::sign::CertifiedKey;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
-
-const LARGEST_FILE: u64 = 16 << 20;
 
 /// A chain of certificates, and the private key of its first.
 ///
@@ -19,7 +15,7 @@ const LARGEST_FILE: u64 = 16 << 20;
 #[derive(Clone)]
 pub struct Identity {
     key: Arc<CertifiedKey>,
-    names: Vec<String>,
+    names: Arc<[String]>,
     valid_from: SystemTime,
     expires: SystemTime,
 }
@@ -35,15 +31,16 @@ impl Identity {
 
     /// As [`load`](Self::load), from PEM text in memory.
     pub fn from_pem(chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> io::Result<Identity> {
-        let source =
-            |name: &str, text| Source { name: name.into(), text: Buf::copy_from_slice(text) };
-        Identity::new(&source("the certificate", chain.as_ref()), &source("the key", key.as_ref()))
+        let chain = Source::text("certificate", chain.as_ref());
+        Identity::new(&chain, &Source::text("key", key.as_ref()))
     }
 
     fn new(chain: &Source, key: &Source) -> io::Result<Identity> {
         let certificates = chain.certificates()?;
-        let Fields { names, valid_from, expires, public_key } = Fields::of(&certificates[0])
+        let fields = Fields::of(&certificates[0])
             .ok_or_else(|| chain.fault("it is not a valid X.509 certificate"))?;
+        let (names, Fields { valid_from, expires, public_key, .. }) =
+            (fields.names().into(), fields);
         let private_key = pem::key(&key.text).map_err(|problem| key.fault(problem))?;
         let signer = provider().key_provider.load_private_key(private_key).map_err(|_| {
             key.fault("it is not RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")
@@ -83,6 +80,17 @@ impl Identity {
         self.expires
     }
 
+    /// The bytes of the first certificate's serial number, as it encodes them.
+    pub fn serial_number(&self) -> &[u8] {
+        Fields::of(&self.key.cert[0]).and_then(|it| it.serial_number()).unwrap_or_default()
+    }
+
+    /// The identifier of the key that signed the first certificate, if that has one. With the serial
+    /// number, it is how an ACME authority knows a certificate (RFC 9773 §4.1).
+    pub fn authority_key_id(&self) -> Option<&[u8]> {
+        Fields::of(&self.key.cert[0])?.authority_key_id()
+    }
+
     /// The chain and the key, as a certificate resolver of one's own returns them.
     pub fn certified_key(&self) -> &Arc<CertifiedKey> {
         &self.key
@@ -94,55 +102,4 @@ impl fmt::Debug for Identity {
         let mut identity = f.debug_struct("Identity");
         identity.field("names", &self.names).field("expires", &self.expires).finish_non_exhaustive()
     }
-}
-
-/// Reads a PEM file of the authorities to trust, such as `/etc/ssl/certs/ca-certificates.crt`.
-pub async fn load_roots(path: impl AsRef<Path>) -> io::Result<RootCertStore> {
-    let source = Source::file("CA bundle", path.as_ref()).await?;
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(source.certificates()?) {
-        (0, _) => return Err(source.fault("it holds no valid X.509 certificate")),
-        (_, 0) => {}
-        (_, bad) => tracing::warn!("{}: {bad} of its certificates cannot be read", source.name),
-    }
-    Ok(roots)
-}
-
-/// PEM text, and what messages call it.
-struct Source {
-    name: String,
-    text: Buf,
-}
-
-impl Source {
-    async fn file(role: &str, path: &Path) -> io::Result<Source> {
-        let path_text = path.to_string_lossy();
-        if path_text.contains("-----BEGIN") {
-            let message = format!("cannot use the {role}: give its file's name, not its PEM text");
-            return Err(invalid(message));
-        }
-        let name = format!("the {role} {path_text}");
-        match read(path).await {
-            Ok(text) => Ok(Source { name, text }),
-            Err(error) => Err(io::Error::new(error.kind(), format!("cannot use {name}: {error}"))),
-        }
-    }
-
-    fn certificates(&self) -> io::Result<Vec<rustls::pki_types::CertificateDer<'static>>> {
-        pem::certificates(&self.text).map_err(|problem| self.fault(problem))
-    }
-
-    fn fault(&self, problem: impl fmt::Display) -> io::Error {
-        invalid(format_args!("cannot use {}: {problem}", self.name))
-    }
-}
-
-async fn read(path: &Path) -> io::Result<Buf> {
-    let file = File::open(path).await?;
-    let metadata = *file.opened_metadata();
-    if !metadata.is_file() || metadata.len() > LARGEST_FILE {
-        let limit = LARGEST_FILE >> 20;
-        return Err(invalid(format!("it is not a regular file of at most {limit} MiB")));
-    }
-    file.read_at(0, metadata.len() as usize).await
 }

@@ -21,22 +21,27 @@
 //! copied once, into a pooled buffer where it is encrypted, and an idle stream holds no buffer.
 
 mod certificate;
+mod choice;
 mod config;
 mod explain;
 mod handshake;
 mod identity;
 mod keys;
+mod normalized;
 mod pem;
 mod records;
+mod source;
 mod stream;
+mod trust;
 
 pub use certificate::names_in;
 pub use config::{client_config, provider, server_config};
 pub use explain::{error_of, explain};
-pub use identity::{Identity, load_roots};
+pub use identity::Identity;
 /// The version of rustls whose configurations this module takes.
 pub use rustls;
 pub use stream::TlsStream;
+pub use trust::{Trust, load_roots};
 
 use explain::failure;
 use std::io;

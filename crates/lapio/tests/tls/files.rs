@@ -2,8 +2,9 @@
 
 use crate::harness::Case;
 use crate::support::*;
+use crate::trust::{der, version_1};
 use lapio::tls::{self, Identity};
-use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData, SigningKey};
+use rcgen::{CertificateParams, DnType, KeyPair};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
@@ -31,9 +32,13 @@ fn names_and_expiry_are_read() -> io::Result<()> {
         let (mut params, key) =
             (CertificateParams::new(names).unwrap(), KeyPair::generate().unwrap());
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        params.serial_number = Some(vec![0x87, 0x65].into());
+        params.use_authority_key_identifier_extension = true;
         let identity =
             Identity::from_pem(params.self_signed(&key).unwrap().pem(), key.serialize_pem())?;
         assert_eq!(identity.names(), ["*.a.test", "b.test", "::1", "10.0.0.1"]);
+        assert_eq!(identity.serial_number(), [0, 0x87, 0x65]);
+        assert_eq!(identity.authority_key_id(), Some(&params.key_identifier(&key)[..]));
         assert_eq!(identity.expires(), UNIX_EPOCH + Duration::from_secs(seconds));
     }
     let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
@@ -57,25 +62,9 @@ fn text_from_editors_and_yaml_loads() -> io::Result<()> {
     Ok(())
 }
 
-fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let content = parts.concat();
-    let len = match content.len().to_be_bytes() {
-        [.., 0, short @ ..128] => vec![short],
-        [.., 0, low] => vec![0x81, low],
-        [.., high, low] => vec![0x82, high, low],
-    };
-    [&[tag], &len[..], &content].concat()
-}
-
 fn version_1_certificate_loads_with_its_common_name() -> io::Result<()> {
     let key = KeyPair::generate().unwrap();
-    let ecdsa = der(0x30, &[&der(6, &[&[0x2a, 0x86, 0x48, 0xce, 0x3d, 4, 3, 2]])]);
-    let common_name = der(0x30, &[&der(6, &[&[0x55, 4, 3]]), &der(12, &[b"old.test"])]);
-    let name = der(0x30, &[&der(0x31, &[&common_name])]);
-    let validity = der(0x30, &[&der(23, &[b"200101000000Z"]), &der(23, &[b"490101000000Z"])]);
-    let public_key = key.subject_public_key_info();
-    let signed = der(0x30, &[&der(2, &[&[1]]), &ecdsa, &name, &validity, &name, &public_key]);
-    let certificate = der(0x30, &[&signed, &ecdsa, &der(3, &[&[0], &key.sign(&signed).unwrap()])]);
+    let certificate = version_1("old.test", &key, 2060, "old.test", &key);
     let certificate = pem::encode(&pem::Pem::new("CERTIFICATE", certificate));
 
     assert_eq!(Identity::from_pem(&certificate, key.serialize_pem())?.names(), ["old.test"]);

@@ -16,6 +16,7 @@ mod nested;
 mod peers;
 mod promises;
 mod records;
+mod trust;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         nested::cases(),
         promises::cases(),
         records::cases(),
+        trust::cases(),
     ];
     harness::run(modules.into_iter().flatten().collect())
 }

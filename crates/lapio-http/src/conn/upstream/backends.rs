@@ -85,11 +85,10 @@ impl Backends {
 
 /// Trusts the authorities in `ca`, or else the system's.
 pub async fn client_tls(ca: Option<&Path>) -> io::Result<Arc<ClientConfig>> {
-    let roots = match ca {
-        Some(path) => lapio::tls::load_roots(path).await?,
-        None => system_roots().await?,
+    let mut config = match ca {
+        Some(path) => lapio::tls::Trust::load(path).await?.client_config(None),
+        None => lapio::tls::client_config(system_roots().await?, None),
     };
-    let mut config = lapio::tls::client_config(roots, None);
     config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config))
 }
