@@ -6,7 +6,6 @@ use example_raft::{Client, Settings, run_node};
 use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::testing::sometimes;
 use lapio::time::{sleep, timeout};
-use std::cell::Cell;
 use std::io::ErrorKind;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex};
@@ -130,7 +129,7 @@ async fn scenario(syncs: bool) -> usize {
 
 #[test]
 fn no_acknowledged_write_is_lost() {
-    let total = Cell::new(0);
+    let total = Mutex::new(0);
     let simulator = Simulator::new()
         .faults(FAULTS)
         .must_reach("a new leader overrules a write")
@@ -139,9 +138,9 @@ fn no_acknowledged_write_is_lost() {
     simulator.check(0..50, async || {
         let count = scenario(true).await;
         sometimes("writes are acknowledged", count > 0);
-        total.update(|total| total + count);
+        *total.lock().unwrap() += count;
     });
-    println!("{} writes were acknowledged", total.get());
+    println!("{} writes were acknowledged", *total.lock().unwrap());
 }
 
 #[test]

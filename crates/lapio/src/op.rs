@@ -97,7 +97,10 @@ impl<T> Op<T> {
             _ => AtDrain::Finish,
         };
         let (task, site) = (Box::pin(async move { callback(self.await) }), Location::caller());
-        current::with(|runtime| runtime.scheduler.spawn(task, None, at_drain, site));
+        current::with(|runtime| {
+            runtime.expect_turn_for(site);
+            runtime.scheduler.spawn(task, None, at_drain, site)
+        });
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //! the same functions.
 
 mod dir_scan;
+mod error;
 mod exit;
 mod file_info;
 mod handle;
@@ -21,6 +22,7 @@ pub(crate) mod whole_file;
 mod windows;
 
 pub use dir_scan::*;
+pub use error::{copy_error, explained};
 pub use exit::{at_exit, is_process_ending};
 pub use file_info::*;
 pub use handle::*;

@@ -43,6 +43,13 @@ pub(crate) fn location_of(file: &File) -> io::Result<Location> {
     Ok(Location { is_stream: file::is_stream(file.metadata()?.file_type()), ..Location::default() })
 }
 
+pub(crate) fn id_of_open(file: &File) -> Option<(u64, u64)> {
+    cfg_select! {
+        unix => file::id_in(&file.metadata().ok()?),
+        _ => file::id_of_std(file),
+    }
+}
+
 pub(crate) fn read_into_cached(
     _: &File,
     _: Volume,

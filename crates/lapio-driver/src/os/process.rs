@@ -51,18 +51,11 @@ pub struct Spawned {
 
 /// Starts `command`, which waits until the system has read the program's file.
 pub(crate) fn spawn(mut command: Command, kill_on_drop: bool) -> io::Result<Spawned> {
-    let spawned = command.spawn().and_then(|child| {
-        let child = Shared(Arc::new(Mutex::new(child)));
-        take_over(&child, kill_on_drop).inspect_err(|_| {
-            let mut child = child.lock();
-            // Nobody could wait for it, or read what it writes.
-            let _ = child.kill().and_then(|()| child.wait());
-        })
-    });
-    spawned.map_err(|error| {
-        let place = command.get_current_dir().map(|folder| format!(" in {}", folder.display()));
-        let (program, place) = (command.get_program().display(), place.unwrap_or_default());
-        io::Error::new(error.kind(), format!("cannot run {program}{place}: {error}"))
+    let child = Shared(Arc::new(Mutex::new(command.spawn()?)));
+    take_over(&child, kill_on_drop).inspect_err(|_| {
+        let mut child = child.lock();
+        // Nobody could wait for it, or read what it writes.
+        let _ = child.kill().and_then(|()| child.wait());
     })
 }
 

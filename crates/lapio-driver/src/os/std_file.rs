@@ -13,6 +13,33 @@ use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 pub use whole_file::{PREFETCH, text};
 
+/// What tells a file from all others, under whatever name: its device and its inode.
+pub type FileId = (u64, u64);
+
+/// Gives a type that is `From<std::fs::File>` the platform's `FromRawFd` or `FromRawHandle`, for a
+/// crate that has no `unsafe` of its own.
+#[macro_export]
+macro_rules! impl_from_raw {
+    ($type:ty) => {
+        #[cfg(unix)]
+        impl std::os::fd::FromRawFd for $type {
+            unsafe fn from_raw_fd(fd: std::os::fd::RawFd) -> Self {
+                // SAFETY: the caller keeps the same contract for this call.
+                unsafe { <std::fs::File as std::os::fd::FromRawFd>::from_raw_fd(fd) }.into()
+            }
+        }
+
+        #[cfg(windows)]
+        impl std::os::windows::io::FromRawHandle for $type {
+            unsafe fn from_raw_handle(handle: std::os::windows::io::RawHandle) -> Self {
+                use std::os::windows::io::FromRawHandle;
+                // SAFETY: the caller keeps the same contract for this call.
+                unsafe { <std::fs::File as FromRawHandle>::from_raw_handle(handle) }.into()
+            }
+        }
+    };
+}
+
 /// Where an open file is.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Location {
@@ -22,6 +49,8 @@ pub(crate) struct Location {
     /// A pipe, a socket or a terminal: it has no position, and may never answer.
     pub is_stream: bool,
     pub only_reads: bool,
+    /// The system would put a write at an offset at the end instead.
+    pub ignores_offsets: bool,
 }
 
 impl Location {
@@ -58,6 +87,19 @@ pub fn is_stream(path: &Path) -> bool {
     os::file::leads_to_stream(path)
 }
 
+/// The regular file that `path` leads to, if any. It waits.
+pub fn id_of(path: &Path) -> Option<FileId> {
+    os::file::id_at(path)
+}
+
+/// As [`id_of`], if that can be known without waiting.
+pub fn id_cached(path: &Path) -> Option<Option<FileId>> {
+    cfg_select! {
+        unix => metadata_cached(path, true).map(|found| os::file::id_in(&found.ok()?)),
+        _ => metadata_cached(path, true).and(None),
+    }
+}
+
 /// What `std` would say of `path`, if that can be known without waiting.
 pub fn metadata_cached(path: &Path, follow: bool) -> Option<io::Result<fs::Metadata>> {
     prepare();
@@ -87,6 +129,7 @@ pub struct StdFile {
     /// `None` only once it is given up or closing.
     file: Option<File>,
     location: OnceLock<Location>,
+    id: OnceLock<Option<FileId>>,
     /// Another descriptor shares its position, which the kernel keeps locked during a slow read.
     is_cloned: AtomicBool,
     refuses_cached_reads: AtomicBool,
@@ -98,8 +141,8 @@ impl StdFile {
     /// Takes over `file` without asking anything of it. Until [`learn`](Self::learn) is called, it
     /// is taken for a stream.
     pub fn new(file: File) -> StdFile {
-        let (location, is_cloned, refuses_cached_reads, position) = Default::default();
-        StdFile { file: Some(file), location, is_cloned, refuses_cached_reads, position }
+        let (location, id, is_cloned, refuses_cached_reads, position) = Default::default();
+        StdFile { file: Some(file), location, id, is_cloned, refuses_cached_reads, position }
     }
 
     /// Opens a regular file for reading, if that takes no waiting.
@@ -119,6 +162,11 @@ impl StdFile {
             // If the file cannot be asked, the call that is to follow fails too, and reports why.
             let _ = self.location.set(os::location_of(self.std()).unwrap_or_default());
         }
+    }
+
+    /// `None` unless it is a regular file. It goes by what the system remembers from the open.
+    pub fn id(&self) -> Option<FileId> {
+        *self.id.get_or_init(|| os::id_of_open(self.std()))
     }
 
     /// The file itself.
@@ -262,6 +310,10 @@ impl StdFile {
     /// Writes all of `data` at `offset`, or else at the position. It waits.
     pub fn write_all(&self, offset: Option<u64>, data: &[u8]) -> io::Result<()> {
         match offset {
+            Some(_) if self.location.get().is_some_and(|location| location.ignores_offsets) => {
+                let message = "a file that was opened to append cannot be written at an offset";
+                Err(io::Error::new(ErrorKind::InvalidInput, message))
+            }
             Some(offset) => os::file::write_std_at(self.std(), &self.position, offset, data),
             None => {
                 let _held = self.hold_position();

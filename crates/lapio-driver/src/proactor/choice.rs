@@ -111,7 +111,7 @@ impl Config {
                 Ok(backend) => return Ok((kind, backend)),
                 Err(error) => {
                     let message = format!("cannot start the {kind} backend: {error}");
-                    failures.push(io::Error::new(error.kind(), message));
+                    failures.push(crate::os::explained(message, error));
                 }
             }
         }

@@ -74,7 +74,7 @@ impl Emulated {
         match result {
             Ok(()) => watch.registered = wanted,
             Err(error) => {
-                self.forget(number, || Err(io::Error::new(error.kind(), error.to_string())), done);
+                self.forget(number, || Err(os::copy_error(&error)), done);
             }
         }
     }

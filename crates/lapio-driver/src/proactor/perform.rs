@@ -164,7 +164,10 @@ pub(super) fn content(bytes: Vec<u8>, as_text: bool) -> io::Result<Outcome> {
 
 pub(super) fn look_up(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
     let found = (host, port).to_socket_addrs();
-    found.map(Vec::from_iter).map_err(|e| io::Error::new(e.kind(), format!("{host:?}: {e}")))
+    found.map(Vec::from_iter).map_err(|error| match error.raw_os_error() {
+        Some(_) => error,
+        None => io::Error::new(error.kind(), format!("{host:?}: {error}")),
+    })
 }
 
 /// Does `request` if the socket is ready for it.

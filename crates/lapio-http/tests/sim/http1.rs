@@ -10,7 +10,7 @@ use crate::app::{ADDRESS, App, content};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn check(scenario: impl AsyncFn(App)) {
+fn check(scenario: impl AsyncFn(App) + Sync) {
     Simulator::new()
         .check(0..4, async || scenario(App::start(|it| it.body_bytes = 200_000).await).await);
 }

@@ -1,8 +1,8 @@
 //! Handlers over HTTP/2, with the `h2` crate as the client. It fails the connection at any frame that
 //! breaks the protocol, so it is also the oracle.
 
-use std::cell::Cell;
 use std::future::poll_fn;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,7 +20,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 type Client = SendRequest<Bytes>;
 
-fn check(scenario: impl AsyncFn(App)) {
+fn check(scenario: impl AsyncFn(App) + Sync) {
     Simulator::new()
         .check(0..4, async || scenario(App::start(|it| it.body_bytes = 200_000).await).await);
 }
@@ -146,13 +146,13 @@ async fn random_session(faults: Faults) -> (usize, usize) {
 
 #[test]
 fn every_byte_is_right_under_random_splits_windows_resets_and_table_sizes() {
-    let whole = Cell::new(0);
+    let whole = Mutex::new(0);
     Simulator::new().check(0..60, async || {
         let (answered, failed) = random_session(Faults::NONE).await;
         assert_eq!(failed, 0);
-        whole.update(|whole| whole + answered);
+        *whole.lock().unwrap() += answered;
     });
-    assert!(whole.get() > 0);
+    assert!(whole.into_inner().unwrap() > 0);
 }
 
 #[test]

@@ -15,8 +15,8 @@ use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::time::sleep;
 use lapio_http::{Config, FileServer};
 use site::{Deploy, Site};
-use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::Mutex;
 use std::time::Duration;
 
 async fn pause(most_millis: u64) {
@@ -65,15 +65,15 @@ async fn scenario(deploy: Deploy, faults: Faults, crashes: bool) -> Tally {
     tally
 }
 
-fn tally_over(seeds: u64, scenario: impl AsyncFn() -> Tally) -> Tally {
-    let total = Cell::new(Tally::default());
+fn tally_over(seeds: u64, scenario: impl AsyncFn() -> Tally + Sync) -> Tally {
+    let total = Mutex::new(Tally::default());
     Simulator::new().check(0..seeds, async || {
-        let mut tally = scenario().await;
-        tally += total.get();
-        total.set(tally);
+        let tally = scenario().await;
+        *total.lock().unwrap() += tally;
     });
-    println!("{:?}", total.get());
-    total.get()
+    let total = total.into_inner().unwrap();
+    println!("{total:?}");
+    total
 }
 
 #[test]

@@ -9,9 +9,10 @@ use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::pin::Pin;
+use std::sync::{LazyLock, mpsc};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use std::{fmt, mem, thread};
 
 /// Runs hyper's background tasks on one loop, whichever thread asks. A task that the loop cannot
 /// take, as for [`Handle::spawn`](crate::runtime::Handle::spawn), is dropped with a warning.
@@ -49,8 +50,6 @@ impl<F: Future + 'static> rt::Executor<F> for LocalExecutor {
 }
 
 /// Gives hyper the timers of one loop, whichever thread asks.
-///
-/// A sleep that is awaited on another thread ends early if that loop's [`run`](crate::run) does.
 #[derive(Clone)]
 pub struct Timer(Home);
 
@@ -67,7 +66,8 @@ impl rt::Timer for Timer {
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn rt::Sleep>> {
-        Box::pin(Sleep { home: self.0.clone(), state: State::Local(Countdown::new(deadline)) })
+        let state = State::Local(Countdown::new(deadline));
+        Box::pin(Sleep { home: self.0.clone(), deadline, state })
     }
 
     fn now(&self) -> Instant {
@@ -78,6 +78,7 @@ impl rt::Timer for Timer {
 
 struct Sleep {
     home: Home,
+    deadline: Instant,
     state: State,
 }
 
@@ -93,7 +94,7 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Sleep { home, state } = self.get_mut();
+        let Sleep { home, deadline, state } = self.get_mut();
         if let State::Local(countdown) = state
             && let Some(poll) = home.if_here(|_| countdown.poll(cx))
         {
@@ -104,12 +105,32 @@ impl Future for Sleep {
             State::Relayed(receiver) => receiver,
             State::Ended => return Poll::Ready(()),
         };
-        let poll = Pin::new(&mut receiver).poll(cx).map(drop);
-        if poll.is_pending() {
-            *state = State::Relayed(receiver);
+        loop {
+            match Pin::new(&mut receiver).poll(cx) {
+                Poll::Ready(Ok(())) => return Poll::Ready(()),
+                Poll::Ready(Err(_stopped)) => {
+                    let deadline = *deadline;
+                    receiver = spare_loop().relay(move || time::sleep_until(deadline));
+                }
+                Poll::Pending => break,
+            }
         }
-        poll
+        *state = State::Relayed(receiver);
+        Poll::Pending
     }
+}
+
+/// A loop that never stops, for the sleeps whose own loop has.
+fn spare_loop() -> &'static Home {
+    static SPARE: LazyLock<Home> = LazyLock::new(|| {
+        let (sender, home) = mpsc::channel();
+        thread::spawn(move || {
+            drop(sender.send(Home::current()));
+            crate::run(std::future::pending::<()>());
+        });
+        home.recv().expect("a loop can start, since one has before")
+    });
+    &SPARE
 }
 
 impl Drop for Sleep {

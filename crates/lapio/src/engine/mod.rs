@@ -353,8 +353,5 @@ pub(crate) fn duplicate(error: &io::Error) -> io::Error {
     if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<cipher::Cause>()) {
         return io::Error::new(error.kind(), cause.clone());
     }
-    match error.raw_os_error() {
-        Some(code) => io::Error::from_raw_os_error(code),
-        None => io::Error::new(error.kind(), error.to_string()),
-    }
+    lapio_driver::os::copy_error(error)
 }

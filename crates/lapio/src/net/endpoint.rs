@@ -109,7 +109,7 @@ impl Endpoint {
             Ok(file) => engine.send_all(key, &mut [Some(Content::File { file, offset, len })]),
             Err(error) => {
                 // Later sends must not go out with this one missing.
-                engine.abort(key, io::Error::new(error.kind(), error.to_string()));
+                engine.abort(key, crate::engine::duplicate(&error));
                 Begun::failed(error)
             }
         };

@@ -86,6 +86,8 @@ impl Command {
 
     /// Starts the child. A pool thread does it, since loading a program waits for the disk.
     ///
+    /// A failure is the system's own error, as from `std`.
+    ///
     /// **Dropping the operation does not stop the start**: it is as if the child had been dropped.
     pub fn spawn(self) -> Op<Child> {
         let Command { inner, kill_on_drop } = self;

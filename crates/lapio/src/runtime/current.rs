@@ -61,6 +61,16 @@ impl Runtime {
     /// task is ready.
     pub fn turn(&self, limit: Option<Duration>, main: Option<&mut Main<'_>>) {
         let limit = if self.scheduler.ready_count() > 0 { Some(Duration::ZERO) } else { limit };
+        self.turn_engine(limit);
+        // Mail is lapio's own code, but may spawn tasks.
+        self.as_task(|| self.scheduler.read_mail());
+        let _deferred = StartDeferred(self);
+        self.scheduler.run_ready(self, main);
+    }
+
+    /// The I/O half of a turn.
+    #[inline]
+    pub(super) fn turn_engine(&self, limit: Option<Duration>) {
         self.hang_detector.note_turn();
         let warnings = self.engine(|engine| {
             self.publish_metrics(engine);
@@ -70,9 +80,6 @@ impl Runtime {
         for warning in warnings {
             self.as_task(|| tracing::warn!("{warning}"));
         }
-        self.scheduler.read_mail();
-        let _deferred = StartDeferred(self);
-        self.scheduler.run_ready(self, main);
     }
 
     /// Done before every wait, so that the counters of a sleeping loop are up to date.
@@ -181,9 +188,20 @@ impl Runtime {
         self.budget.set(self.budget.get().map(|left| left.saturating_sub(1)));
     }
 
-    /// Whether this is called from within a task or the engine.
-    pub(super) fn is_in_use(&self) -> bool {
-        self.budget.get().is_some() || self.engine.try_borrow_mut().is_err()
+    pub(super) fn is_in_task(&self) -> bool {
+        self.budget.get().is_some()
+    }
+
+    pub(super) fn is_engine_borrowed(&self) -> bool {
+        self.engine.try_borrow_mut().is_err()
+    }
+
+    /// Called for a new task or callback, which cannot run until the loop has turned.
+    #[inline]
+    pub fn expect_turn_for(&self, site: Site) {
+        if !self.is_in_task() {
+            self.hang_detector.note_spawn(site);
+        }
     }
 
     /// Called by a future that cannot wake `waker` until the loop has turned.

@@ -34,8 +34,8 @@ pub fn run<F: Future>(future: F) -> F::Output {
 
 /// Finishes what this thread has sent and written.
 ///
-/// A thread's end does that too, `main`'s included, but runs no callbacks. Nothing does it for a
-/// thread that is still running when the process ends, or for a `process::exit` within a task.
+/// A thread's end does that too, and so does its call to `process::exit`, but they run no callbacks.
+/// Nothing does it for another thread that is still running when the process ends.
 ///
 /// It drops the thread's tasks, waits for writes, queued sends and lingering streams, and cancels
 /// what those tasks had in flight. A stream whose peer takes nothing is reset after its
@@ -62,7 +62,7 @@ fn finish_in_context(runtime: &Runtime) {
     };
     set_draining(true);
     // Other threads may be waiting to hear what became of their mail.
-    runtime.scheduler.read_mail();
+    runtime.as_task(|| runtime.scheduler.read_mail());
     while runtime.scheduler.task_count() > 0 || runtime.engine(|engine| engine.owes_work()) {
         runtime.turn(None, None);
     }

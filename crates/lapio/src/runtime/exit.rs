@@ -37,16 +37,22 @@ extern "C" fn end_thread() {
 }
 
 fn finish(runtime: &Runtime) {
-    // If a task called `exit`, the loop is in the middle of a turn and cannot be turned again.
     // A forked child must leave the queues alone, since its parent is still using them.
-    if runtime.is_in_use() || runtime.process != std::process::id() || os::is_process_ending() {
+    if runtime.is_engine_borrowed()
+        || runtime.process != std::process::id()
+        || os::is_process_ending()
+    {
         return;
     }
     if runtime.engine(|engine| engine.proactor.kind()) == Backend::Sim {
         return;
     }
+    runtime.hang_detector.note_end();
     // No callback runs, since the thread-locals that it would use may be gone.
-    runtime.scheduler.drop_all(runtime);
+    // If a task has called `exit`, the others stay as they are, and only the engine can be turned.
+    if !runtime.is_in_task() {
+        runtime.scheduler.drop_all(runtime);
+    }
     runtime.engine(|engine| {
         engine.set_batching(false);
         engine.set_draining(true);
@@ -56,6 +62,6 @@ fn finish(runtime: &Runtime) {
         if cfg!(windows) {
             lapio_driver::threads::lend_thread();
         }
-        runtime.turn(cfg!(windows).then_some(LENDING), None);
+        runtime.turn_engine(cfg!(windows).then_some(LENDING));
     }
 }

@@ -3,6 +3,7 @@
 //! That is what awaiting an operation under another executor comes to. It compiles, and would hang
 //! in silence.
 
+use super::scheduler::Site;
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -13,13 +14,15 @@ use std::time::Duration;
 /// A program that polls by hand turns the loop within this time, and is told nothing.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-const WAY_OUT: &str = "await it inside `lapio::run`, on a thread that does nothing else, and reach \
+const WAY_OUT: &str = "do that inside `lapio::run`, on a thread that does nothing else, and reach \
     that thread with `lapio::runtime::Handle::spawn`";
 
 #[derive(Default)]
 pub(crate) struct HangDetector {
     /// The program has a `Proactor`, and so may turn the loop whenever it likes.
     pub is_turned_by_hand: Cell<bool>,
+    /// Where the first task was spawned that has had no turn.
+    unstarted: Cell<Option<Site>>,
     was_watched: Cell<bool>,
     /// Dropping it calls the message off.
     watch: Cell<Option<Sender<()>>>,
@@ -29,6 +32,25 @@ impl HangDetector {
     #[inline]
     pub fn note_turn(&self) {
         drop(self.watch.take());
+        self.unstarted.set(None);
+    }
+
+    /// A task or a callback was added from outside the loop.
+    #[cold]
+    pub fn note_spawn(&self, site: Site) {
+        assert!(
+            self.is_turned_by_hand.get() || !is_under_tokio(),
+            "lapio was given a task on tokio, which never turns lapio's loop, at {site}: {WAY_OUT}"
+        );
+        self.unstarted.set(self.unstarted.get().or(Some(site)));
+    }
+
+    /// The thread is exiting.
+    pub fn note_end(&self) {
+        if let Some(site) = self.unstarted.take() {
+            let what = "never ran, since nothing turned its thread's loop";
+            drop(writeln!(io::stderr(), "lapio: the task from {site} {what}: {WAY_OUT}"));
+        }
     }
 
     /// A future that was polled outside the loop needs a turn before it can wake `waker`.
@@ -61,6 +83,7 @@ impl HangDetector {
 fn is_under_tokio() -> bool {
     #[cfg(feature = "tokio")]
     return tokio::runtime::Handle::try_current().is_ok();
+    // Without the feature, only the names of its threads give it away.
     #[cfg(not(feature = "tokio"))]
-    false
+    thread::current().name().is_some_and(|name| name.starts_with("tokio-r"))
 }

@@ -140,7 +140,10 @@ impl Server {
             let _stop_the_others = StopOnDrop(&self.shutdown);
             if self.pin_loops {
                 lapio_driver::os::pin_thread(index).map_err(|error| {
-                    io::Error::new(error.kind(), format!("cannot pin a loop to a core: {error}"))
+                    lapio_driver::os::explained(
+                        format!("cannot pin a loop to a core: {error}"),
+                        error,
+                    )
                 })?;
             }
             self.runtime.init()?;

@@ -4,19 +4,16 @@ use super::search::{self, Attempt, Record, Search, Trace, panics};
 use super::{Failure, Faults, running};
 use crate::runtime::current;
 use lapio_driver::proactor::sim::{Plan, Simulation, Tracer, number_from_environment, process};
-use std::cell::RefCell;
 use std::panic::Location;
-use std::rc::Rc;
-use std::{fmt, iter};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, iter, mem};
 
 /// The default for `Simulator::max_turns`.
 const MAX_TURNS: u64 = 10_000_000;
 
 /// Settings for simulations. Each run has a fresh world and a new thread, for which the caller
-/// waits. So a scenario may borrow what it likes, but does not see the caller's thread-locals.
-/// What is tied to one thread, such as a lock's guard, must not be moved in, nor out through a
-/// captured variable: the compiler cannot check that. A lapio socket or file from outside the run
-/// panics when it is used or dropped.
+/// waits. So a scenario may borrow what a scoped thread may, and does not see the caller's
+/// thread-locals.
 #[derive(Clone)]
 #[must_use = "settings take effect through `run` or `check`"]
 pub struct Simulator {
@@ -58,8 +55,8 @@ impl Simulator {
 
     /// Gives each line of the trace to `sink`, which must not use lapio. A trace changes nothing
     /// about a run. The sink has the real clocks, but shares the run's thread-locals.
-    pub fn trace(self, sink: impl Fn(&str) + 'static) -> Simulator {
-        Simulator { tracer: Some(Rc::new(move |line| process::for_real(|| sink(line)))), ..self }
+    pub fn trace(self, sink: impl Fn(&str) + Send + Sync + 'static) -> Simulator {
+        Simulator { tracer: Some(Arc::new(move |line| process::for_real(|| sink(line)))), ..self }
     }
 
     /// Has [`check`](Self::check) fail unless the [`sometimes`](crate::testing::sometimes) called
@@ -89,7 +86,11 @@ impl Simulator {
     ///
     /// Inside a task or a callback.
     #[track_caller]
-    pub fn run<T: Send>(&self, seed: u64, scenario: impl AsyncFnOnce() -> T) -> Result<T, Failure> {
+    pub fn run<T: Send>(
+        &self,
+        seed: u64,
+        scenario: impl AsyncFnOnce() -> T + Send,
+    ) -> Result<T, Failure> {
         current::assert_outside_loop("Simulator::run", "call it from a plain function");
         let plan = Plan { seed, ..Plan::default() };
         let attempt = Attempt { plan, max_turns: self.max_turns, is_repeat: false };
@@ -109,14 +110,14 @@ impl Simulator {
     /// At the first [`Failure`], with a report on it. If a [`sometimes`](crate::testing::sometimes)
     /// held in no seed. If there is no seed, or a variable is not a number.
     #[track_caller]
-    pub fn check(&self, seeds: impl IntoIterator<Item = u64>, scenario: impl AsyncFn()) {
+    pub fn check(&self, seeds: impl IntoIterator<Item = u64>, scenario: impl AsyncFn() + Sync) {
         current::assert_outside_loop("Simulator::check", "call it from a plain function");
         let number = |name| number_from_environment(name).unwrap_or_else(|error| panic!("{error}"));
         let (site, replayed, mut sink) =
             (Location::caller(), number("LAPIO_SEED"), self.tracer.clone());
         let seeds: &mut dyn Iterator<Item = u64> = match (replayed, number("LAPIO_SEEDS")) {
             (Some(seed), _) => {
-                sink.get_or_insert_with(|| Rc::new(|line| eprintln!("{line}")));
+                sink.get_or_insert_with(|| Arc::new(|line| eprintln!("{line}")));
                 &mut iter::once(seed)
             }
             (None, Some(count)) => &mut (0..count),
@@ -140,16 +141,17 @@ impl Simulator {
         attempt: Attempt,
         sink: Option<Tracer>,
         site: &'static Location<'static>,
-        scenario: impl AsyncFnOnce(),
+        scenario: impl AsyncFnOnce() + Send,
     ) -> Record {
-        let trace = Rc::new(RefCell::new(Trace::default()));
+        let trace = Arc::new(Mutex::new(Trace::default()));
         let (kept, sink) = (trace.clone(), sink.filter(|_| !attempt.is_repeat));
-        let tracer = Rc::new(move |line: &str| {
-            kept.borrow_mut().push(line);
+        let tracer = Arc::new(move |line: &str| {
+            kept.lock().unwrap_or_else(PoisonError::into_inner).push(line);
             sink.iter().for_each(|sink| sink(line));
         });
         let (_, record) = self.start(attempt, Some(tracer), site, scenario);
-        Record { trace: trace.take().0, ..record }
+        let trace = mem::take(&mut trace.lock().unwrap_or_else(PoisonError::into_inner).0);
+        Record { trace, ..record }
     }
 
     fn start<T: Send>(
@@ -157,7 +159,7 @@ impl Simulator {
         Attempt { plan, max_turns, is_repeat }: Attempt,
         tracer: Option<Tracer>,
         site: &'static Location<'static>,
-        scenario: impl AsyncFnOnce() -> T,
+        scenario: impl AsyncFnOnce() -> T + Send,
     ) -> (Option<T>, Record) {
         let ended = process::on_simulated_thread(plan.seed, || {
             if is_repeat {

@@ -20,6 +20,10 @@ use std::task::Poll;
 ///
 /// Dropping the handle lets the task go on. If the task panics, the loop and other tasks go on too.
 /// Tasks that are unfinished when [`run`](crate::run) ends are dropped.
+///
+/// # Panics
+///
+/// On a tokio thread, where nothing turns the loop and the task would never run.
 #[track_caller]
 pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
 where
@@ -61,6 +65,7 @@ where
 {
     JoinHandle::new(future, |task, ending| {
         current::with(|runtime| {
+            runtime.expect_turn_for(site);
             runtime.scheduler.insert(Some(task), Some(ending), AtDrain::Drop, site, priority)
         })
     })

@@ -16,6 +16,10 @@ pub fn cases() -> Vec<Case> {
         Case::plain(any_executor_will_do),
         Case::plain(calls_on_a_path_come_after_its_unflushed_writes),
         Case::plain(unflushed_writes_are_done_before_the_process_exits),
+        Case::plain(calls_under_any_name_or_handle_come_after_unflushed_writes),
+        Case::plain(unflushed_writes_are_done_before_their_runtime_is_gone),
+        Case::plain(paused_clock_stands_still_for_a_call),
+        Case::plain(runtime_with_one_blocking_thread_still_gets_to_use_it),
         Case::plain(dropped_change_still_happens),
         Case::plain(failed_write_fails_the_sync_and_then_the_flush_once),
         Case::plain(read_sees_what_another_handle_wrote_since_the_last),
@@ -208,6 +212,84 @@ fn listing_crosses_batches() -> io::Result<()> {
         }
         names.sort();
         assert_eq!(names, Vec::from_iter(0..512));
+        Ok(())
+    })
+}
+
+fn calls_under_any_name_or_handle_come_after_unflushed_writes() -> io::Result<()> {
+    on_tokio(async {
+        let folder = Folder::new();
+        let (path, link) = (folder.path("file"), folder.path("link"));
+        fs::write(&path, "").await.and(fs::hard_link(&path, &link).await)?;
+        fs::create_dir(folder.path("a")).await?;
+        for round in 0..140 {
+            let (mut earlier, data) = (File::open(&link).await?, pattern(round, 50_000));
+            let mut file = match round % 2 {
+                0 => File::create(&path).await?,
+                _ => File::from_std(std::fs::File::create(&path)?),
+            };
+            file.write_all(&data).await?;
+            let mut found = Vec::new();
+            match round % 7 {
+                0 => assert_bytes(&fs::read(&link).await?, &data),
+                1 => assert_bytes(&fs::read(folder.path("a/../file")).await?, &data),
+                2 => assert_eq!(fs::metadata(&link).await?.len(), 50_000),
+                3 => assert_eq!(earlier.read_to_end(&mut found).await?, 50_000),
+                4 => assert_bytes(&earlier.read_at(0, 60_000).await?, &data),
+                5 => assert_eq!(earlier.metadata().await?.len(), 50_000),
+                _ => assert_eq!(earlier.seek(SeekFrom::End(0)).await?, 50_000),
+            }
+        }
+        Ok(())
+    })
+}
+
+/// So an `exec` that comes next loses nothing.
+fn unflushed_writes_are_done_before_their_runtime_is_gone() -> io::Result<()> {
+    use tokio::runtime::Builder;
+    let (folder, data) = (Folder::new(), pattern(1, LARGE));
+    for round in 0..20 {
+        let path = folder.path(&round.to_string());
+        let file = File::from_std(std::fs::File::create(&path)?);
+        let mut builder = [Builder::new_current_thread, Builder::new_multi_thread][round % 2]();
+        let runtime = builder.build()?;
+        runtime.block_on(async {
+            (0..4).for_each(|at| drop(file.write_at(at * LARGE as u64, data.clone())));
+        });
+        drop(runtime);
+        assert_eq!(std::fs::metadata(path)?.len(), 4 * LARGE as u64);
+    }
+    Ok(())
+}
+
+fn paused_clock_stands_still_for_a_call() -> io::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build()?.block_on(async {
+        let (folder, start) = (Folder::new(), tokio::time::Instant::now());
+        for round in 1..=20 {
+            let calls = async {
+                let mut file = File::create(folder.path("file")).await?;
+                file.write_all(&pattern(1, LARGE)).await.and(file.sync_all().await)?;
+                fs::read(folder.path("file")).await
+            };
+            assert_eq!(tokio::time::timeout(MILLISECOND, calls).await??.len(), LARGE);
+            // With no call under way, it jumps as usual.
+            tokio::time::sleep(3_600_000 * MILLISECOND).await;
+            assert_eq!(start.elapsed().as_secs(), round * 3600);
+        }
+        Ok(())
+    })
+}
+
+fn runtime_with_one_blocking_thread_still_gets_to_use_it() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build()?;
+    runtime.block_on(async {
+        let folder = Folder::new();
+        fs::write(folder.path("file"), "text").await?;
+        let call = tokio::task::spawn_blocking(|| ());
+        while !call.is_finished() {
+            fs::write(folder.path("file"), "text").await?;
+        }
         Ok(())
     })
 }

@@ -28,6 +28,9 @@ pub fn cases() -> Vec<Case> {
         Case::plain(fifo_waits_for_its_other_end),
         Case::plain(dropped_read_of_a_pipe_loses_nothing),
         Case::plain(waiting_fifos_do_not_hold_up_their_disk),
+        Case::plain(exit_waits_for_a_pipe_that_is_read_late_and_says_so),
+        Case::plain(runtime_is_not_held_by_a_read_that_nobody_waits_for),
+        Case::plain(appending_file_refuses_an_offset),
         Case::plain(full_disk_shows_at_the_flush),
         Case::plain(forked_child_does_not_wait_for_its_parents_writes),
         Case::plain(program_can_be_run_as_soon_as_it_is_written),
@@ -297,6 +300,48 @@ fn small_writes_to_a_slow_disk_are_joined() -> io::Result<()> {
         disk.release();
         file.flush().await?;
         assert_eq!(disk.seen(Call::Write), 3);
+        Ok(())
+    })
+}
+
+fn exit_waits_for_a_pipe_that_is_read_late_and_says_so() -> io::Result<()> {
+    use std::io::BufRead;
+    use std::os::fd::FromRawFd;
+    const TARGET: &str = "UNFLUSHED_PIPE";
+    if let Some(path) = std::env::var_os(TARGET) {
+        let descriptor = std::os::fd::IntoRawFd::into_raw_fd(std::fs::File::create(path)?);
+        // SAFETY: it is open, and nothing else owns it.
+        let mut file = unsafe { File::from_raw_fd(descriptor) };
+        return block_on(file.write_all(&pattern(1, 1 << 20)));
+    }
+    let folder = Folder::new();
+    let (path, mut again) =
+        (fifo(&folder, "fifo")?, std::process::Command::new(std::env::current_exe()?));
+    let mut child = again.env(TARGET, &path).stderr(std::process::Stdio::piped()).spawn()?;
+    let (mut reader, mut found) = (std::fs::File::open(path)?, Vec::new());
+    let said = io::BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap()?;
+    assert!(said.starts_with("lapio: waiting to exit"), "{said}");
+    io::Read::read_to_end(&mut reader, &mut found)?;
+    assert_bytes(&found, &pattern(1, 1 << 20));
+    assert!(child.wait()?.success());
+    Ok(())
+}
+
+fn runtime_is_not_held_by_a_read_that_nobody_waits_for() -> io::Result<()> {
+    let (reader, _writer) = io::pipe()?;
+    let mut reader = File::from(std::os::fd::OwnedFd::from(reader));
+    let read = async move { tokio::time::timeout(MOMENT, reader.read_u8()).await };
+    assert!(on_tokio(read).is_err());
+    Ok(())
+}
+
+fn appending_file_refuses_an_offset() -> io::Result<()> {
+    on_tokio(async {
+        let folder = Folder::new();
+        fs::write(folder.path("file"), "old").await?;
+        let file = File::options().append(true).open(folder.path("file")).await?;
+        assert_eq!(error_kind(file.write_at(0, "new").await), ErrorKind::InvalidInput);
+        assert_eq!(fs::read(folder.path("file")).await?, b"old");
         Ok(())
     })
 }

@@ -283,6 +283,13 @@ fn sleep_is_never_early_wherever_it_is_made_and_awaited() {
 }
 
 #[test]
+fn sleep_is_not_early_when_its_loop_has_stopped() {
+    let (timer, start) = (thread::spawn(Timer::current).join().unwrap(), std::time::Instant::now());
+    futures_lite::future::block_on(timer.sleep(10 * MOMENT));
+    assert!(start.elapsed() >= 10 * MOMENT);
+}
+
+#[test]
 fn sleep_dropped_anywhere_frees_its_timer() {
     for dropped in [Place::Home, Place::Away] {
         each_place(async |polled| {

@@ -26,6 +26,17 @@ fn wait_that_nothing_can_end_says_so() {
     assert!(said.unwrap().unwrap().contains("inside `lapio::run`"));
 }
 
+#[test]
+fn task_that_never_ran_is_reported_when_its_thread_ends() {
+    if std::env::var_os(HANG).is_some() {
+        return std::thread::spawn(|| drop(lapio::spawn(async {}))).join().unwrap();
+    }
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    let output = again.arg("task_that_never_ran_is_reported").env(HANG, "1").output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(said.contains(file!()) && said.contains("never ran"), "{said}");
+}
+
 #[cfg(feature = "tokio")]
 mod on_tokio {
     use super::*;
@@ -54,6 +65,8 @@ mod on_tokio {
                     panic_message(|| tokio.block_on(sleep(MOMENT))),
                     panic_message(|| tokio.block_on(lapio::spawn(async {}))),
                     panic_message(|| tokio.block_on(lapio::task::yield_now())),
+                    panic_message(|| tokio.block_on(async { drop(lapio::spawn(async {})) })),
+                    panic_message(|| tokio.block_on(async { listener.accept().on_complete(drop) })),
                 ] {
                     assert!(message.contains("inside `lapio::run`"), "{message}");
                 }

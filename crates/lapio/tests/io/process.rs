@@ -113,7 +113,9 @@ async fn dropped_child_is_killed_only_if_that_was_asked() -> io::Result<()> {
 async fn missing_program_is_named() -> io::Result<()> {
     let error = Command::new("lapio-no-such-program").spawn().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NotFound);
-    assert!(error.to_string().starts_with("cannot run lapio-no-such-program: "), "{error}");
+    let from_std = std::process::Command::new("lapio-no-such-program").spawn().unwrap_err();
+    assert_eq!(error.raw_os_error(), from_std.raw_os_error());
+    assert_eq!(error.to_string(), from_std.to_string());
     Ok(())
 }
 

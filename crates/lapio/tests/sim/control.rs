@@ -12,17 +12,17 @@ use std::sync::{Arc, Mutex};
 use std::{fs, future, thread};
 
 fn trace_of(seed: u64) -> String {
-    let trace = Rc::new(RefCell::new(String::new()));
+    let trace = Arc::new(Mutex::new(String::new()));
     let sink = trace.clone();
     let simulator = Simulator::new().faults(Faults::COMMON);
-    let simulator = simulator.trace(move |line| sink.borrow_mut().extend([line, "\n"]));
+    let simulator = simulator.trace(move |line| sink.lock().unwrap().extend([line, "\n"]));
     let scenario = async || {
         let streams = lapio::spawn(crate::streams::transfer());
         crate::wal::crash_again_and_again(true).await;
         streams.await.unwrap();
     };
     simulator.run(seed, scenario).unwrap();
-    trace.take()
+    trace.lock().unwrap().clone()
 }
 
 #[test]
@@ -231,11 +231,15 @@ fn plain_run_reports_a_deadlock() {
 #[test]
 fn file_from_another_loop_is_refused_rather_than_taken_for_one_of_this() {
     use lapio::fs::File;
-    let real = tempfile::NamedTempFile::new().unwrap();
-    let outside = File::create(real.path()).wait().unwrap();
+    thread_local!(static OF_MAIN: std::cell::Cell<Option<File>> = const { std::cell::Cell::new(None) });
     let failure = Simulator::new().run(0, async || {
-        let _inside = File::create("/file").await.unwrap();
-        outside.write_at(0, "astray").await.unwrap();
+        OF_MAIN.set(File::create("/file").await.ok());
+        let astray = async || {
+            let _own = File::create("/file").await.unwrap();
+            let foreign = std::mem::ManuallyDrop::new(OF_MAIN.take().unwrap());
+            foreign.write_at(0, "astray").await.unwrap();
+        };
+        Host::new("other").spawn(astray).await;
     });
     let failure = failure.unwrap_err().to_string();
     assert!(failure.contains("a loop that did not make it"), "{failure}");

@@ -23,7 +23,9 @@ async fn text_of(path: &str) -> io::Result<String> {
 }
 
 /// Everything that `/file` may hold after `program` and a crash.
-fn after_crash(program: impl AsyncFn() -> io::Result<()> + Copy + Send + 'static) -> Vec<String> {
+fn after_crash(
+    program: impl AsyncFn() -> io::Result<()> + Copy + Send + Sync + 'static,
+) -> Vec<String> {
     let all = outcomes(Simulator::new(), async || {
         let host = Host::new("db");
         on(host, async move || program().await).await;

@@ -4,9 +4,7 @@ use crate::support::{HOUR, SECOND, on, outcomes, report_of, rerun};
 use futures_util::future::ready;
 use lapio::sim::{self, Host, Simulator};
 use lapio::time::{self, sleep, timeout};
-use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Barrier, LazyLock, Mutex, mpsc};
 use std::thread;
@@ -268,13 +266,29 @@ fn fresh_process_has_real_randomness() {
 
 #[test]
 fn scenario_borrows_changes_and_returns_what_it_likes() {
-    let (shared, mut log, owned) = (Rc::new(Cell::new(1)), Vec::new(), String::from("moved"));
+    let (shared, mut log, owned) = (Arc::new(AtomicU64::new(1)), Vec::new(), String::from("moved"));
     let output = Simulator::new().run(0, async || {
         let in_task = shared.clone();
-        lapio::spawn(async move { in_task.set(2) }).await.unwrap();
+        lapio::spawn(async move { in_task.store(2, Ordering::Relaxed) }).await.unwrap();
         log.push("borrowed");
         owned
     });
     assert_eq!((output.unwrap().as_str(), log), ("moved", vec!["borrowed"]));
-    assert_eq!((shared.get(), Rc::strong_count(&shared)), (2, 1));
+    assert_eq!((shared.load(Ordering::Relaxed), Arc::strong_count(&shared)), (2, 1));
+}
+
+#[test]
+fn trace_shows_the_first_bytes_of_sends_and_writes() {
+    let (sender, lines) = mpsc::channel();
+    let simulator = Simulator::new().trace(move |line| sender.send(line.to_owned()).unwrap());
+    let scenario = async || {
+        let (_, stream) = crate::support::stream_to_peer(async |it| drop(it.recv().await)).await;
+        stream.send("s").await?;
+        lapio::fs::File::create("/file").await?.write_at(0, "written").await
+    };
+    simulator.run(0, scenario).unwrap().unwrap();
+    let lines = Vec::from_iter(lines.try_iter());
+    for (call, bytes) in [(" send ", r#"1 bytes "s""#), (" write ", r#"7 bytes "written""#)] {
+        assert!(lines.iter().any(|line| line.contains(call) && line.contains(bytes)), "{lines:#?}");
+    }
 }

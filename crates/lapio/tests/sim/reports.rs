@@ -5,7 +5,7 @@ use lapio::fs::{self, File};
 use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::testing::{buggify, sometimes};
 use lapio::time::{sleep, timeout};
-use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 /// The events of a report's story, without their times.
 fn story(report: &str) -> Vec<String> {
@@ -17,13 +17,13 @@ fn story(report: &str) -> Vec<String> {
 #[test]
 fn run_that_does_not_replay_is_reported_with_where_it_parts() {
     for passes_again in [false, true] {
-        let runs = Cell::new(0);
+        let runs = AtomicU32::new(0);
         let report = report_of(|| {
             Simulator::new().check(0..9, async || {
                 sim::note("the same in both");
-                runs.set(runs.get() + 1);
-                sim::note(format_args!("run {}", runs.get()));
-                assert!(passes_again && runs.get() > 1, "wrong");
+                runs.fetch_add(1, Relaxed);
+                sim::note(format_args!("run {}", runs.load(Relaxed)));
+                assert!(passes_again && runs.load(Relaxed) > 1, "wrong");
             });
         });
         assert!(
@@ -41,10 +41,10 @@ fn run_that_does_not_replay_is_reported_with_where_it_parts() {
 
 #[test]
 fn run_that_differs_only_in_the_bytes_that_it_sends_still_has_its_story() {
-    let runs = Cell::new(0u32);
+    let runs = AtomicU32::new(0);
     let report = report_of(|| {
         Simulator::new().check([0], async || {
-            let nonce = runs.replace(runs.get() + 1).to_le_bytes().to_vec();
+            let nonce = runs.fetch_add(1, Relaxed).to_le_bytes().to_vec();
             let (peer, stream) = stream_to_peer(async |stream| drop(stream.send(nonce))).await;
             stream.recv_exact(4).await.unwrap();
             peer.pause(HOUR);
@@ -57,8 +57,9 @@ fn run_that_differs_only_in_the_bytes_that_it_sends_still_has_its_story() {
 
 #[test]
 fn failure_that_vanishes_without_a_trace_is_reported_as_that() {
-    let has_run = Cell::new(false);
-    let report = report_of(|| Simulator::new().check([0], async || assert!(has_run.replace(true))));
+    let has_run = AtomicBool::new(false);
+    let report =
+        report_of(|| Simulator::new().check([0], async || assert!(has_run.swap(true, Relaxed))));
     assert!(report.contains("second run: (it passed)"), "{report}");
 }
 
@@ -156,15 +157,15 @@ fn search_fails_unless_each_case_happens_in_some_seed() {
             sometimes("rare", sim::random(0..40) == 0);
         }
     };
-    let search = |simulator: Simulator, scenario: &dyn Fn()| {
+    let search = |simulator: Simulator, scenario: fn()| {
         report_of(|| simulator.check(0..20, async || scenario()))
     };
     Simulator::new().must_reach("rare").check(0..300, scenario);
-    let report = search(Simulator::new(), &|| {
+    let report = search(Simulator::new(), || {
         sometimes("always", true);
         sometimes("never", false);
     });
     assert!(report.contains(r#"["never"] happened in none"#), "{report}");
-    let report = search(Simulator::new().must_reach("unreached"), &|| ());
+    let report = search(Simulator::new().must_reach("unreached"), || ());
     assert!(report.contains(r#"["unreached"] happened in none"#), "{report}");
 }

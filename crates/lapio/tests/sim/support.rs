@@ -13,7 +13,10 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// The different things that `scenario` returns, over 100 seeds.
-pub fn outcomes<T: Ord + Send>(simulator: Simulator, scenario: impl AsyncFn() -> T) -> BTreeSet<T> {
+pub fn outcomes<T: Ord + Send>(
+    simulator: Simulator,
+    scenario: impl AsyncFn() -> T + Sync,
+) -> BTreeSet<T> {
     (0..100).map(|seed| simulator.run(seed, &scenario).unwrap()).collect()
 }
 

@@ -83,13 +83,14 @@ const DISK_FAULTS: Faults = Faults::COMMON.stalls(0.0).io_errors(0.04);
 
 #[test]
 fn log_never_loses_an_acknowledged_record() {
-    let acknowledged = std::cell::Cell::new(0);
+    let acknowledged = Mutex::new(0);
     Simulator::new().faults(DISK_FAULTS).check(0..500, async || {
         let count = crash_again_and_again(true).await;
-        acknowledged.set(acknowledged.get() + count);
+        *acknowledged.lock().unwrap() += count;
     });
-    println!("{} records were acknowledged", acknowledged.get());
-    assert!(acknowledged.get() > 0, "there was nothing to lose");
+    let acknowledged = acknowledged.into_inner().unwrap();
+    println!("{acknowledged} records were acknowledged");
+    assert!(acknowledged > 0, "there was nothing to lose");
 }
 
 #[test]

@@ -167,6 +167,14 @@ pub(crate) fn leads_to_stream(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|status| is_stream(status.file_type()))
 }
 
+pub(crate) fn id_at(path: &Path) -> Option<(u64, u64)> {
+    id_in(&fs::metadata(path).ok()?)
+}
+
+pub(crate) fn id_in(status: &fs::Metadata) -> Option<(u64, u64)> {
+    status.is_file().then(|| (status.dev(), status.ino()))
+}
+
 pub(crate) fn read_std_at(
     file: &fs::File,
     _position: &Mutex<()>,

@@ -194,6 +194,17 @@ pub(crate) fn leads_to_stream(_: &Path) -> bool {
     false
 }
 
+pub(crate) fn id_at(path: &Path) -> Option<(u64, u64)> {
+    // Opening a named pipe to ask would take up one of its connections.
+    let is_device = path.as_os_str().as_encoded_bytes().starts_with(br"\\.\");
+    let found = (!is_device).then(|| path_metadata(path, Some(0)))?.ok()?;
+    found.is_file().then(|| found.id())
+}
+
+pub(crate) fn id_of_std(file: &File) -> Option<(u64, u64)> {
+    super::metadata::describe(file, Some(0)).ok().filter(|it| it.is_file()).map(|it| it.id())
+}
+
 /// Runs `transfer` at `offset`, and puts the position back. Whoever uses that holds `position`.
 fn at_std<T>(
     mut file: &File,

@@ -1,7 +1,7 @@
 //! One host's view of the world, as the backend of its loop.
 
 use super::simulation::{BOOTING, number_from_environment};
-use super::trace::note;
+use super::trace::{excerpt_of, note};
 use super::world::{HostId, World};
 use super::{Faults, Plan, Random, Tracer};
 use crate::buf::BufMut;
@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
@@ -30,7 +31,7 @@ pub(in crate::proactor) fn open() -> io::Result<Box<dyn Backend>> {
         return Ok(Box::new(sim));
     }
     let seed = number_from_environment("LAPIO_SEED")?;
-    let tracer = seed.map(|_| Rc::new(|line: &str| eprintln!("{line}")) as Tracer);
+    let tracer = seed.map(|_| Arc::new(|line: &str| eprintln!("{line}")) as Tracer);
     let plan = Plan { seed: seed.unwrap_or(0), ..Plan::default() };
     let mut world = World::new(plan, Faults::NONE, tracer);
     let host = world.add_host("main");
@@ -64,8 +65,11 @@ impl Backend for Sim {
             let socket = world.socket_of(to)?;
             let result = world.send(socket, pieces).map(Outcome::Count);
             if world.tracer.is_some() && !super::requests::would_block(&result) {
-                let (peer, result) = (world.name_socket(socket), world.summarize(&result));
-                note!(world, host, "send {peer}: {result}");
+                let summary = match result {
+                    Ok(Outcome::Count(sent)) => excerpt_of(pieces, sent),
+                    _ => world.summarize(&result),
+                };
+                note!(world, host, "send {}: {summary}", world.name_socket(socket));
             }
             result.map(|sent| if let Outcome::Count(count) = sent { count } else { 0 })
         })?

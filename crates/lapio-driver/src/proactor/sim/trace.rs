@@ -5,12 +5,12 @@ use super::world::{HostId, World};
 use crate::proactor::{Address, Handle, Outcome, PathChange, Request};
 use crate::slots::Key;
 use std::fmt::{self, Write};
-use std::io;
-use std::rc::Rc;
+use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Takes the trace, a line at a time.
-pub type Tracer = Rc<dyn Fn(&str)>;
+pub type Tracer = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Requests that a report of a deadlock names.
 const LISTED: usize = 20;
@@ -52,7 +52,11 @@ impl World {
         self.doing = self.tracer.as_ref().and_then(|_| self.describe(request));
         let result = self.perform(host, request, started);
         if let Some(what) = self.doing.take().filter(|_| !would_block(&result)) {
-            note!(self, host, "{what}: {}", self.summarize(&result));
+            let summary = match (&*request, &result) {
+                (Request::Send { data, .. }, Ok(Outcome::Count(sent))) => excerpt(&data[..*sent]),
+                _ => self.summarize(&result),
+            };
+            note!(self, host, "{what}: {summary}");
         }
         result
     }
@@ -95,10 +99,10 @@ impl World {
             Request::Open { path, .. } => format!("open {path:?}"),
             Request::Read { file, offset, .. } => format!("read {} at {offset}", name(file)),
             Request::Write { file, offset, data } => {
-                format!("write {} bytes to {} at {offset}", data.len(), name(file))
+                format!("write {} at {offset}, {}", name(file), excerpt(data))
             }
             Request::Append { file, data } => {
-                format!("append {} bytes to {}", data.len(), name(file))
+                format!("append to {}, {}", name(file), excerpt(data))
             }
             Request::SetLen { file, len } => format!("resize {} to {len}", name(file)),
             Request::Allocate { file, offset, len } => {
@@ -176,7 +180,12 @@ impl World {
 }
 
 fn excerpt(data: &[u8]) -> String {
-    let (shown, more) =
-        (&data[..data.len().min(SHOWN)], if data.len() > SHOWN { ".." } else { "" });
-    format!("{} bytes \"{}\"{more}", data.len(), shown.escape_ascii())
+    excerpt_of(&[IoSlice::new(data)], data.len())
+}
+
+/// The length and the start of the first `len` bytes of `pieces`.
+pub(super) fn excerpt_of(pieces: &[IoSlice<'_>], len: usize) -> String {
+    let bytes = pieces.iter().flat_map(|piece| piece.iter().copied());
+    let shown: Vec<u8> = bytes.take(len.min(SHOWN)).collect();
+    format!("{len} bytes \"{}\"{}", shown.escape_ascii(), if len > SHOWN { ".." } else { "" })
 }

@@ -212,5 +212,5 @@ fn explain(error: io::Error) -> io::Error {
         Some(libc::ENOMEM) => "there is too little lockable memory (raise ulimit -l)",
         _ => return error,
     };
-    io::Error::new(error.kind(), format!("{cause}: {error}"))
+    crate::os::explained(format!("{cause}: {error}"), error)
 }

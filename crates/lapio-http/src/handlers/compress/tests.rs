@@ -72,7 +72,7 @@ fn header<'a>(response: &'a Response, name: &str) -> &'a str {
 }
 
 /// The clock is the simulator's, so that a busy machine cannot make a wait run out.
-fn run(test: impl AsyncFn()) {
+fn run(test: impl AsyncFn() + Sync) {
     lapio::sim::Simulator::new().check(0..1, test);
 }
 

@@ -4,6 +4,7 @@
 use super::budget;
 use super::pool::{self, Call, Effect};
 use super::prefetch::Prefetch;
+use super::unflushed;
 use super::writes::Writes;
 use crate::{Buf, BufMut};
 use lapio_driver::os::std_file::StdFile;
@@ -45,6 +46,24 @@ pub(super) struct Target {
     pub file: Arc<StdFile>,
     pub writes: Arc<Writes>,
     pub max_buf_size: usize,
+}
+
+impl Target {
+    /// The file's other handles that have unflushed writes.
+    pub fn others_writes(&self) -> Vec<Arc<Writes>> {
+        if unflushed::are_none() {
+            return Vec::new();
+        }
+        let mut all = unflushed::writes_to(self.file.id());
+        all.retain(|writes| !Arc::ptr_eq(writes, &self.writes));
+        all
+    }
+
+    /// Whether an answer from memory would overtake no other handle's write.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        unflushed::are_none() || self.others_writes().is_empty()
+    }
 }
 
 impl Cursor {
@@ -125,7 +144,8 @@ impl Cursor {
     #[inline]
     fn read_or_start(&mut self, on: &Target, buffer: &mut ReadBuf<'_>) -> bool {
         let (start, len) = (buffer.filled().len(), buffer.remaining().min(on.max_buf_size));
-        if len == 0 || (len <= DEFAULT_MAX_BUF_SIZE && on.file.read_cached(None, len, buffer)) {
+        let can_try = len <= DEFAULT_MAX_BUF_SIZE && on.is_current();
+        if len == 0 || (can_try && on.file.read_cached(None, len, buffer)) {
             let count = buffer.filled().len() - start;
             budget::spend(count);
             self.prefetch.advance(count);
@@ -139,13 +159,18 @@ impl Cursor {
         buffer.set_filled(start);
         self.prefetch.missed(&on.file, len - data.len());
         let file = on.file.clone();
-        self.step = Step::Reading(pool::start(Effect::Query, file.data_lane(), move || {
-            file.learn();
-            match file.read(None, &mut data) {
-                Err(error) if data.is_empty() => Err(error),
-                _ => Ok(data.freeze()),
-            }
-        }));
+        self.step = Step::Reading(pool::after(
+            &on.others_writes(),
+            Effect::Query,
+            file.data_lane(),
+            move || {
+                file.learn();
+                match file.read(None, &mut data) {
+                    Err(error) if data.is_empty() => Err(error),
+                    _ => Ok(data.freeze()),
+                }
+            },
+        ));
         false
     }
 
@@ -191,25 +216,37 @@ impl Cursor {
         }
         // A stream cannot take bytes back, so there they stay for the next read.
         let back = if on.file.is_stream() { 0 } else { mem::take(&mut self.unread).len() as i64 };
-        if let Some(result) = (back == 0).then(|| on.file.seek_cached(to)).flatten() {
+        if let Some(result) =
+            (back == 0 && on.is_current()).then(|| on.file.seek_cached(to)).flatten()
+        {
             self.step = Step::Sought(result);
             return;
         }
         let file = on.file.clone();
-        self.step = Step::Seeking(pool::start(Effect::Change, file.data_lane(), move || {
-            file.learn();
-            if back > 0 {
-                file.seek(SeekFrom::Current(-back))?;
-            }
-            file.seek(to)
-        }));
+        self.step = Step::Seeking(pool::after(
+            &on.others_writes(),
+            Effect::Change,
+            file.data_lane(),
+            move || {
+                file.learn();
+                if back > 0 {
+                    file.seek(SeekFrom::Current(-back))?;
+                }
+                file.seek(to)
+            },
+        ));
     }
 
     /// Sets the length as a step, so that a write cannot overtake it even if its caller gives up.
     pub fn resize(&mut self, on: &Target, len: u64) {
         let (file, sought) = (on.file.clone(), self.sought);
         let resize = move || file.std().set_len(len).map(|()| sought);
-        self.step = Step::Seeking(pool::start(Effect::Change, on.file.data_lane(), resize));
+        self.step = Step::Seeking(pool::after(
+            &on.others_writes(),
+            Effect::Change,
+            on.file.data_lane(),
+            resize,
+        ));
     }
 
     #[inline]

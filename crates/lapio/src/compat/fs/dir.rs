@@ -21,14 +21,13 @@ type Batch = (Vec<io::Result<DirEntry>>, Option<fs::ReadDir>);
 /// Opens a folder to list it.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
     let (device, path) = (device_of(path.as_ref()), path.as_ref().to_owned());
-    let first = move || Ok(read_batch(fs::read_dir(path)?, device));
+    let first = move || Ok(read_batch(fs::read_dir(path)?));
     let (entries, folder) = pool::start(Effect::Query, Lane::Names(device), first).await?;
     Ok(ReadDir { entries: entries.into_iter(), folder, reading: None, device })
 }
 
-fn read_batch(mut folder: fs::ReadDir, device: u64) -> Batch {
-    let describe =
-        |std: fs::DirEntry| DirEntry { kind: std.file_type().ok(), std: Arc::new(std), device };
+fn read_batch(mut folder: fs::ReadDir) -> Batch {
+    let describe = |std: fs::DirEntry| DirEntry { kind: std.file_type().ok(), std: Arc::new(std) };
     let entries: Vec<_> = folder.by_ref().take(BATCH).map(|entry| entry.map(describe)).collect();
     let folder = (entries.len() == BATCH).then_some(folder);
     (entries, folder)
@@ -54,9 +53,8 @@ impl ReadDir {
     /// As [`next_entry`](Self::next_entry). Only the waker of the latest call is woken.
     pub fn poll_next_entry(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<DirEntry>>> {
         if let Some(folder) = self.folder.take_if(|_| self.entries.len() == 0) {
-            let device = self.device;
-            let next = move || Ok(read_batch(folder, device));
-            self.reading = Some(pool::start(Effect::Query, Lane::Names(device), next));
+            let next = move || Ok(read_batch(folder));
+            self.reading = Some(pool::start(Effect::Query, Lane::Names(self.device), next));
         }
         if let Some(reading) = &mut self.reading {
             let batch = ready!(Pin::new(reading).poll(cx));
@@ -73,7 +71,6 @@ impl ReadDir {
 pub struct DirEntry {
     pub(super) std: Arc<fs::DirEntry>,
     kind: Option<FileType>,
-    device: u64,
 }
 
 impl DirEntry {
@@ -90,7 +87,7 @@ impl DirEntry {
     /// Its metadata. A symbolic link is not followed.
     pub async fn metadata(&self) -> io::Result<Metadata> {
         let entry = self.std.clone();
-        pool::start(Effect::Query, Lane::Names(self.device), move || entry.metadata()).await
+        pool::on_path(Effect::Query, Lane::Names, &self.path(), move |_| entry.metadata()).await
     }
 
     /// Its kind, which is usually known from the folder. A symbolic link is not followed.

@@ -1,11 +1,12 @@
 //! Keeping the process from exiting while a pool thread still has a change to make.
 
+use std::io::{self, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-/// The longest that an exit is put off. A pipe's reader may never read.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// An exit that is put off for this long says why. It may be for ever, if a pipe is never read.
+const SILENCE: Duration = Duration::from_secs(5);
 
 static DELAYS: AtomicUsize = AtomicUsize::new(0);
 /// The process whose pool has the changes. A forked child inherits their count, but no threads.
@@ -15,8 +16,11 @@ extern "C" fn wait_for_delays() {
     if PROCESS.get() != Some(&std::process::id()) {
         return;
     }
-    let began = Instant::now();
-    while DELAYS.load(Ordering::Acquire) > 0 && began.elapsed() < PATIENCE {
+    let mut silent_since = Some(Instant::now());
+    while DELAYS.load(Ordering::Acquire) > 0 {
+        if silent_since.take_if(|since| since.elapsed() > SILENCE).is_some() {
+            drop(writeln!(io::stderr(), "lapio: waiting to exit until files have been written"));
+        }
         std::thread::sleep(Duration::from_millis(1));
     }
 }

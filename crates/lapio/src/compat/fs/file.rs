@@ -2,8 +2,6 @@
 
 use super::cursor::{Cursor, DEFAULT_MAX_BUF_SIZE, Target};
 use super::pool::{self, Call, Effect};
-use super::unflushed::PathKey;
-use super::writes::Writes;
 use super::{FileTimes, INLINE_COPY, OpenOptions, budget};
 use crate::{Buf, BufMut};
 use lapio_driver::os::std_file::StdFile;
@@ -54,11 +52,11 @@ impl File {
 
     /// Takes over one of `std`'s files, at its position.
     pub fn from_std(std: fs::File) -> File {
-        File::new(StdFile::new(std), None)
+        File::new(StdFile::new(std))
     }
 
-    pub(super) fn new(file: StdFile, path: Option<PathKey>) -> File {
-        let (file, writes) = (Arc::new(file), Writes::new(path));
+    pub(super) fn new(file: StdFile) -> File {
+        let (file, writes) = (Arc::new(file), Arc::default());
         let target = Target { file, writes, max_buf_size: DEFAULT_MAX_BUF_SIZE };
         File { target, cursor: Mutex::default() }
     }
@@ -84,7 +82,7 @@ impl File {
         work: impl FnOnce(&StdFile) -> io::Result<T> + Send + 'static,
     ) -> Call<T> {
         let file = self.target.file.clone();
-        pool::start(effect, lane(&file), move || {
+        pool::after(&self.target.others_writes(), effect, lane(&file), move || {
             file.learn();
             work(&file)
         })
@@ -119,7 +117,7 @@ impl File {
     pub async fn metadata(&self) -> io::Result<Metadata> {
         self.finish_earlier().await;
         budget::proceed().await;
-        match self.target.file.metadata_cached() {
+        match self.target.is_current().then(|| self.target.file.metadata_cached()).flatten() {
             Some(metadata) => metadata,
             None => self.start(Effect::Query, StdFile::names_lane, |f| f.std().metadata()).await,
         }
@@ -128,7 +126,7 @@ impl File {
     /// Another handle on the same open file, which shares its position.
     pub async fn try_clone(&self) -> io::Result<File> {
         self.settle().await;
-        let mut clone = File::new(self.target.file.try_clone()?, self.target.writes.path());
+        let mut clone = File::new(self.target.file.try_clone()?);
         clone.target.max_buf_size = self.target.max_buf_size;
         Ok(clone)
     }
@@ -199,7 +197,8 @@ impl File {
     }
 
     /// Reads `len` bytes at `offset`, fewer only at the end of the file. **It starts at the call**,
-    /// so many can be under way at once. It neither moves the position nor waits for writes.
+    /// so many can be under way at once. It neither moves the position nor waits for this
+    /// handle's own writes.
     ///
     /// ```
     /// # futures_lite::future::block_on(async {
@@ -218,8 +217,9 @@ impl File {
     ) -> impl Future<Output = io::Result<Buf>> + use<> {
         // Asking for far more than the file holds must not cost that much memory.
         let mut data = BufMut::with_capacity(len.min(INLINE_COPY));
-        let is_done =
-            len <= INLINE_COPY && self.target.file.read_cached(Some(offset), len, &mut data);
+        let is_done = len <= INLINE_COPY
+            && self.target.is_current()
+            && self.target.file.read_cached(Some(offset), len, &mut data);
         budget::spend(data.len());
         let started = match is_done {
             true => Ok(data.freeze()),
@@ -242,8 +242,8 @@ impl File {
     /// position. **It starts at the call, and dropping the future does not stop it.** Its failure
     /// shows at the flush too.
     ///
-    /// Past 1 GiB of queued bytes it fails with `QuotaExceeded`. On Linux, a file that was opened
-    /// to append ignores the offset.
+    /// Past 1 GiB of queued bytes it fails with `QuotaExceeded`. On Linux, which would ignore the
+    /// offset, a file that was opened to append fails it with `InvalidInput`.
     pub fn write_at<D: Into<Buf>>(
         &self,
         offset: u64,

@@ -29,14 +29,12 @@
 //! # Where it differs
 //!
 //! - A sync fails if a write has failed and that has not been reported. tokio's succeeds.
-//! - A call that names a path as an open [`File`] was given it waits for that file's unflushed
-//!   writes. tokio's races with them.
-//! - Unflushed writes are waited for when `main` returns, for 30 s at most, and not when a runtime
-//!   is dropped.
+//! - A call waits for the unflushed writes that any [`File`] has for the same file, under whatever
+//!   name. tokio's races with them.
+//! - Changes are waited for when the process exits, and not only when their runtime is dropped.
 //! - `into_std` and `try_clone` go back to the bytes that a dropped read fetched. tokio's skip them.
 //! - At most 64 calls wait on pipes and terminals at once, against 512. Later ones queue.
-//! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions. `from_raw_fd` and
-//!   `from_raw_handle` are missing, being `unsafe`: give `std`'s file to [`File::from_std`].
+//! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions.
 
 #[cfg(feature = "hyper")]
 mod body;
@@ -50,6 +48,7 @@ mod os;
 mod paths;
 mod pool;
 mod prefetch;
+mod tether;
 mod times;
 mod unflushed;
 mod writes;

@@ -3,7 +3,6 @@
 use super::File;
 use super::paths::if_cached;
 use super::pool::{self, Effect};
-use super::unflushed::PathKey;
 use lapio_driver::os::std_file::StdFile;
 use lapio_driver::threads::Lane;
 use std::path::{Path, PathBuf};
@@ -70,15 +69,13 @@ impl OpenOptions {
     pub async fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
         let (path, only_reads) = (path.as_ref(), self.reads && !self.has_others);
         if only_reads && let Some(opened) = if_cached(path, StdFile::open_cached).await {
-            return opened.map(|file| File::new(file, None));
+            return opened.map(File::new);
         }
         let options = self.std.clone();
         let open = move |path: PathBuf| {
             let file = StdFile::new(options.open(&path)?);
             file.learn();
-            // Whoever opens a pipe next may be the reader that its writes are waiting for.
-            let path = (!only_reads && !file.is_stream()).then(|| PathKey::of(&path));
-            Ok(File::new(file, path))
+            Ok(File::new(file))
         };
         let effect = if only_reads { Effect::Query } else { Effect::Change };
         pool::opening(effect, Lane::Names, path, open).await

@@ -10,6 +10,8 @@ use lapio_driver::threads::Lane;
 use std::io;
 use std::path::{Path, PathBuf};
 
+lapio_driver::impl_from_raw!(super::File);
+
 async fn link(
     make: fn(PathBuf, PathBuf) -> io::Result<()>,
     original: &Path,

@@ -15,7 +15,10 @@ pub(super) async fn if_cached<T>(
     attempt: impl FnOnce(&Path) -> Option<T>,
 ) -> Option<T> {
     budget::proceed().await;
-    if unflushed::any(path) { None } else { attempt(path) }
+    if !unflushed::are_none() && !unflushed::writes_to(std_file::id_cached(path)?).is_empty() {
+        return None;
+    }
+    attempt(path)
 }
 
 /// All of a file.

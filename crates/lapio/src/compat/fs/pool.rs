@@ -1,13 +1,16 @@
 //! Blocking calls on the thread pool, as futures that any executor can poll.
 
 use super::exit::ExitDelay;
+use super::tether::Tether;
 use super::unflushed;
+use super::writes::Writes;
 use futures_channel::oneshot;
 use lapio_driver::os::std_file::{self, device_of};
 use lapio_driver::threads::{self, Lane};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 /// What a call is for, which decides what dropping its future does.
@@ -21,13 +24,18 @@ pub(super) enum Effect {
 
 /// A call that has been given to the pool.
 #[derive(Debug)]
-pub(super) struct Call<T>(oneshot::Receiver<io::Result<T>>);
+pub(super) struct Call<T> {
+    reply: oneshot::Receiver<io::Result<T>>,
+    /// A query that nobody waits for holds up no runtime.
+    _tether: Tether,
+}
 
 struct Job<T, F> {
     work: F,
     reply: oneshot::Sender<io::Result<T>>,
     /// `Some` for a change.
     exit_delay: Option<ExitDelay>,
+    _tether: Tether,
 }
 
 impl<T: Send, F: FnOnce() -> io::Result<T> + Send> threads::Job for Job<T, F> {
@@ -45,9 +53,12 @@ impl<T: Send, F: FnOnce() -> io::Result<T> + Send> threads::Job for Job<T, F> {
 }
 
 fn job<T, F>(effect: Effect, work: F) -> (Box<Job<T, F>>, Call<T>) {
-    let (reply, call) = Call::channel();
+    let ((reply, mut call), _tether) = (Call::channel(), Tether::new());
     let exit_delay = (effect == Effect::Change).then(ExitDelay::new);
-    (Box::new(Job { work, reply, exit_delay }), call)
+    if effect == Effect::Query {
+        call._tether = _tether.clone();
+    }
+    (Box::new(Job { work, reply, exit_delay, _tether }), call)
 }
 
 pub(super) fn start<T: Send + 'static>(
@@ -55,9 +66,36 @@ pub(super) fn start<T: Send + 'static>(
     lane: Lane,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Call<T> {
+    after(&[], effect, lane, work)
+}
+
+/// Starts `work` once the writes that `earlier` have now are done.
+pub(super) fn after<T: Send + 'static>(
+    earlier: &[Arc<Writes>],
+    effect: Effect,
+    lane: Lane,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Call<T> {
     let (job, call) = job(effect, work);
-    threads::run(lane, job);
+    unflushed::after(earlier, move || _ = threads::run(lane, job));
     call
+}
+
+/// Runs `job` after the unflushed writes to the files that `paths` lead to. Only a pool thread can
+/// tell which those are.
+fn run_after_writes(lane: Lane, paths: &[&Path], job: Box<dyn threads::Job>) {
+    if unflushed::are_none() {
+        threads::run(lane, job);
+        return;
+    }
+    let paths: Vec<PathBuf> = paths.iter().map(PathBuf::from).collect();
+    threads::run_detached(lane, move || {
+        let writes_to = |path: &PathBuf| unflushed::writes_to(std_file::id_of(path));
+        match &paths.iter().flat_map(writes_to).collect::<Vec<_>>()[..] {
+            [] => job.run(),
+            earlier => unflushed::after(earlier, move || _ = threads::run(lane, job)),
+        }
+    });
 }
 
 /// Starts `work` in a `lane` of the device that `path` is on, after the unflushed writes to it.
@@ -67,9 +105,9 @@ pub(super) fn on_path<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
 ) -> Call<T> {
-    let (lane, owned) = (lane(device_of(path)), path.to_owned());
+    let owned = path.to_owned();
     let (job, call) = job(effect, || work(owned));
-    unflushed::after(&[path], move || _ = threads::run(lane, job));
+    run_after_writes(lane(device_of(path)), &[path], job);
     call
 }
 
@@ -81,7 +119,7 @@ pub(super) fn on_paths<T: Send + 'static>(
 ) -> Call<T> {
     let [first, second] = paths.map(Path::to_owned);
     let (job, call) = job(Effect::Change, move || work(first, second));
-    unflushed::after(&paths, move || _ = threads::run(lane, job));
+    run_after_writes(lane, &paths, job);
     call
 }
 
@@ -93,20 +131,20 @@ pub(super) fn opening<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
 ) -> Call<T> {
-    let (lane, looked_at, opened) = (lane(device_of(path)), path.to_owned(), path.to_owned());
+    let (looked_at, opened) = (path.to_owned(), path.to_owned());
     let (job, call) = job(effect, || work(opened));
     let look = move || match std_file::is_stream(&looked_at) {
         true => _ = threads::run(Lane::Stream, job),
         false => threads::Job::run(job),
     };
-    unflushed::after(&[path], move || threads::run_detached(lane, look));
+    run_after_writes(lane(device_of(path)), &[path], Box::new(look));
     call
 }
 
 impl<T> Call<T> {
     pub fn channel() -> (oneshot::Sender<io::Result<T>>, Call<T>) {
-        let (reply, call) = oneshot::channel();
-        (reply, Call(call))
+        let (sender, reply) = oneshot::channel();
+        (sender, Call { reply, _tether: Tether::default() })
     }
 }
 
@@ -115,6 +153,6 @@ impl<T> Future for Call<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         let no_thread = |_| Err(io::Error::other("cannot start a thread for a file operation"));
-        Pin::new(&mut self.0).poll(cx).map(|reply| reply.unwrap_or_else(no_thread))
+        Pin::new(&mut self.reply).poll(cx).map(|reply| reply.unwrap_or_else(no_thread))
     }
 }

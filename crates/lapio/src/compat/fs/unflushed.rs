@@ -1,27 +1,16 @@
-//! Which paths have writes that were accepted and are not yet in the file.
+//! Which files have writes that were accepted and are not yet done.
 //!
 //! Programs forget to flush, and on tokio they get away with it: the next call queues behind the
 //! write. Here the next call could be answered at once, and so has to be held back on purpose.
 
 use super::writes::Writes;
+use lapio_driver::os::std_file::FileId;
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A path's hash. Two paths that share one only wait for each other's writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PathKey(u64);
-
-impl PathKey {
-    pub fn of(path: &Path) -> PathKey {
-        PathKey(BuildHasherDefault::<DefaultHasher>::new().hash_one(path))
-    }
-}
-
-/// By path, and then by address, since a path may be open many times.
-type Table = BTreeMap<(PathKey, usize), Arc<Writes>>;
+/// By file, and then by address, since a file may be open many times.
+type Table = BTreeMap<(FileId, usize), Arc<Writes>>;
 
 static TABLE: Mutex<Table> = Mutex::new(BTreeMap::new());
 /// The table's length, which spares the lock while nothing is being written.
@@ -31,8 +20,8 @@ fn table() -> MutexGuard<'static, Table> {
     TABLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn set(path: PathKey, writes: &Arc<Writes>, is_unflushed: bool) {
-    let (mut table, key) = (table(), (path, Arc::as_ptr(writes).addr()));
+pub(super) fn set(file: FileId, writes: &Arc<Writes>, is_unflushed: bool) {
+    let (mut table, key) = (table(), (file, Arc::as_ptr(writes).addr()));
     match is_unflushed {
         true => table.insert(key, writes.clone()),
         false => table.remove(&key),
@@ -40,21 +29,20 @@ pub(super) fn set(path: PathKey, writes: &Arc<Writes>, is_unflushed: bool) {
     LEN.store(table.len(), Ordering::Release);
 }
 
-fn writes_to(path: &Path) -> Vec<Arc<Writes>> {
-    if LEN.load(Ordering::Acquire) == 0 {
-        return Vec::new();
-    }
-    let path = PathKey::of(path);
-    table().range((path, 0)..=(path, usize::MAX)).map(|(_, writes)| writes.clone()).collect()
+/// Whether no file has any, so that nobody needs to find out which file a call is about.
+#[inline]
+pub(super) fn are_none() -> bool {
+    LEN.load(Ordering::Acquire) == 0
 }
 
-pub(super) fn any(path: &Path) -> bool {
-    !writes_to(path).is_empty()
+/// The handles that have some for `file`.
+pub(super) fn writes_to(file: Option<FileId>) -> Vec<Arc<Writes>> {
+    let Some(file) = file else { return Vec::new() };
+    table().range((file, 0)..=(file, usize::MAX)).map(|(_, writes)| writes.clone()).collect()
 }
 
-/// Calls `start`, on any thread, once the writes that `paths` have now are done.
-pub(super) fn after(paths: &[&Path], start: impl FnOnce() + Send + 'static) {
-    let earlier: Vec<_> = paths.iter().flat_map(|path| writes_to(path)).collect();
+/// Calls `start`, on any thread, once the writes that `earlier` have now are done.
+pub(super) fn after(earlier: &[Arc<Writes>], start: impl FnOnce() + Send + 'static) {
     if earlier.is_empty() {
         return start();
     }

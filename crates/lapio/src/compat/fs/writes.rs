@@ -2,11 +2,12 @@
 //! order, and those that come meanwhile are joined.
 
 use super::exit::ExitDelay;
-use super::unflushed::{self, DeferredCall, PathKey};
+use super::tether::Tether;
+use super::unflushed::{self, DeferredCall};
 use crate::Buf;
 use crate::engine::duplicate;
 use futures_channel::oneshot;
-use lapio_driver::os::std_file::StdFile;
+use lapio_driver::os::std_file::{FileId, StdFile};
 use lapio_driver::threads::{self, Job, Lane};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
@@ -21,14 +22,16 @@ const UNAWAITED: usize = 1 << 30;
 /// Batches that a thread writes before the device's other files get their turn.
 const BATCHES: usize = 16;
 
+#[derive(Default)]
 pub(super) struct Writes {
-    /// The path that the file was opened by.
-    path: Option<PathKey>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// The file, once it has been written, unless it is a stream: whoever comes to a pipe next may be
+    /// the reader that its writes are waiting for.
+    id: Option<FileId>,
     queued: Batch,
     /// How many writes have been accepted, and how many of them are over. While these differ, a
     /// `Writer` is running or in its lane.
@@ -68,14 +71,6 @@ impl State {
 }
 
 impl Writes {
-    pub fn new(path: Option<PathKey>) -> Arc<Writes> {
-        Arc::new(Writes { path, state: Mutex::default() })
-    }
-
-    pub fn path(&self) -> Option<PathKey> {
-        self.path
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -139,10 +134,12 @@ impl Writes {
         state.queued.bytes += len;
         state.accepted += 1;
         if state.accepted == state.finished + 1 {
-            self.path.inspect(|&path| unflushed::set(path, self, true));
+            state.id = file.id();
+            state.id.inspect(|&id| unflushed::set(id, self, true));
             drop(state);
             let (writes, lane) = (self.clone(), file.data_lane());
-            threads::run(lane, Box::new(Writer { writes, lane, _exit: ExitDelay::new() }));
+            let _delays = (ExitDelay::new(), Tether::new());
+            threads::run(lane, Box::new(Writer { writes, lane, _delays }));
         }
     }
 
@@ -234,7 +231,7 @@ impl Writes {
             state.queued.pieces.retain(|piece| matches!(piece, Piece::AtOffset(..)));
         }
         let has_more = count < state.accepted;
-        self.path.filter(|_| !has_more).inspect(|&path| unflushed::set(path, self, false));
+        state.id.filter(|_| !has_more).inspect(|&id| unflushed::set(id, self, false));
         let woken: Vec<_> = state.waiting.extract_if(.., |(at, _)| *at <= count).collect();
         let deferred: Vec<_> = state.deferred.extract_if(.., |(at, _)| *at <= count).collect();
         drop((state, deferred));
@@ -254,7 +251,7 @@ impl Drop for Writes {
 struct Writer {
     writes: Arc<Writes>,
     lane: Lane,
-    _exit: ExitDelay,
+    _delays: (ExitDelay, Tether),
 }
 
 impl Job for Writer {

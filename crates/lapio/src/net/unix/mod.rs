@@ -35,6 +35,9 @@ fn bind(path: &Path, kind: SocketKind) -> io::Result<Handle> {
             ErrorKind::AddrInUse => " (if nothing is using the file, remove it)",
             _ => "",
         };
-        io::Error::new(error.kind(), format!("cannot bind to {}: {error}{hint}", path.display()))
+        lapio_driver::os::explained(
+            format!("cannot bind to {}: {error}{hint}", path.display()),
+            error,
+        )
     })
 }

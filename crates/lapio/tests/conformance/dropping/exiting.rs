@@ -12,12 +12,15 @@ use crate::support::*;
 
 /// Tells this program to be a plain `main` that writes to the file that it names.
 const FILE: &str = "LAPIO_PLAIN_MAIN_FILE";
+const EXIT_IN_TASK: &str = "LAPIO_PLAIN_MAIN_EXITS_IN_A_TASK";
 const PEER: &str = "LAPIO_PLAIN_MAIN_PEER";
 
 pub fn cases() -> Vec<Case> {
     vec![
         Case::plain(thread_finishes_its_writes_and_sends).real_os(),
         Case::plain(main_finishes_its_writes_and_sends).real_os(),
+        #[cfg(unix)]
+        Case::plain(exit_within_a_task_finishes_its_writes_and_sends).real_os(),
         Case::plain(thread_finishes_what_its_tasks_held_and_runs_no_callback).real_os(),
         Case::plain(thread_resets_a_stream_whose_peer_takes_nothing).real_os(),
     ]
@@ -53,7 +56,21 @@ fn thread_finishes_its_writes_and_sends() -> io::Result<()> {
 /// Says whether this process was started to be that `main`, which must then return.
 pub fn act_as_plain_main() -> bool {
     let orders = env::var_os(FILE).zip(env::var(PEER).ok());
-    orders.map(|(path, peer)| start_work(path.as_ref(), &peer).unwrap()).is_some()
+    let is_main = orders.map(|(path, peer)| start_work(path.as_ref(), &peer).unwrap()).is_some();
+    if is_main && env::var_os(EXIT_IN_TASK).is_some() {
+        lapio::run(async { drop(lapio::spawn(async { std::process::exit(7) }).await) });
+    }
+    is_main
+}
+
+#[cfg(unix)]
+fn exit_within_a_task_finishes_its_writes_and_sends() -> io::Result<()> {
+    assert_finished(|path, peer| {
+        let mut again = Command::new(env::current_exe()?);
+        let status = again.env(FILE, path).env(PEER, peer).env(EXIT_IN_TASK, "1").status()?;
+        assert_eq!(status.code(), Some(7));
+        Ok(())
+    })
 }
 
 fn main_finishes_its_writes_and_sends() -> io::Result<()> {

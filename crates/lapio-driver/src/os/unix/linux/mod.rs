@@ -12,7 +12,9 @@ pub(crate) use mounts::{device_of, prepare, volume_of};
 pub(crate) use page_cache::read_into_cached;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, is_dirty, read_cached};
 pub(crate) use send_file::{send_cached, send_file};
-pub(crate) use std_file::{location_of, open_regular_cached, prefetch, std_metadata_cached};
+pub(crate) use std_file::{
+    id_of_open, location_of, open_regular_cached, prefetch, std_metadata_cached,
+};
 
 use super::file;
 use crate::os::{Handle, OpenFlags};

@@ -2,9 +2,9 @@
 
 use super::{cached_paths, congestion, mounts};
 use crate::os::OpenFlags;
-use crate::os::std_file::Location;
-use crate::os::unix::file::{is_stream, os_flags};
-use rustix::fs::{Advice, OFlags};
+use crate::os::std_file::{FileId, Location};
+use crate::os::unix::file::{id_in, is_stream, os_flags};
+use rustix::fs::{Advice, AtFlags, FileType, OFlags, StatxFlags};
 use std::fs::{File, Metadata};
 use std::io;
 use std::num::NonZero;
@@ -30,7 +30,19 @@ fn location_with(file: &File, flags: OFlags) -> io::Result<Location> {
         volume: system.as_ref().map(mounts::volume_of),
         is_stream: is_stream(status.file_type()),
         only_reads: flags & OFlags::RWMODE == OFlags::RDONLY,
+        ignores_offsets: flags.contains(OFlags::APPEND),
     })
+}
+
+pub(crate) fn id_of_open(file: &File) -> Option<FileId> {
+    // A network file system is not asked.
+    let unasked = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let Ok(found) = rustix::fs::statx(file, c"", unasked, StatxFlags::TYPE | StatxFlags::INO)
+    else {
+        return id_in(&file.metadata().ok()?);
+    };
+    let device = rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor);
+    FileType::from_raw_mode(found.stx_mode.into()).is_file().then_some((device, found.stx_ino))
 }
 
 pub(crate) fn std_metadata_cached(path: &Path, follow: bool) -> Option<io::Result<Metadata>> {

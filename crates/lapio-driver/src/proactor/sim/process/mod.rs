@@ -7,7 +7,7 @@
 //! |---|---|
 //! | thread-locals, such as a `HashMap`'s keys | each run has a new thread |
 //! | the C library's clocks and randomness | on that thread, the calls get `answers` from the run |
-//! | counters that seed the two `select!` macros | the generators that they seed are overwritten |
+//! | counters that seed the two `select!` macros | the generators that they seed are wound on |
 //!
 //! No other thread sees any of this. The last two need Linux.
 
@@ -26,17 +26,8 @@ use std::{io, panic, thread};
 
 /// Runs `run` on a new thread, whose clocks are virtual and whose randomness comes from `seed`.
 /// A panic is passed on.
-pub fn on_simulated_thread<T: Send>(seed: u64, run: impl FnOnce() -> T) -> io::Result<T> {
-    struct Lent<F>(F);
-    // SAFETY: `run` may hold what is not `Send`, such as an `Rc` that it shares with the caller.
-    // The caller's thread does nothing until the new one has ended, the destructors of its
-    // thread-locals included, and the spawn and the join order all that they do. So the two never
-    // race, and what `run` borrows outlives it. That leaves a value that is tied to its very thread,
-    // such as a lock's guard, which `Simulator` tells its callers not to move in or out. Its
-    // released signatures have no `Send` bound that would enforce this.
-    unsafe impl<F> Send for Lent<F> {}
-
-    let (run, answers) = (Lent(run), Answers::new(Random::of(seed, "entropy", 0)));
+pub fn on_simulated_thread<T: Send>(seed: u64, run: impl FnOnce() -> T + Send) -> io::Result<T> {
+    let answers = Answers::new(Random::of(seed, "entropy", 0));
     let subscriber = tracing::dispatcher::get_default(Clone::clone);
     let has_subscriber = !subscriber.is::<tracing::subscriber::NoSubscriber>();
     let mut builder = thread::Builder::new().stack_size(limits::STACK);
@@ -44,10 +35,9 @@ pub fn on_simulated_thread<T: Send>(seed: u64, run: impl FnOnce() -> T) -> io::R
         builder = builder.name(name.to_owned());
     }
     let body = move || {
-        let run = run;
         let _subscribed = has_subscriber.then(|| tracing::dispatcher::set_default(&subscriber));
         simulate(answers);
-        run.0()
+        run()
     };
     // Unlike the end of a scope, a join waits for the destructors of thread-locals.
     let result = thread::scope(|scope| builder.spawn_scoped(scope, body).map(|it| it.join()))?;

@@ -2,18 +2,20 @@
 //!
 //! `tokio::select!`, `tokio::sync::watch` and `futures::select!` choose by generators that start
 //! from a count of the threads that came before. Other tests add to that count, and nothing public
-//! sets the count or the generator. But each generator is eight bytes of thread-local integers, and
-//! those are the only thread-local bytes that a draw changes. So they are found by watching some
-//! draws, and then overwritten. `std`'s key for hash maps is found in the same way. If a library
-//! stops fitting the description, nothing is written.
+//! sets the count or the generator. Drawing from one is public, though, and in time takes it through
+//! every state but zero. Setting its state is only a short cut for that many draws, so its library
+//! can come to no harm. The same goes for `std`'s key for hash maps, which counts up.
+//!
+//! A generator's state is the one thread-local word that follows its exact rule through a series of
+//! draws. If a library changes its rule, no word does, and nothing is written.
 
 use crate::proactor::sim::Random;
 use crate::proactor::sim::process::for_real;
-use std::hash::RandomState;
+use std::arch::asm;
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::future::ready;
+use std::hash::RandomState;
 use std::hint::black_box;
 use std::ops::Range;
 use std::pin::pin;
@@ -21,50 +23,67 @@ use std::sync::LazyLock;
 use std::task::{Context, Waker};
 use std::{ptr, thread};
 
-/// Enough that no byte of a generator stays the same by chance.
+/// Draws in a row that a word must follow.
 const DRAWS: usize = 16;
-const DRAWERS: [fn(); 2] = [draw_from_tokio, draw_from_futures];
 
-/// Where each byte of some state is, as a distance from `landmark`. It is the same on all threads.
-type Place = [isize; 8];
+/// Where a state is, as a distance from `landmark`. It is the same on all threads.
+type Place = Option<isize>;
 
 #[derive(Clone, Copy, Default)]
 struct Places {
-    generators: [Option<Place>; 2],
-    hash_key: Option<Place>,
+    tokio: Place,
+    futures: Place,
+    hash_key: Place,
 }
 
 /// The search has a thread of its own, so that the first run is like any other.
 static PLACES: LazyLock<Places> = LazyLock::new(|| {
-    let search = || Places { generators: DRAWERS.map(find_generator), hash_key: find_hash_key() };
+    let search = || Places {
+        // Its two halves may lie in either order.
+        tokio: find(draw_from_tokio, tokio_step)
+            .or_else(|| find(draw_from_tokio, |state| tokio_step(state.rotate_left(32)).rotate_left(32))),
+        futures: find(draw_from_futures, futures_step),
+        hash_key: find(draw_hash_key, |key| key.wrapping_add(1)),
+    };
     for_real(|| thread::spawn(search).join().unwrap_or_default())
 });
+
+/// Marsaglia's xorshift on two 32-bit words, with the shifts 17, 7 and 16.
+fn tokio_step(state: u64) -> u64 {
+    let (older, newer) = (state as u32, (state >> 32) as u32);
+    let mixed = older ^ (older << 17);
+    u64::from(mixed ^ (mixed >> 7) ^ newer ^ (newer >> 16)) << 32 | u64::from(newer)
+}
+
+/// The state of xorshift64*.
+fn futures_step(mut state: u64) -> u64 {
+    state ^= state >> 12;
+    state ^= state << 25;
+    state ^ (state >> 27)
+}
 
 /// Seeds the calling thread's generators.
 pub fn seed_generators(mut seeds: Random) {
     fastrand::seed(seeds.next());
     // Each starts itself at its first draw, which must not come later.
     draw_hash_key();
-    for (draw, place) in DRAWERS.into_iter().zip(PLACES.generators) {
-        black_box(draw)();
-        // All zeros is the one state that these generators never leave.
-        overwrite(place, seeds.next().max(1));
-    }
+    black_box(draw_from_tokio as fn())();
+    black_box(draw_from_futures as fn())();
+    wind_on(PLACES.tokio, seeds.next().max(1));
+    wind_on(PLACES.futures, seeds.next().max(1));
 }
 
 /// Sets the key of the next `HashMap`. `std` adds one to it for each map that the thread makes.
 pub fn set_hash_key(key: u64) {
-    overwrite(PLACES.hash_key, key);
+    wind_on(PLACES.hash_key, key);
 }
 
-fn overwrite(place: Option<Place>, value: u64) {
-    let landmark = landmark();
-    for (distance, byte) in place.into_iter().flatten().zip(value.to_ne_bytes()) {
-        let to = ptr::with_exposed_provenance_mut::<u8>(landmark.wrapping_add_signed(distance));
-        // SAFETY: it is in this thread's block of thread-locals, in a `Cell` that nothing is using
-        // now. The search saw it change as only an integer does, and any value is a valid integer.
-        unsafe { to.write_volatile(byte) };
-    }
+fn wind_on(place: Place, state: u64) {
+    let Some(distance) = place else { return };
+    let to = ptr::with_exposed_provenance_mut::<[u8; 8]>(landmark().wrapping_add_signed(distance));
+    // SAFETY: `find` has shown that this is a generator's state, among this thread's thread-locals.
+    // It is plain integers in a `Cell`, no draw is under way, and draws would reach this value too.
+    unsafe { to.write_volatile(state.to_ne_bytes()) };
 }
 
 fn draw_hash_key() {
@@ -90,42 +109,41 @@ fn landmark() -> usize {
     LANDMARK.with(|landmark| black_box(landmark.as_ptr()).expose_provenance())
 }
 
-/// Eight bytes change with the draws, each to many values, and no others do.
-fn find_generator(draw: fn()) -> Option<Place> {
-    let (start, copies) = watch(draw)?;
-    let values = |at: usize| BTreeSet::from_iter(copies.iter().map(|copy| copy[at])).len();
-    let varies = |&at: &usize| copies.iter().any(|copy| copy[at] != copies[0][at]);
-    let changing: [usize; 8] = Vec::from_iter((0..copies[0].len()).filter(varies)).try_into().ok()?;
-    changing.iter().all(|&at| values(at) > DRAWS / 4).then(|| changing.map(|at| start + at as isize))
-}
-
-/// One aligned word goes up by one with each draw.
-fn find_hash_key() -> Option<Place> {
-    let (start, copies) = watch(draw_hash_key)?;
-    let word = |copy: &[u8], at: usize| copy[at..].first_chunk().copied().map(u64::from_ne_bytes);
-    let counts = |&at: &usize| {
-        let next = |copy| word(copy, at).map(|word| word.wrapping_add(1));
-        copies.windows(2).all(|pair| next(&pair[0]).is_some_and(|n| Some(n) == word(&pair[1], at)))
-    };
-    let words = (0..copies[0].len()).step_by(8);
-    let [at] = Vec::from_iter(words.filter(counts)).try_into().ok()?;
-    Some(std::array::from_fn(|byte| start + (at + byte) as isize))
-}
-
-/// How far from `landmark` the thread-locals start, and a copy of them after each of some draws.
-fn watch(draw: fn()) -> Option<(isize, Vec<Vec<u8>>)> {
+/// The one word that is never zero, and that each `draw` changes as `step` does.
+fn find(draw: fn(), step: fn(u64) -> u64) -> Place {
     let block = thread_locals()?;
-    // An allocator has thread-locals too, so nothing is allocated between the first copy and the last.
-    let mut copies = vec![vec![0u8; block.len()]; DRAWS];
-    let memcpy = black_box(libc::memcpy as unsafe extern "C" fn(_, _, _) -> _);
-    for copy in &mut copies {
+    let starts = (block.start.next_multiple_of(4)..block.end.checked_sub(7)?).step_by(4);
+    black_box(draw)();
+    // SAFETY: each word lies within the block, which lives as long as this thread.
+    let load = |address| unsafe { load(address) };
+    let mut words: Vec<_> = starts.map(|address| (address, load(address))).collect();
+    for _ in 0..DRAWS {
         black_box(draw)();
-        let (from, to) = (ptr::with_exposed_provenance(block.start), copy.as_mut_ptr().cast());
-        // SAFETY: the block is this thread's and lives as long, and `copy` has the same length. The
-        // call is hidden from the compiler, so padding is copied as the bytes that it holds.
-        unsafe { memcpy(to, from, copy.len()) };
+        words.retain_mut(|(address, state)| {
+            *state = step(*state);
+            *state != 0 && *state == load(*address)
+        });
     }
-    Some((block.start.wrapping_sub(landmark()) as isize, copies))
+    let [(address, _)] = words[..] else { return None };
+    Some(address.wrapping_sub(landmark()) as isize)
+}
+
+/// Whatever bits are at `address`. A read in Rust would be undefined for padding, and for a value that
+/// is not yet made or is borrowed. The processor's own always gives some integer.
+///
+/// # Safety
+///
+/// Eight bytes are mapped there.
+unsafe fn load(address: usize) -> u64 {
+    let word;
+    // SAFETY: the caller says that it cannot fault, and it changes nothing.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, [{}]", out(reg) word, in(reg) address, options(nostack, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("ldr {}, [{}]", out(reg) word, in(reg) address, options(nostack, readonly));
+    }
+    word
 }
 
 /// The calling thread's copy of the thread-locals that were linked together with this code.

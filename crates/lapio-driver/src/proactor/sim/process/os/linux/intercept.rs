@@ -5,7 +5,7 @@
 
 use crate::proactor::sim::process::answers::if_simulated;
 use libc::{c_int, c_long, c_uint, c_void, clockid_t, timespec};
-use std::arch::asm;
+use std::arch::{asm, naked_asm};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
@@ -111,11 +111,32 @@ unsafe extern "C" fn clock_nanosleep(
 /// `getrandom` 0.2, under `rand` 0.8 and `ring`, makes its system call by number. So do the timed
 /// waits of `std`, whose deadlines are virtual and must be made real for the kernel.
 ///
-/// The original is variadic. On these processors its integers arrive just as fixed arguments do,
-/// and one that was not passed holds whatever was there, which the kernel ignores.
+/// The original is variadic, and Rust cannot define such a function. So this stub does what the
+/// original's does: it takes six integers from where they would be, passed or not. It hands them on
+/// as copies, since the stack slot of one that was not passed is the caller's own.
 #[unsafe(no_mangle)]
-#[inline(never)]
-unsafe extern "C" fn syscall(
+#[unsafe(naked)]
+unsafe extern "C" fn syscall() {
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(
+        ".cfi_startproc",
+        "push qword ptr [rsp + 8]",
+        ".cfi_adjust_cfa_offset 8",
+        "call {fixed}",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        fixed = sym fixed_syscall,
+    );
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!("b {fixed}", fixed = sym fixed_syscall);
+}
+
+/// # Safety
+///
+/// The arguments that the system call takes are valid for it.
+unsafe extern "C" fn fixed_syscall(
     number: c_long,
     a: c_long,
     b: c_long,
