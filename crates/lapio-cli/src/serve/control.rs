@@ -205,6 +205,7 @@ impl Control {
                     successor.id()
                 ));
                 web.hand_over(grace);
+                succession::watch(successor);
             }
             Err(error) => {
                 self.web.count_reload(false);

@@ -237,6 +237,27 @@ fn the_old_process_goes_on_if_the_new_one_fails() {
 }
 
 #[test]
+fn the_old_process_reports_the_death_of_the_new_and_lets_systemd_hear_of_it() {
+    for is_managed in [false, true] {
+        let site = huge_site();
+        let _manager = UnixDatagram::bind(site.beside("notify")).unwrap();
+        let mut command = site.configure("dir = 'root'\nsend-timeout = '1h'");
+        command.env("NOTIFY_SOCKET", if is_managed { site.beside("notify") } else { "".into() });
+        let mut server = Server::start(&mut command);
+        let mut download = server.connect();
+        let head = download.ask("/huge").head();
+        server.signal(Signal::USR2);
+        drop(Successor::of(&server));
+        assert!(server.message("which took over, has ended").contains("signal 9"));
+        if is_managed {
+            assert_eq!(server.exit_status().code(), Some(1));
+        } else {
+            download.body(head).unwrap().assert(200, pattern(HUGE));
+        }
+    }
+}
+
+#[test]
 fn systemd_is_told_of_each_change() {
     let site = Site::new(&[("a", "a")]);
     let manager = UnixDatagram::bind(site.beside("notify")).unwrap();

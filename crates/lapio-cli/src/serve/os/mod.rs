@@ -39,4 +39,6 @@ pub mod succession {
     pub fn start_successor(_: &Sockets) -> io::Result<Child> {
         Err(io::ErrorKind::Unsupported.into())
     }
+
+    pub fn watch(_: Child) {}
 }

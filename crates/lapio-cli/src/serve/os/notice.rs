@@ -1,6 +1,6 @@
 //! Tells systemd how the service is doing, if it has asked to be told.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{env, io};
 
@@ -28,8 +28,16 @@ pub fn succeeded_by(process: u32) {
     send(&format!("MAINPID={process}"));
 }
 
+pub fn has_manager() -> bool {
+    manager().is_some()
+}
+
+fn manager() -> Option<OsString> {
+    env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty())
+}
+
 fn send(notice: &str) {
-    let Some(name) = env::var_os("NOTIFY_SOCKET").filter(|name| !name.is_empty()) else { return };
+    let Some(name) = manager() else { return };
     let sent = UnixDatagram::unbound().and_then(|socket| {
         socket.set_nonblocking(true)?;
         socket.send_to_addr(notice.as_bytes(), &address(&name)?)

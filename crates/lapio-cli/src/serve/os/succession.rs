@@ -4,7 +4,6 @@
 //! The new process's standard input is a Unix socket. It brings the listeners, with a line for the
 //! name of each, and takes one byte back. Both ends may be different releases, so that must not change.
 
-use std::env;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpListener;
@@ -12,13 +11,17 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::Duration;
+use std::{env, thread};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
+use super::notice;
+use crate::diagnostics;
 use crate::serve::sockets::{Socket, Sockets};
 
 /// Set for the new process, to the id of the old.
@@ -84,6 +87,39 @@ pub fn start_successor(sockets: &Sockets) -> io::Result<Child> {
         ErrorKind::QuotaExceeded => format!("at most {MOST_SOCKETS} sockets can be passed on"),
         _ => format!("the new process ended ({status})"),
     }))
+}
+
+/// Reports if `successor` fails while this process is still finishing its transfers.
+///
+/// A service manager hears only of the end of its own children, so it would take the service for
+/// running until this process had gone too. Then this one exits at once, and leaves the other's
+/// status for the manager to collect.
+pub fn watch(mut successor: Child) {
+    let watching = move || {
+        let wait = || {
+            let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(Pid::from_child(&successor)), options)
+        };
+        let Ok(Some(end)) = rustix::io::retry_on_intr(wait) else { return };
+        let how = match (end.exit_status(), end.terminating_signal()) {
+            // It was stopped, or replaced in its turn.
+            (Some(0), _) => None,
+            (Some(status), _) => Some(format!("status {status}")),
+            (None, signal) => signal.map(|signal| format!("signal {signal}")),
+        };
+        if let Some(how) = how {
+            let news = format!("process {}, which took over, has ended with {how}", successor.id());
+            if notice::has_manager() {
+                tracing::error!("{news}; this one exits, so that the service can be restarted");
+                diagnostics::exit(1);
+            }
+            tracing::error!("{news}; this one accepts no clients, so start the server again");
+        }
+        let _ = successor.wait();
+    };
+    if let Err(error) = thread::Builder::new().name("lapio-successor".into()).spawn(watching) {
+        tracing::warn!("cannot watch the new process: {error}");
+    }
 }
 
 fn send(mut channel: &UnixStream, sockets: &Sockets) -> io::Result<()> {
