@@ -5,6 +5,7 @@
 
 #[cfg(target_os = "linux")]
 mod acme;
+mod certificates;
 #[cfg(unix)]
 mod changes;
 mod clients;

@@ -3,11 +3,15 @@
 #![cfg_attr(not(feature = "acme"), allow(dead_code))]
 
 #[cfg(feature = "acme")]
+mod account;
+#[cfg(feature = "acme")]
 mod client;
 mod keeper;
 #[cfg_attr(not(feature = "acme"), path = "no_order.rs")]
 mod order;
 mod plan;
+#[cfg(feature = "acme")]
+mod renewal_info;
 mod schedule;
 mod store;
 
@@ -15,17 +19,22 @@ use std::io;
 use std::time::Duration;
 
 pub use self::keeper::Keeper;
+#[cfg(not(feature = "acme"))]
+use self::order as renewal_info;
 pub use self::plan::{Plan, Settings};
 
-/// Why an order gave no certificate.
+/// Why the authority gave no certificate, or no answer.
+#[derive(Default)]
 struct Failure {
     cause: String,
     /// How long the authority asked to be left alone.
     retry_after: Duration,
+    /// The name could not be proved in the way that was tried.
+    is_unproved: bool,
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Failure { cause: error.to_string(), retry_after: Duration::ZERO }
+        Failure { cause: error.to_string(), ..Failure::default() }
     }
 }

@@ -1,78 +1,122 @@
 //! One order, from the account to the certificate.
+//!
+//! An authority issues only a few certificates a week for a name. So from the moment that one is
+//! asked for, the order and its key are kept, and a later attempt goes on with them.
 
-use std::error::Error;
 use std::time::Duration;
+use std::{error, fmt};
 
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeHandle, ChallengeType, Identifier, Key, NewOrder, Order,
+    Account, AuthorizationStatus, ChallengeHandle, ChallengeType, Identifier, NewOrder, Order,
     OrderStatus,
 };
 use lapio::time;
 use lapio::tls::Identity;
-use lapio::tls::rustls::pki_types::PrivatePkcs8KeyDer;
-use lapio::tls::rustls::pki_types::pem::PemObject;
 use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 
-use super::client::Client;
+use super::client::{Client, Outcome};
 use super::schedule::Challenge;
-use super::{Failure, Plan};
+use super::store::UnfinishedOrder;
+use super::{Failure, Plan, account, renewal_info};
 use crate::handlers::proofs::{Proof, Proofs};
 use crate::limits::acme as limits;
 
 pub const IS_BUILT: bool = true;
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+/// The authority could not check the name in the way that was tried.
+#[derive(Debug)]
+struct Unproved(String);
 
-/// Gives the chain and its new key, as PEM.
+impl fmt::Display for Unproved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl error::Error for Unproved {}
+
+/// Gives the chain and its new key, as PEM. The caller forgets the order once it has kept those.
 pub async fn place(
     plan: &Plan,
     name: &str,
+    replaced: Option<&Identity>,
     challenge: Challenge,
     proofs: &Proofs,
 ) -> Result<String, Failure> {
     let client = Client::new(plan.tls.clone());
     let ordering = async {
-        let account = sign_in(plan, &client).await?;
-        let mut order = account.new_order(&NewOrder::new(&[Identifier::Dns(name.into())])).await?;
+        let account = account::sign_in(plan, &client).await?;
+        if let Some(unfinished) = plan.store.unfinished_order(name).await {
+            match resume(&account, unfinished, name, &client).await {
+                Ok(Some(pem)) => return Ok(pem),
+                Err(error) if !client.is_refusal(&*error) => return Err(error),
+                _ => plan.store.forget_order(name).await,
+            }
+        }
+        let mut order = new_order(&account, name, replaced, &client).await?;
         prove(&mut order, name, challenge, proofs, &client).await?;
-        let (mut fields, key) = (CertificateParams::new([name.into()])?, new_key()?);
-        fields.distinguished_name = DistinguishedName::new();
-        order.finalize_csr(fields.serialize_request(&key)?.der()).await?;
-        wait_while(OrderStatus::Processing, &mut order, &client).await?;
-        let chain = order.certificate().await?.ok_or("the authority has not issued it")?;
-        Outcome::Ok(format!("{}\n{}", chain.trim_end(), key.serialize_pem()))
+        let (url, key) = (order.url().into(), new_key()?);
+        plan.store.save_order(name, UnfinishedOrder { url, key: key.serialize_pem() }).await;
+        finish(&mut order, name, &key, &client).await
     };
-    let failure = |error: Box<dyn Error>| Failure {
-        cause: error.to_string().replace("API error", "the authority says"),
-        retry_after: client.retry_after(),
+    let failure = |error: Box<dyn error::Error>| Failure {
+        is_unproved: error.is::<Unproved>(),
+        ..client.failure(&*error)
     };
     ordering.await.map_err(failure)
+}
+
+/// An order that names the certificate it replaces may be free of rate limits (RFC 9773 §5). The
+/// authority may not know that one, or may have replaced it before, which must not stop a renewal.
+async fn new_order(
+    account: &Account,
+    name: &str,
+    replaced: Option<&Identity>,
+    client: &Client,
+) -> Outcome<Order> {
+    let names = [Identifier::Dns(name.into())];
+    if let Some(id) = replaced.and_then(renewal_info::id_of) {
+        match account.new_order(&NewOrder::new(&names).replaces(id)).await {
+            Ok(order) => return Ok(order),
+            Err(error) if !client.retry_after().is_zero() && !client.is_refusal(&error) => {
+                return Err(error.into());
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(account.new_order(&NewOrder::new(&names)).await?)
+}
+
+/// `None` if the order will never give a certificate.
+async fn resume(
+    account: &Account,
+    unfinished: UnfinishedOrder,
+    name: &str,
+    client: &Client,
+) -> Outcome<Option<String>> {
+    let Ok(key) = KeyPair::from_pem(&unfinished.key) else { return Ok(None) };
+    let mut order = account.order(unfinished.url).await?;
+    match order.state().status {
+        OrderStatus::Pending | OrderStatus::Invalid => Ok(None),
+        _ => finish(&mut order, name, &key, client).await.map(Some),
+    }
+}
+
+/// Takes an order whose name has been proved through the steps that it has left.
+async fn finish(order: &mut Order, name: &str, key: &KeyPair, client: &Client) -> Outcome<String> {
+    if order.state().status == OrderStatus::Ready {
+        let mut fields = CertificateParams::new([name.into()])?;
+        fields.distinguished_name = DistinguishedName::new();
+        order.finalize_csr(fields.serialize_request(key)?.der()).await?;
+    }
+    wait_while(OrderStatus::Processing, order, client).await?;
+    let chain = order.certificate().await?.ok_or("the authority has not issued it")?;
+    Ok(format!("{}\n{}", chain.trim_end(), key.serialize_pem()))
 }
 
 /// Every authority and client takes P-256, and it signs a handshake far faster than P-384.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
-}
-
-/// The key is all that is kept of an account: the authority finds the account by it, or makes one.
-async fn sign_in(plan: &Plan, client: &Client) -> Outcome<Account> {
-    let pem = match plan.store.account_key().await? {
-        Some(pem) => pem,
-        None => {
-            let pem = new_key()?.serialize_pem();
-            plan.store.save_account_key(pem.clone()).await?;
-            pem.into()
-        }
-    };
-    let der = PrivatePkcs8KeyDer::from_pem_slice(&pem).ok();
-    let key = der.and_then(|der| Some((Key::from_pkcs8_der(der.clone_key()).ok()?, der.into())));
-    let key = key.ok_or_else(|| plan.store.damaged_account_key())?;
-    let builder = Account::builder_with_http(Box::new(client.clone()));
-    let (account, _) = builder.create_from_key(key, plan.server.to_string()).await?;
-    if let Some(contact) = &plan.contact {
-        account.update_contacts(&[contact]).await?;
-    }
-    Ok(account)
 }
 
 async fn prove(
@@ -92,7 +136,7 @@ async fn prove(
     if authorization.status == AuthorizationStatus::Valid {
         return wait_while(OrderStatus::Pending, order, client).await;
     }
-    let no_offer = || format!("the authority offers no check on port {port}");
+    let no_offer = || Unproved(format!("the authority offers no check on port {port}"));
     let mut challenge = authorization.challenge(kind).ok_or_else(no_offer)?;
     let _shown = proofs.show(proof(name, by, &challenge)?);
     challenge.set_ready().await?;
@@ -100,11 +144,15 @@ async fn prove(
     if order.state().status != OrderStatus::Invalid {
         return Ok(());
     }
+    let why = why_unproved(order).await.map(|why| format!(": {why}")).unwrap_or_default();
+    Err(Unproved(format!("the check on port {port} failed{why}")).into())
+}
+
+async fn why_unproved(order: &mut Order) -> Option<String> {
     let mut authorizations = order.authorizations();
-    let mut authorization = authorizations.next().await.ok_or("the order has no name")??;
-    let problem = authorization.refresh().await?.challenges.iter().find_map(|it| it.error.clone());
-    let why = problem.map(|problem| format!(": {problem}")).unwrap_or_default();
-    Err(format!("the check on port {port} failed{why}").into())
+    let mut authorization = authorizations.next().await?.ok()?;
+    let challenges = &authorization.refresh().await.ok()?.challenges;
+    challenges.iter().find_map(|it| it.error.as_ref()).map(ToString::to_string)
 }
 
 fn proof(name: &str, by: Challenge, challenge: &ChallengeHandle) -> Outcome<Proof> {
@@ -120,13 +168,20 @@ fn proof(name: &str, by: Challenge, challenge: &ChallengeHandle) -> Outcome<Proo
     )?))
 }
 
-/// The client's own polling needs tokio's timers.
+/// The client's own polling needs tokio's timers. A look that fails is repeated, since to give up
+/// would take the proof away while the authority may be checking it.
 async fn wait_while(status: OrderStatus, order: &mut Order, client: &Client) -> Outcome<()> {
-    let mut pause = Duration::from_millis(100);
+    let (mut pause, mut failures) = (Duration::from_millis(100), 0);
     while order.state().status == status {
         time::sleep(pause.max(client.retry_after()).min(limits::LONGEST_POLL)).await;
         pause = limits::LONGEST_POLL.min(pause * 2);
-        order.refresh().await?;
+        match order.refresh().await {
+            Ok(_) => failures = 0,
+            Err(error) if failures == limits::POLL_RETRIES || client.is_refusal(&error) => {
+                return Err(error.into());
+            }
+            Err(_) => failures += 1,
+        }
     }
     Ok(())
 }

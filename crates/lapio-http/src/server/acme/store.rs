@@ -1,22 +1,37 @@
 //! Keys and certificates on the disk. Each file is replaced in one step, and is its owner's alone.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, UNIX_EPOCH};
 
 use http::Uri;
-use lapio::Buf;
 use lapio::fs::{self, File, OpenOptions};
 use lapio::tls::Identity;
+use lapio::{Buf, time};
+use serde_json::{Value, json};
 
 use crate::cache::secrets;
 use crate::error::{context, invalid};
+use crate::limits::acme as limits;
 use crate::reload;
 
 const ACCOUNT: &str = "account.key";
 
 /// One authority's folder, so that a test server's certificates are never taken for real ones.
-#[derive(Clone, PartialEq)]
-pub struct Store(PathBuf);
+pub struct Store {
+    pub folder: PathBuf,
+    /// The files that the disk would not take, by name.
+    unsaved: Mutex<HashMap<String, Buf>>,
+}
+
+/// An order for which a certificate may have been issued.
+pub struct UnfinishedOrder {
+    pub url: String,
+    /// The certificate's, as PEM.
+    pub key: String,
+}
 
 impl Store {
     pub async fn open(folder: &Path, server: &Uri) -> io::Result<Self> {
@@ -33,14 +48,14 @@ impl Store {
         let authority = server.authority().map_or("", |it| it.as_str()).to_lowercase();
         let name = format!("{authority}{}", server.path().trim_end_matches('/'));
         let is_unsafe = |c: char| !c.is_ascii_alphanumeric() && !".-".contains(c);
-        Ok(Store(all.join(name.replace(is_unsafe, "_"))))
+        Ok(Store { folder: all.join(name.replace(is_unsafe, "_")), unsaved: Mutex::default() })
     }
 
     pub async fn create(&self) -> io::Result<()> {
-        let all = self.0.parent().expect("it was joined to one");
+        let all = self.folder.parent().expect("it was joined to one");
         let creating = async {
             fs::create_dir_all(all.parent().expect("it was joined to one")).await?;
-            for folder in [all, &self.0] {
+            for folder in [all, &self.folder] {
                 match fs::DirBuilder::new().mode(0o700).create(folder).await {
                     Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                     _ => {}
@@ -67,7 +82,7 @@ impl Store {
     pub async fn certificate(&self, name: &str) -> io::Result<Option<Identity>> {
         let file = format!("{name}.pem");
         let Some(text) = self.read(&file).await? else { return Ok(None) };
-        let warn = |error: &_| tracing::warn!("{}: {error}", self.0.join(&file).display());
+        let warn = |error: &_| tracing::warn!("{}: {error}", self.folder.join(&file).display());
         Ok(identity_for(name, &text).inspect_err(warn).ok())
     }
 
@@ -80,17 +95,40 @@ impl Store {
         self.read(ACCOUNT).await
     }
 
-    pub async fn save_account_key(&self, pem: String) -> io::Result<()> {
-        self.save(ACCOUNT, pem).await
+    pub async fn save_account_key(&self, pem: String) {
+        self.save_or_remember(ACCOUNT, pem).await;
+    }
+
+    /// `None` too if it is damaged or old.
+    pub async fn unfinished_order(&self, name: &str) -> Option<UnfinishedOrder> {
+        let order: Value =
+            serde_json::from_slice(&self.read(&order_file(name)).await.ok()??).ok()?;
+        let age = Duration::from_secs(seconds_now().abs_diff(order["placed"].as_u64()?));
+        let (url, key) = (order["url"].as_str()?.into(), order["key"].as_str()?.into());
+        (age < limits::UNFINISHED_ORDER).then_some(UnfinishedOrder { url, key })
+    }
+
+    pub async fn save_order(&self, name: &str, UnfinishedOrder { url, key }: UnfinishedOrder) {
+        let order = json!({ "url": url, "placed": seconds_now(), "key": key });
+        self.save_or_remember(&order_file(name), order.to_string()).await;
+    }
+
+    pub async fn forget_order(&self, name: &str) {
+        self.unsaved().remove(&order_file(name));
+        // One that stays is only downloaded again, until it is too old.
+        let _ = fs::remove_file(self.folder.join(order_file(name))).await;
     }
 
     pub fn damaged_account_key(&self) -> io::Error {
-        let path = self.0.join(ACCOUNT);
+        let path = self.folder.join(ACCOUNT);
         invalid(format!("{} is not a P-256 key (delete it, for a new account)", path.display()))
     }
 
     async fn read(&self, file: &str) -> io::Result<Option<Buf>> {
-        let path = self.0.join(file);
+        if let Some(text) = self.unsaved().get(file) {
+            return Ok(Some(text.clone()));
+        }
+        let path = self.folder.join(file);
         match reload::read(&path).await {
             Ok(text) => Ok(Some(text)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -100,7 +138,7 @@ impl Store {
 
     /// A file keeps the mode that the operator has given it.
     async fn save(&self, file: &str, text: String) -> io::Result<()> {
-        let path = self.0.join(file);
+        let path = self.folder.join(file);
         let is_new = fs::metadata(&path).await.is_err();
         fs::replace(&path, text).await.map_err(|error| self.cannot_write(error))?;
         if is_new {
@@ -109,13 +147,34 @@ impl Store {
         Ok(())
     }
 
+    /// For what the authority already has, and would be asked for again if it were lost.
+    async fn save_or_remember(&self, file: &str, text: String) {
+        self.unsaved().remove(file);
+        if let Err(error) = self.save(file, text.clone()).await {
+            tracing::error!("{error}; {file} is kept in memory");
+            self.unsaved().insert(file.into(), text.into());
+        }
+    }
+
+    fn unsaved(&self) -> MutexGuard<'_, HashMap<String, Buf>> {
+        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     async fn open_lock(&self) -> io::Result<File> {
-        OpenOptions::new().write(true).create(true).mode(0o600).open(self.0.join("lock")).await
+        OpenOptions::new().write(true).create(true).mode(0o600).open(self.folder.join("lock")).await
     }
 
     fn cannot_write(&self, error: io::Error) -> io::Error {
-        context(format_args!("cannot keep certificates in {}", self.0.display()), error)
+        context(format_args!("cannot keep certificates in {}", self.folder.display()), error)
     }
+}
+
+fn order_file(name: &str) -> String {
+    format!("{name}.order")
+}
+
+fn seconds_now() -> u64 {
+    time::system_time().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
 pub fn identity_for(name: &str, pem: &[u8]) -> io::Result<Identity> {
