@@ -35,9 +35,10 @@ impl Diagnostics {
             .log_internal_errors(false)
             .without_time()
             .finish()
-            // `h2` warns of what clients do wrong, which would let any of them fill the log.
             .with(
-                Targets::new().with_default(LevelFilter::WARN).with_target("h2", LevelFilter::OFF),
+                Targets::new()
+                    .with_default(LevelFilter::WARN)
+                    .with_target("lapio_http", LevelFilter::INFO),
             )
             .init();
         panic::set_hook(Box::new(|panic| {

@@ -8,12 +8,13 @@ mod doctor;
 mod logd;
 mod os;
 mod serve;
-mod values;
+mod toml_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use lapio_http::config::values;
 
 use self::activation::Inherited;
 use self::diagnostics::Diagnostics;

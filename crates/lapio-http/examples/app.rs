@@ -12,19 +12,15 @@
 use std::time::Duration;
 use std::{env, io};
 
-use lapio::server::Server;
-use lapio_http::{
-    Body, Config, FileServer, Handler, HttpConfig, HttpServer, Method, Request, Response,
-    StatusCode,
-};
+use lapio_http::{Body, Config, Method, Request, Response, StatusCode};
 use serde_json::json;
 
-fn routes(files: impl Handler) -> impl Handler {
-    async move |request: &mut Request| match (request.method(), request.path()) {
+async fn routes(request: &mut Request) -> Response {
+    match (request.method(), request.path()) {
         (&Method::POST, "/sum") => sum(request).await.into(),
         (&Method::PUT, "/upload") => upload(request).await.into(),
         (&Method::GET, "/events") => events(),
-        _ => files.handle(request).await,
+        _ => StatusCode::NOT_FOUND.into(),
     }
 }
 
@@ -66,11 +62,8 @@ fn reply(value: serde_json::Value) -> Response {
 }
 
 fn main() -> io::Result<()> {
-    let mut config = Config::new(env::args().nth(1).unwrap_or(".".into()));
-    config.base_path = "/static".into();
-    let files = lapio::run(FileServer::open(config))?;
-
-    let server = Server::new().listen(&*env::args().nth(2).unwrap_or("127.0.0.1:8080".into()))?;
-    println!("http://{}/", server.local_addrs()[0]);
-    lapio::run(HttpServer::open(HttpConfig::default()))?.run(server, || routes(files.handler()))
+    let mut config = Config::default();
+    config.path("/static")?.root(env::args().nth(1).unwrap_or(".".into()));
+    config.listen.extend(env::args().nth(2));
+    lapio_http::run_with(config, || routes)
 }

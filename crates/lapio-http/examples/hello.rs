@@ -4,16 +4,14 @@
 
 use std::{env, io};
 
-use lapio::server::Server;
-use lapio_http::{HttpConfig, HttpServer, Request};
+use lapio_http::{Config, Request};
 
 async fn hello(_: &mut Request) -> &'static str {
     "Hello, World!"
 }
 
 fn main() -> io::Result<()> {
-    let address = env::args().nth(1).unwrap_or("127.0.0.1:8080".into());
-    let server = Server::new().listen(&*address)?;
-    println!("http://{}/", server.local_addrs()[0]);
-    lapio::run(HttpServer::open(HttpConfig::default()))?.run(server, || hello)
+    let mut config = Config::default();
+    config.listen.extend(env::args().nth(1));
+    lapio_http::run_with(config, || hello)
 }

@@ -1,35 +1,32 @@
-//! An HTTP server on lapio: HTTP/1.1, HTTP/2 and TLS, for your own [`Handler`] and for static files.
-//! It is the server behind `lapio serve`.
+//! An HTTP server on lapio: HTTP/1.1, HTTP/2 and TLS, for your own [`Handler`], for static files and as a
+//! reverse proxy. It is the server behind `lapio serve`, and a [`Config`] has all that the command can do.
 //!
-//! An async function from a request to a response is a server:
+//! An async function from a request to a response is a server, at `127.0.0.1:8080` until Ctrl-C:
 //!
 //! ```no_run
-//! use lapio::server::Server;
-//! use lapio_http::{HttpConfig, HttpServer, Request};
+//! use lapio_http::{Config, Request};
 //!
 //! async fn greet(request: &mut Request) -> String {
 //!     format!("You asked for {}\n", request.path())
 //! }
 //!
-//! let http = lapio::run(HttpServer::open(HttpConfig::default()))?;
-//! http.run(Server::new().listen("127.0.0.1:8080")?, || greet)?;
-//! # Ok::<(), std::io::Error>(())
+//! fn main() -> std::io::Result<()> {
+//!     lapio_http::run_with(Config::default(), || greet)
+//! }
 //! ```
 //!
-//! [`FileServer`] serves a folder, with ranges, conditional requests, precompressed files and listings:
+//! So is a folder, with ranges, conditional requests, precompressed files and listings:
 //!
 //! ```no_run
-//! use lapio::server::Server;
-//! use lapio_http::{Config, FileServer};
-//!
-//! let mut config = Config::new("public");
+//! let mut config = lapio_http::Config::new("public");
 //! config.clean_urls = true;
-//! let files = lapio::run(FileServer::open(config))?;
-//! files.run(Server::new().listen("127.0.0.1:8080")?)?;
+//! config.path("/downloads")?.list(true);
+//! lapio_http::run(config)?;
 //! # Ok::<(), std::io::Error>(())
 //! ```
 //!
-//! Each also has `serve`, which does the same on the current loop, beside a program's other tasks.
+//! [`HttpServer`] is for a program that brings its own listeners, decides when to stop, or serves beside
+//! its other tasks.
 
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
@@ -38,6 +35,7 @@
 mod buffers;
 mod cache;
 mod clients;
+pub mod config;
 mod conn;
 mod counters;
 mod error;
@@ -51,15 +49,18 @@ mod proto;
 mod reload;
 mod server;
 
+pub use config::{AccessLog, Config, HeaderRule, LogFormat, TlsFiles};
 pub use handler::Handler;
 #[cfg(feature = "tower")]
 pub use handler::tower;
 pub use handlers::admin::Admin;
-pub use handlers::headers::HeaderRule;
 pub use http::{Method, StatusCode, Version};
 pub use limits::Limits;
 pub use message::{Body, BodySender, Headers, Request, Response};
-pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogFormat, TlsFiles};
+pub use server::{FileServer, HttpServer, run, run_with};
+
+/// A [`Config`], by the name of its server.
+pub type HttpConfig = Config;
 
 // The pages whose code needs this crate, or the libraries that its tests have.
 #[cfg(doctest)]
@@ -69,19 +70,3 @@ pub use server::{AccessLog, Config, FileServer, HttpConfig, HttpServer, LogForma
 #[doc = include_str!("../../../docs/serve.md")]
 #[doc = include_str!("../../../docs/tls.md")]
 struct Guides;
-
-/// What the `lapio` command is built on. It is not part of this crate's API, and changes without notice.
-#[doc(hidden)]
-pub mod command {
-    pub use crate::clients::{Network, Trusted};
-    pub use crate::conn::Admission;
-    pub use crate::conn::upstream::{Address as Backend, Settings as Backends};
-    pub use crate::handlers::custom_errors::ErrorPage;
-    pub use crate::handlers::rate::Rate;
-    pub use crate::handlers::redirect::Destination;
-    pub use crate::handlers::rules::Prefix;
-    pub use crate::handlers::sites::Host;
-    pub use crate::server::WebServer;
-    pub use crate::server::acme::Settings as Acme;
-    pub use crate::server::model::{Model, Rule, Site, Source};
-}

@@ -3,23 +3,14 @@
 use std::num::NonZeroUsize;
 use std::thread;
 
-use super::args::Flags;
+use lapio_http::{Config, Limits};
 
 const MOST_DEFAULT_CONNECTIONS: u64 = 100_000;
+/// Stands for a default that depends on other settings, until those have been read.
+const OPEN: usize = usize::MAX;
 
-pub fn threads(flags: &Flags) -> usize {
-    flags.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
-}
-
-pub fn most_connections(flags: &Flags, descriptors: Option<u64>) -> usize {
-    let most =
-        flags.limits.max_connections.map_or(default_connections(descriptors), NonZeroUsize::get);
-    if let Some(limit) = descriptors.filter(|&limit| limit < most as u64) {
-        tracing::warn!(
-            "only {limit} descriptors are allowed, fewer than --max-connections (raise ulimit -n)"
-        );
-    }
-    most
+pub fn threads(config: &Config) -> usize {
+    config.threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
 }
 
 /// Leaves a quarter of the descriptors for files and backends.
@@ -27,7 +18,22 @@ pub fn default_connections(descriptors: Option<u64>) -> usize {
     descriptors.map_or(u64::MAX, |limit| limit / 4 * 3).min(MOST_DEFAULT_CONNECTIONS) as usize
 }
 
-/// Each thread's share of an eighth of the descriptors.
-pub fn most_cached_files(flags: &Flags, descriptors: Option<u64>) -> usize {
-    descriptors.map_or(usize::MAX, |limit| limit as usize / 8 / threads(flags))
+/// Before the settings are read.
+pub fn leave_open(config: &mut Config) {
+    config.limits.connections = default_connections(crate::os::descriptor_limit().soft);
+    config.limits.cache_files = OPEN;
+}
+
+/// After they have been. Unless they say otherwise, the threads' caches share an eighth of the descriptors.
+pub fn settle(config: &mut Config) {
+    let descriptors = crate::os::descriptor_limit().soft;
+    if config.limits.cache_files == OPEN {
+        let share = descriptors.map_or(usize::MAX, |limit| limit as usize / 8 / threads(config));
+        config.limits.cache_files = share.min(Limits::default().cache_files);
+    }
+    if let Some(limit) = descriptors.filter(|&limit| limit < config.limits.connections as u64) {
+        tracing::warn!(
+            "only {limit} descriptors are allowed, fewer than --max-connections (raise ulimit -n)"
+        );
+    }
 }

@@ -1,6 +1,7 @@
 //! The loop that obeys signals and answers health checks. It has a thread of its own, so that it
 //! responds however busy the others are.
 
+use std::num::NonZeroUsize;
 use std::process::Child;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -11,27 +12,39 @@ use lapio::runtime;
 use lapio::server::{Listening, Server, Shutdown};
 use lapio::signal::{Signal, Signals};
 use lapio::task::JoinHandle;
-use lapio_http::command::WebServer;
+use lapio_http::{Config, FileServer};
 
-use super::args::Flags;
+use super::args::Args;
 use super::os::{notice, succession};
-use super::settings::{Args, Settings};
+use super::settings;
 use super::sockets::Sockets;
 use crate::diagnostics::{self, say};
 
-const SIGNALS: [Signal; 5] =
-    [Signal::Interrupt, Signal::Terminate, Signal::Hangup, Signal::User1, Signal::User2];
+const STOPS: [Signal; 2] = [Signal::Interrupt, Signal::Terminate];
+const CHANGES: [Signal; 3] = [Signal::Hangup, Signal::User1, Signal::User2];
 /// How long a health check may go on at an address that is being given up.
 const ADMIN_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Control {
     args: Args,
-    flags: Flags,
-    web: WebServer,
+    process: Process,
+    web: FileServer,
     sockets: Sockets,
     listening: Listening,
     admin: Shutdown,
     phase: Phase,
+}
+
+/// The settings that the command acts on itself.
+pub struct Process {
+    pub listen: Vec<String>,
+    pub admin_listen: Option<String>,
+    pub has_tls: bool,
+    threads: Option<NonZeroUsize>,
+    backend: Option<runtime::Backend>,
+    max_connections: usize,
+    shutdown_timeout: Duration,
+    upgrade_timeout: Duration,
 }
 
 #[derive(PartialEq)]
@@ -47,17 +60,32 @@ enum Event {
     Successor(io::Result<Child>),
 }
 
+impl Process {
+    pub fn of(config: &Config) -> Self {
+        Process {
+            listen: config.listen.clone(),
+            admin_listen: config.admin_listen.clone(),
+            has_tls: config.has_tls(),
+            threads: config.threads,
+            backend: config.backend,
+            max_connections: config.limits.connections,
+            shutdown_timeout: config.shutdown_timeout,
+            upgrade_timeout: config.upgrade_timeout,
+        }
+    }
+}
+
 impl Control {
     pub fn new(
         args: Args,
-        flags: Flags,
-        web: WebServer,
+        process: Process,
+        web: FileServer,
         sockets: Sockets,
         listening: Listening,
     ) -> Self {
         Control {
             args,
-            flags,
+            process,
             web,
             sockets,
             listening,
@@ -66,14 +94,15 @@ impl Control {
         }
     }
 
-    /// Returns once signals are being handled, with the way into its loop.
-    pub fn start(self, runtime: runtime::Builder) -> io::Result<runtime::Handle> {
+    /// Returns once signals are being handled.
+    pub fn start(self, runtime: runtime::Builder) -> io::Result<()> {
         let (report, started) = mpsc::channel();
         thread::Builder::new().name("lapio-control".into()).spawn(move || {
-            match runtime.init().and_then(|()| Signals::new(&SIGNALS)) {
-                Ok(signals) => {
-                    let _ = report.send(Ok(runtime::Handle::current()));
-                    lapio::run(self.obey(signals));
+            match runtime.init().and_then(|()| Ok((Signals::new(&STOPS)?, Signals::new(&CHANGES)?)))
+            {
+                Ok((stops, changes)) => {
+                    let _ = report.send(Ok(()));
+                    lapio::run(self.obey(stops, changes));
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
@@ -81,33 +110,41 @@ impl Control {
         started.recv().map_err(io::Error::other)?
     }
 
-    async fn obey(mut self, signals: Signals) {
+    async fn obey(mut self, stops: Signals, changes: Signals) {
         self.serve_admin();
-        let mut upgrade: Option<JoinHandle<io::Result<Child>>> = None;
+        let mut upgrade = None;
+        // A stop does not wait for a reload: that is dropped, having changed nothing.
+        while let Ok(signal) = future::or(stops.recv(), self.follow(&changes, &mut upgrade)).await {
+            self.stop(signal);
+        }
+    }
+
+    /// Obeys the signals that change the server, one at a time. It ends only if they cannot be received.
+    async fn follow(
+        &mut self,
+        changes: &Signals,
+        upgrade: &mut Option<JoinHandle<io::Result<Child>>>,
+    ) -> io::Result<Signal> {
         loop {
             let successor = async {
-                let Some(starting) = &mut upgrade else { return future::pending().await };
+                let Some(starting) = upgrade else { return future::pending().await };
                 Event::Successor(starting.await.map_err(io::Error::from).flatten())
             };
-            let event = future::or(successor, async { Event::Signal(signals.recv().await) }).await;
-            match event {
-                Event::Signal(Err(_)) => return,
+            match future::or(successor, async { Event::Signal(changes.recv().await) }).await {
+                Event::Signal(Err(error)) => return Err(error),
                 Event::Signal(Ok(Signal::User1)) => self.reopen_log().await,
-                Event::Signal(Ok(Signal::Hangup | Signal::User2))
-                    if upgrade.is_some() || self.phase != Phase::Serving =>
-                {
+                Event::Signal(Ok(_)) if upgrade.is_some() || self.phase != Phase::Serving => {
                     tracing::warn!("a signal was ignored, since this process is on its way out");
                 }
-                Event::Signal(Ok(Signal::Hangup)) => self.reload().await,
                 Event::Signal(Ok(Signal::User2)) => {
                     let sockets = self.sockets.clone();
                     let start = move || succession::start_successor(&sockets);
-                    upgrade = Some(lapio::spawn(blocking(start)));
+                    *upgrade = Some(lapio::spawn(blocking(start)));
                 }
-                Event::Signal(Ok(signal)) => self.stop(signal),
+                Event::Signal(Ok(_)) => self.reload().await,
                 Event::Successor(started) => {
-                    upgrade = None;
-                    self.hand_over(started);
+                    *upgrade = None;
+                    self.hand_over(started).await;
                 }
             }
         }
@@ -137,7 +174,7 @@ impl Control {
 
     /// Says whether all went well.
     async fn refresh(&self) -> bool {
-        let errors = self.web.refresh().await;
+        let errors = self.web.reload().await;
         errors
             .iter()
             .for_each(|error| tracing::error!("{error}; the one loaded before stays in use"));
@@ -146,13 +183,11 @@ impl Control {
 
     async fn reload(&mut self) {
         notice::reloading();
-        let applied = self.apply().await;
-        self.web.count_reload(applied.is_ok());
-        match applied {
+        match self.apply().await {
             Ok(news) => say(format_args!("Reloaded\n{news}")),
             Err(error) => {
                 // A mistake elsewhere must not keep a locked user in, or a renewed certificate out.
-                let others = self.web.refresh().await;
+                let others = self.web.reload().await;
                 for other in others.iter().filter(|other| other.to_string() != error.to_string()) {
                     tracing::error!("{other}; the one loaded before stays in use");
                 }
@@ -165,15 +200,22 @@ impl Control {
     /// Gives the lines that name any new addresses.
     async fn apply(&mut self) -> io::Result<String> {
         let (args, sockets) = (self.args.clone(), self.sockets.clone());
-        let (Settings { mut flags, model }, sockets) = blocking(move || {
-            let settings = args.load()?;
-            sockets.rearranged(&settings.flags).map(|sockets| (settings, sockets))
-        })
-        .await?;
-        let (added, removed) = (sockets.without(&self.sockets), self.sockets.without(&sockets));
-        let listeners = added.public().map(|it| it.try_clone()).collect::<io::Result<Vec<_>>>()?;
-        let news = super::addresses(&added, &model)?;
-        self.web.apply(model).await?;
+        let loading = blocking(move || {
+            let config = settings::load(&args)?;
+            let process = Process::of(&config);
+            let new = sockets.rearranged(&process)?;
+            let added = new.without(&sockets);
+            let listeners =
+                added.public().map(|it| it.try_clone()).collect::<io::Result<Vec<_>>>()?;
+            Ok((config, (process, new, added, listeners)))
+        });
+        let (config, rest) = match loading.await {
+            Ok((config, rest)) => (Ok(config), Some(rest)),
+            Err(error) => (Err(error), None),
+        };
+        self.web.reconfigure(config).await?;
+        let (mut process, sockets, added, listeners) = rest.expect("it was loaded, or not applied");
+        let removed = self.sockets.without(&sockets);
 
         listeners.into_iter().try_for_each(|listener| self.listening.add(listener))?;
         removed.public().try_for_each(|listener| self.listening.remove(listener.local_addr()?))?;
@@ -181,25 +223,21 @@ impl Control {
         if added.admin().or(removed.admin()).is_some() {
             self.serve_admin();
         }
-        keep("threads", &mut flags.threads, &self.flags.threads);
-        keep("backend", &mut flags.backend, &self.flags.backend);
-        keep(
-            "max-connections",
-            &mut flags.limits.max_connections,
-            &self.flags.limits.max_connections,
-        );
-        self.flags = flags;
-        Ok(news)
+        keep("threads", &mut process.threads, &self.process.threads);
+        keep("backend", &mut process.backend, &self.process.backend);
+        keep("max-connections", &mut process.max_connections, &self.process.max_connections);
+        self.process = process;
+        super::addresses(&added, &self.process, &self.web)
     }
 
-    fn hand_over(&mut self, started: io::Result<Child>) {
+    async fn hand_over(&mut self, started: io::Result<Child>) {
         match started {
             Ok(mut successor) if self.phase == Phase::Stopping => drop(successor.kill()),
             Ok(successor) => {
                 notice::succeeded_by(successor.id());
                 (self.phase, self.sockets) = (Phase::Replaced, Sockets::default());
                 self.serve_admin();
-                let (web, grace) = (self.web.clone(), self.flags.operation.upgrade_timeout);
+                let (web, grace) = (self.web.clone(), self.process.upgrade_timeout);
                 say(format_args!(
                     "Process {} has taken over. Finishing transfers, for up to {grace:?}.",
                     successor.id()
@@ -208,14 +246,16 @@ impl Control {
                 succession::watch(successor);
             }
             Err(error) => {
-                self.web.count_reload(false);
-                tracing::error!("cannot upgrade: {error}; this one goes on serving");
+                let words = format!("cannot upgrade: {error}; this one goes on serving");
+                // It counts as a reload that failed.
+                let _ = self.web.reconfigure(Err(error)).await;
+                tracing::error!("{words}");
             }
         }
     }
 
     fn stop(&mut self, signal: Signal) {
-        let grace = self.flags.operation.shutdown_timeout;
+        let grace = self.process.shutdown_timeout;
         match mem::replace(&mut self.phase, Phase::Stopping) {
             Phase::Stopping if signal == Signal::Interrupt => diagnostics::exit(130),
             Phase::Stopping => return,
@@ -227,7 +267,7 @@ impl Control {
             Phase::Serving => {
                 notice::stopping();
                 self.sockets = Sockets::default();
-                self.web.http().stop(grace);
+                self.web.stop(grace);
             }
         }
         lapio::spawn(async move {

@@ -10,42 +10,34 @@ mod sockets;
 use std::io;
 use std::path::Path;
 
-use lapio::runtime::{self, Backend};
+use lapio::runtime;
 use lapio::server::Server;
-use lapio_http::AccessLog;
-use lapio_http::command::{Model, Prefix, Source, WebServer};
+use lapio_http::{AccessLog, Config, FileServer};
 
-use self::control::Control;
+pub use self::args::Args;
+use self::control::{Control, Process};
 use self::os::notice;
 use self::os::succession::Predecessor;
-pub use self::settings::Args;
-use self::settings::Settings;
 use self::sockets::{Socket, Sockets};
 use crate::activation::Inherited;
 use crate::diagnostics::say;
-
-const MOST_THREADS: usize = 1024;
 
 pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     crate::os::raise_descriptor_limit();
     let activated = Sockets(inherited.only_tcp()?.into_iter().map(Socket::activated).collect());
     let (predecessor, passed) = Predecessor::find()?.unzip();
-    let Settings { flags, model } = args.load()?;
-    let mut runtime = runtime::Builder::new();
-    if let Some(name) = flags.backend.as_deref().filter(|name| !name.is_empty()) {
-        runtime = runtime.backend(name.parse::<Backend>().map_err(io::Error::other)?);
-    }
+    let config = settings::load(&args)?;
+    let runtime =
+        config.backend.into_iter().fold(runtime::Builder::new(), runtime::Builder::backend);
     runtime.init()?;
-    let threads = capacity::threads(&flags);
-    if threads > MOST_THREADS {
-        return Err(io::Error::other(format!("--threads can be at most {MOST_THREADS}")));
-    }
-    if flags.check {
-        return check(model);
+    if args.check {
+        return check(config);
     }
 
-    let web = lapio::run(WebServer::open(model.clone()))?;
-    let sockets = passed.unwrap_or(activated).rearranged(&flags)?;
+    let (threads, served) = (capacity::threads(&config), summary(&config));
+    let process = Process::of(&config);
+    let web = lapio::run(FileServer::open(config))?;
+    let sockets = passed.unwrap_or(activated).rearranged(&process)?;
     let mut server = Server::new().loops(threads).runtime(runtime.clone());
     if let Some(limit) = crate::os::descriptor_limit().soft {
         server = server.descriptor_limit(limit as usize);
@@ -54,23 +46,20 @@ pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
         server = server.listener(listener.try_clone()?);
     }
     let (backend, plural) = (runtime::backend(), if threads == 1 { "" } else { "s" });
-    let (served, addresses) = (summary(&model), addresses(&sockets, &model)?);
-    let control =
-        Control::new(args, flags, web.clone(), sockets, server.listening()).start(runtime)?;
+    let addresses = addresses(&sockets, &process, &web)?;
+    Control::new(args, process, web.clone(), sockets, server.listening()).start(runtime)?;
     // Standard output is the access log's alone.
     say(format_args!("Serving {served} on {backend} with {threads} thread{plural}\n{addresses}"));
     match predecessor {
         Some(predecessor) => predecessor.relieve()?,
         None => notice::ready(),
     }
-    let keeper = web.clone();
-    control.spawn(async move || keeper.keep_certificates(say).await)?;
-    web.http().run(server, || web.handler())
+    web.run(server)
 }
 
 /// Opens no socket and makes no file, so it can run beside the server.
-fn check(model: Model) -> io::Result<()> {
-    if let AccessLog::File(log) = &model.http.access_log
+fn check(config: Config) -> io::Result<()> {
+    if let AccessLog::File(log) = &config.access_log
         && (log.is_dir()
             || !log.parent().is_some_and(|folder| Path::new(".").join(folder).is_dir()))
     {
@@ -79,32 +68,28 @@ fn check(model: Model) -> io::Result<()> {
             "cannot open the access log {log}: name a file in a folder that exists"
         )));
     }
-    let served = summary(&model);
-    lapio::run(WebServer::check(model))?;
+    let served = summary(&config);
+    lapio::run(FileServer::check(config))?;
     say(format_args!("The settings for {served} are good"));
     Ok(())
 }
 
-fn summary(model: &Model) -> String {
-    match &model.sites[..] {
-        [site] if !site.hosts.is_empty() => site.name(),
-        [site] if site.rules[0].source == Source::Files => {
-            site.rules[0].config.root.display().to_string()
-        }
-        [_] => "one site".into(),
-        sites => format!("{} sites", sites.len()),
+fn summary(config: &Config) -> String {
+    let (names, has_folder) = (Vec::from_iter(config.site_names()), config.root != Path::new(""));
+    match (&names[..], has_folder || !config.proxy.is_empty() || config.redirect.is_some()) {
+        ([], _) if has_folder => config.root.display().to_string(),
+        ([], _) => "one site".into(),
+        ([name], false) => name.clone(),
+        (_, has_default) => format!("{} sites", names.len() + usize::from(has_default)),
     }
 }
 
 /// A line for each URL.
-fn addresses(sockets: &Sockets, model: &Model) -> io::Result<String> {
-    let scheme = if model.has_tls() { "https" } else { "http" };
-    let base =
-        model.sites[0].rules[0].config.base_path.parse::<Prefix>().unwrap_or_default().to_string();
+fn addresses(sockets: &Sockets, process: &Process, web: &FileServer) -> io::Result<String> {
+    let (scheme, base) = (if process.has_tls { "https" } else { "http" }, web.base_url_path());
     let mut lines = String::new();
     for listener in sockets.public() {
-        lines +=
-            &format!("  {scheme}://{}{}/\n", listener.local_addr()?, base.trim_end_matches('/'));
+        lines += &format!("  {scheme}://{}{base}\n", listener.local_addr()?);
     }
     if let Some(address) = sockets.admin().map(|listener| listener.local_addr()).transpose()? {
         lines +=

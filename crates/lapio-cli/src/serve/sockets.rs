@@ -5,10 +5,10 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
 use lapio::net::BindOptions;
+use lapio_http::config::values::DEFAULT_ADDRESS;
 
-use super::args::Flags;
+use super::control::Process;
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 const LISTEN: &str = "--listen";
 const ADMIN_LISTEN: &str = "--admin-listen";
 /// The name of a socket from systemd. No setting closes one.
@@ -35,13 +35,15 @@ impl Socket {
 }
 
 impl Sockets {
-    /// The sockets that `flags` ask for: those of these that still fit, and new ones. This blocks.
-    pub fn rearranged(&self, flags: &Flags) -> io::Result<Sockets> {
+    /// The sockets that `process` asks for: those of these that still fit, and new ones. This blocks.
+    pub fn rearranged(&self, process: &Process) -> io::Result<Sockets> {
         let (activated, mut spare): (Vec<_>, Vec<_>) =
             self.0.iter().cloned().partition(|it| it.name == ACTIVATED);
-        let default = (flags.listen.is_empty() && activated.is_empty()).then_some(DEFAULT_ADDRESS);
-        let public = flags.listen.iter().map(String::as_str).chain(default).map(|it| (LISTEN, it));
-        let admin = flags.operation.admin_listen.as_deref().map(|it| (ADMIN_LISTEN, it));
+        let default =
+            (process.listen.is_empty() && activated.is_empty()).then_some(DEFAULT_ADDRESS);
+        let public =
+            process.listen.iter().map(String::as_str).chain(default).map(|it| (LISTEN, it));
+        let admin = process.admin_listen.as_deref().map(|it| (ADMIN_LISTEN, it));
         let wanted: Vec<_> = public.chain(admin).collect();
         let all: Vec<SocketAddr> = wanted.iter().filter_map(|(_, it)| it.parse().ok()).collect();
         let mut sockets = Vec::new();

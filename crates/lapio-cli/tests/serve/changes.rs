@@ -174,6 +174,19 @@ fn a_bad_configuration_changes_nothing_and_shows_in_the_metrics() {
 }
 
 #[test]
+fn a_stop_does_not_wait_for_a_reload() {
+    let site = Site::new(&[]);
+    let mut server = Server::start(&mut site.configure("dir = 'root'"));
+    fs::remove_file(site.beside("lapio.toml")).unwrap();
+    run("mkfifo", &[&site.beside("lapio.toml")]);
+    server.signal(Signal::HUP);
+    // This returns once the reload has opened the pipe, from which it then never gets a byte.
+    let _silent = fs::File::options().write(true).open(site.beside("lapio.toml")).unwrap();
+    server.signal(Signal::TERM);
+    assert!(server.exit_status().success());
+}
+
+#[test]
 fn a_mistake_elsewhere_keeps_no_locked_user_in() {
     let site = Site::new(&[("a", "a"), ("../users", USER)]);
     let server = Server::start(&mut site.configure("dir = 'root'\nhtpasswd = 'users'"));

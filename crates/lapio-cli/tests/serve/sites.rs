@@ -111,7 +111,7 @@ fn a_guarded_path_is_not_reached_by_another_spelling() {
     ]);
     let server = Server::start(&mut site.configure(
         "dir = 'root'\nclean-urls = true\npath.'/staff'.htpasswd = 'users'\n\
-         path.'/pay.html'.deny = true\npath.'/staff/open'.htpasswd = false",
+         path.'/pay.html'.deny = true\npath.'/staff/open'.htpasswd = false\nheader = 'A: b'",
     ));
     for (target, status) in [
         ("/%73taff/a", 401),
@@ -124,7 +124,8 @@ fn a_guarded_path_is_not_reached_by_another_spelling() {
         ("/pay", 404),
         ("/pay.html.gz", 404),
     ] {
-        assert_eq!(server.http1().get(target).status, status, "{target}");
+        let reply = server.http1().get(target);
+        assert_eq!((reply.status, &*reply.header("a")), (status, "b"), "{target}");
     }
 }
 

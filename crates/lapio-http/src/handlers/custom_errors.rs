@@ -16,7 +16,7 @@ use crate::message::{Request, Response};
 use crate::{limits, reload};
 
 /// A file to show for some statuses, parsed from `404=missing.html` or `403,5xx=sorry.html`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ErrorPage {
     statuses: Vec<RangeInclusive<u16>>,
     file: PathBuf,
@@ -51,6 +51,11 @@ impl FromStr for ErrorPage {
 }
 
 impl ErrorPage {
+    /// With its file's name taken to start at `folder`.
+    pub(crate) fn under(self, folder: &Path) -> Self {
+        ErrorPage { file: folder.join(self.file), ..self }
+    }
+
     pub(crate) async fn load(&self) -> io::Result<Page> {
         let content = read(&self.file).await.map_err(|error| {
             context(format_args!("cannot use the error page {}", self.file.display()), error)
@@ -92,7 +97,7 @@ impl<H: Handler> Handler for CustomErrors<H> {
 
 impl<H> CustomErrors<H> {
     /// Replaces the body, and keeps the headers that the status needs, such as `Retry-After`.
-    fn dress(&self, request: &Request, response: &mut Response) {
+    pub fn dress(&self, request: &Request, response: &mut Response) {
         let has_status = |page: &&Arc<Page>| {
             page.statuses.iter().any(|it| it.contains(&response.status.as_u16()))
         };

@@ -3,10 +3,12 @@
 use std::io;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
-use http::{HeaderName, HeaderValue};
+use http::HeaderName;
 
+use super::path;
 use crate::error::invalid;
 use crate::handler::Handler;
 use crate::message::{Request, Response};
@@ -37,17 +39,47 @@ const RESERVED: [&str; 13] = [
 /// let rule: lapio_http::HeaderRule = "/assets/* Cache-Control: max-age=3600".parse()?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HeaderRule {
-    glob: Option<GlobMatcher>,
+    reach: Reach,
     name: String,
     value: String,
+}
+
+/// A `Cache-Control` for files, parsed from `value` or `GLOB value`. In the rule for a path, one with no
+/// glob is for the files under that path.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CacheControl(pub(crate) HeaderRule);
+
+/// The responses that get a header.
+#[derive(Clone, Debug, PartialEq)]
+enum Reach {
+    All,
+    /// The files at or below a key.
+    Under(String),
+    Matching(Glob),
+}
+
+/// Shared, since every site that inherits a rule has a copy.
+#[derive(Clone, Debug)]
+struct Glob(Arc<GlobMatcher>);
+
+impl PartialEq for Glob {
+    fn eq(&self, other: &Glob) -> bool {
+        self.0.glob() == other.0.glob()
+    }
 }
 
 impl HeaderRule {
     /// A rule for the header `name`, from `value` or `GLOB value`. Without a glob it applies to
     /// every file, but not to errors and redirects.
     pub fn named(name: &str, rule: &str) -> io::Result<Self> {
+        let mut rule = Self::with_name(name, rule)?;
+        rule.keep_under("");
+        Ok(rule)
+    }
+
+    fn with_name(name: &str, rule: &str) -> io::Result<Self> {
         let (glob, value) = split_glob(rule);
         let first = value.split_whitespace().next().unwrap_or_default();
         // No directive has any of these, so it is a glob that would be sent as part of the value.
@@ -58,23 +90,89 @@ impl HeaderRule {
             let glob = first.trim_start_matches("./");
             return Err(invalid(format!("a glob must start with / or * (try /{glob})")));
         }
-        Self::new(glob.or(Some("*")), name, value)
+        Self::new(glob, name, value)
     }
 
     fn new(glob: Option<&str>, name: &str, value: &str) -> io::Result<Self> {
-        let (name, value) = (name.trim(), value.trim());
+        let name = name.trim();
         let canonical = HeaderName::from_str(name).map_err(|_| {
             invalid(format!("{name:?} is not a header name (a glob must start with / or *)"))
         })?;
         if RESERVED.contains(&canonical.as_str()) {
             return Err(invalid(format!("the server sets {name} itself")));
         }
-        if value.is_empty() || HeaderValue::from_str(value).is_err() {
-            return Err(invalid(format!("{name} needs a value, on one line")));
-        }
+        let value = checked_value(name, value.trim())?;
         let glob = glob.map(|glob| GlobBuilder::new(glob).backslash_escape(true).build());
-        let glob = glob.transpose().map_err(invalid)?.map(|glob| glob.compile_matcher());
-        Ok(HeaderRule { glob, name: name.into(), value: value.into() })
+        let glob =
+            glob.transpose().map_err(invalid)?.map(|glob| Glob(glob.compile_matcher().into()));
+        Ok(HeaderRule { reach: glob.map_or(Reach::All, Reach::Matching), name: name.into(), value })
+    }
+
+    /// Confines one that has no glob, and has not been confined yet, to the files under `key`.
+    fn keep_under(&mut self, key: &str) {
+        if self.reach == Reach::All {
+            self.reach = Reach::Under(key.into());
+        }
+    }
+
+    fn applies_to(&self, key: Option<&[u8]>) -> bool {
+        match (&self.reach, key) {
+            (Reach::All, _) => true,
+            (_, None) => false,
+            (Reach::Under(base), Some(key)) => path::strip_base(key, base.as_bytes()).is_some(),
+            (Reach::Matching(glob), Some(key)) => {
+                glob.0.is_match(Path::new(&*String::from_utf8_lossy(key)))
+            }
+        }
+    }
+}
+
+/// Refuses what was pasted from a page or from nginx's file, and would be sent as it stands.
+fn checked_value(name: &str, value: &str) -> io::Result<String> {
+    let first = value.split([' ', ',', ';']).next().unwrap_or_default();
+    let is_expiry = first.starts_with(|c: char| c.is_ascii_digit() || c == '-' || c == '+')
+        || ["max", "off", "epoch"].contains(&first);
+    let fault = match value {
+        _ if value.is_empty() || value.contains(|c: char| c.is_control() && c != '\t') => {
+            "needs a value, on one line"
+        }
+        _ if value.contains(['\u{a0}', '“', '‘']) => {
+            "has a non-breaking space or curly quotes (type plain ones in their place)"
+        }
+        _ if value.trim_end_matches(';').ends_with(" always") => {
+            "is always sent, so leave that word out"
+        }
+        _ if is_expiry && name.eq_ignore_ascii_case("cache-control") => {
+            "takes directives, such as max-age=86400 for a day, or no-cache"
+        }
+        _ => {
+            refuse_variables(&value.replace(r"\$", ""), r"for the sign itself write \$")?;
+            return Ok(value.replace(r"\$", "$"));
+        }
+    };
+    Err(invalid(format!("{name} {fault}")))
+}
+
+/// Refuses text that has a `$name` as nginx and shells write it, since nothing here fills one in.
+pub fn refuse_variables(text: &str, advice: &str) -> io::Result<()> {
+    let is_name = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_lowercase() || c == '{');
+    let Some(rest) = text.split('$').skip(1).find(is_name) else { return Ok(()) };
+    let name: String =
+        rest.chars().take_while(|&c| c.is_alphanumeric() || "_{}".contains(c)).collect();
+    Err(invalid(format!("${name} is no variable here ({advice})")))
+}
+
+impl CacheControl {
+    pub(crate) fn keep_under(&mut self, key: &str) {
+        self.0.keep_under(key);
+    }
+}
+
+impl FromStr for CacheControl {
+    type Err = io::Error;
+
+    fn from_str(rule: &str) -> io::Result<Self> {
+        HeaderRule::with_name("Cache-Control", rule).map(CacheControl)
     }
 }
 
@@ -101,10 +199,8 @@ fn split_glob(rule: &str) -> (Option<&str>, &str) {
 
 /// The names and values for the file with this key, or for a response that is not a file.
 pub fn matching<'a>(rules: &'a [HeaderRule], key: Option<&[u8]>) -> Vec<(&'a str, &'a str)> {
-    let path = key.map(String::from_utf8_lossy);
-    let matches = |glob: &GlobMatcher| path.as_deref().is_some_and(|p| glob.is_match(Path::new(p)));
     let mut headers: Vec<(&str, &str)> = Vec::new();
-    for rule in rules.iter().filter(|rule| rule.glob.as_ref().is_none_or(matches)) {
+    for rule in rules.iter().filter(|rule| rule.applies_to(key)) {
         headers.retain(|(name, _)| !name.eq_ignore_ascii_case(&rule.name));
         headers.push((&rule.name, &rule.value));
     }
@@ -123,16 +219,21 @@ impl<H> AddHeaders<H> {
         let rules = for_page(rules, None).map(|(name, value)| (name.into(), value.into()));
         AddHeaders { headers: rules.collect(), inner }
     }
-}
 
-impl<H: Handler> Handler for AddHeaders<H> {
-    async fn handle(&self, request: &mut Request) -> Response {
-        let mut response = self.inner.handle(request).await;
+    #[inline]
+    pub fn add(&self, response: &mut Response) {
         for (name, value) in &self.headers {
             if response.headers.get(name).is_none() {
                 response.headers.append(name, value);
             }
         }
+    }
+}
+
+impl<H: Handler> Handler for AddHeaders<H> {
+    async fn handle(&self, request: &mut Request) -> Response {
+        let mut response = self.inner.handle(request).await;
+        self.add(&mut response);
         response
     }
 }

@@ -15,7 +15,7 @@ use crate::message::{Request, Response};
 use crate::{clients, limits};
 
 /// How fast one client may ask.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     /// The time that earns one request.
     pub interval: Duration,

@@ -8,13 +8,17 @@ use http::{Method, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::rules::Prefix;
-use super::{Exemption, path};
+use super::{Exemption, headers, path};
 use crate::error::invalid;
 use crate::handler::Handler;
 use crate::message::{Request, Response};
 
 /// Browsers take a backslash for a slash, and so `/\host` for another site.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'\\');
+
+const KEPT: &str = "leave it out: the rest of the path and the query are kept";
+/// What follows the URL in nginx's `rewrite`.
+const FLAGS: [&str; 4] = [" permanent", " redirect", " last", " break"];
 
 pub fn moved_to(location: impl Display) -> Response {
     Response::from(StatusCode::MOVED_PERMANENTLY).with_formatted("Location", location)
@@ -29,7 +33,7 @@ fn moved_for_good(request: &Request) -> StatusCode {
 }
 
 /// Where a path has moved, parsed from `URL` or `302 URL`. The URL may be a path of the same site.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
     status: Option<StatusCode>,
     /// Up to the query.
@@ -57,11 +61,12 @@ impl FromStr for Destination {
             return Err(invalid(
                 "expected a URL such as https://example.com, or a path such as /new",
             ));
-        } else if url.contains("$request_uri") || url.contains("$1") {
-            return Err(invalid(
-                "leave the variable out: the rest of the path and the query are kept",
-            ));
+        } else if url.contains("$1") {
+            return Err(invalid(format!("$1 stands for nothing here ({KEPT})")));
+        } else if url.ends_with(';') || FLAGS.iter().any(|flag| url.ends_with(flag)) {
+            return Err(invalid("give the URL alone, with any status before it: 302 /new"));
         }
+        headers::refuse_variables(url, KEPT)?;
         let url = utf8_percent_encode(url, ESCAPED).to_string();
         let (url, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
         let (url, query) = url.split_once('?').unwrap_or((url, ""));

@@ -6,7 +6,6 @@ use std::{fmt, io, iter};
 
 use http::StatusCode;
 
-use super::error_page::error_page;
 use super::path::{self, Key};
 use super::proxy::spelling;
 use crate::error::invalid;
@@ -14,7 +13,7 @@ use crate::handler::Handler;
 use crate::message::{Request, Response};
 
 /// A path and all below it. It sorts after those that it is below.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Prefix(String);
 
 impl FromStr for Prefix {
@@ -24,7 +23,9 @@ impl FromStr for Prefix {
         let bare = typed.trim();
         let bare = bare.strip_suffix("/*").unwrap_or(bare);
         let key = path::decode(&format!("/{bare}"))
-            .filter(|_| !bare.contains("://") && !bare.contains(['?', '#', '*', '^']))
+            .filter(|_| !bare.contains("://") && !bare.contains(['?', '#', '*', '^', '\\', '|']))
+            // What nginx writes before a location, and the end of a regular expression.
+            .filter(|_| !bare.starts_with(['=', '~', '@']) && !bare.ends_with('$'))
             .and_then(|target| String::from_utf8(target.key.to_vec()).ok());
         let expected = "a path such as /docs, which also stands for all below it";
         key.map(Prefix).ok_or_else(|| invalid(format!("{typed:?} is not {expected}")))
@@ -37,9 +38,9 @@ impl Prefix {
         &self.0
     }
 
-    /// What is left of its key below `outer`, if it lies there.
-    pub fn below(&self, outer: &Prefix) -> Option<&str> {
-        path::strip_base(self.0.as_bytes(), outer.0.as_bytes()).map(|_| &self.0[outer.0.len()..])
+    /// What is left of its key below the key `outer`, if it lies there.
+    pub fn below(&self, outer: &str) -> Option<&str> {
+        path::strip_base(self.0.as_bytes(), outer.as_bytes()).map(|_| &self.0[outer.len()..])
     }
 }
 
@@ -68,7 +69,11 @@ pub struct Rules<H> {
     by_prefix: BTreeMap<Box<[u8]>, usize>,
     by_alias: BTreeMap<Box<[u8]>, Vec<usize>>,
     longest_key: usize,
+    refusal: Refusal,
 }
+
+/// Answers a path that gets no rule.
+pub type Refusal = Box<dyn Fn(&Request, StatusCode) -> Response>;
 
 impl<H> Rule<H> {
     fn covers(&self, key: &[u8]) -> bool {
@@ -77,7 +82,7 @@ impl<H> Rule<H> {
 }
 
 impl<H> Rules<H> {
-    pub fn new(all: Vec<Rule<H>>) -> Self {
+    pub fn new(all: Vec<Rule<H>>, refusal: Refusal) -> Self {
         assert!(all[0].prefix.0.is_empty(), "the first rule is for the whole site");
         let (mut by_prefix, mut by_alias) = (BTreeMap::new(), BTreeMap::<Box<[u8]>, Vec<_>>::new());
         for (index, rule) in all.iter().enumerate().skip(1) {
@@ -87,7 +92,7 @@ impl<H> Rules<H> {
                 .for_each(|it| by_alias.entry(it[..].into()).or_default().push(index));
         }
         let longest_key = by_prefix.keys().chain(by_alias.keys()).map(|key| key.len()).max();
-        Rules { all, by_prefix, by_alias, longest_key: longest_key.unwrap_or(0) }
+        Rules { all, by_prefix, by_alias, longest_key: longest_key.unwrap_or(0), refusal }
     }
 
     /// `key` and the folders above it, nearest first, as far as they could be in a map.
@@ -135,7 +140,7 @@ impl<H: Handler> Handler for Rules<H> {
             if let [only] = &self.all[..] { Ok(only) } else { self.choose(request.path()) };
         match chosen {
             Ok(rule) => rule.handler.handle(request).await,
-            Err(status) => error_page(request, status, "/"),
+            Err(status) => (self.refusal)(request, status),
         }
     }
 }
@@ -154,7 +159,10 @@ mod tests {
             let aliases = vec![folded(prefix.key().as_bytes())];
             Rule { aliases, prefix, class, gives_nothing: false, handler }
         });
-        Rules::new(rules.into()).choose(path).map(|rule| rule.handler).map_err(Into::into)
+        Rules::new(rules.into(), Box::new(|_, status| status.into()))
+            .choose(path)
+            .map(|rule| rule.handler)
+            .map_err(Into::into)
     }
 
     #[test]

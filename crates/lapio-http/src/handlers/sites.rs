@@ -15,7 +15,7 @@ use crate::handler::Handler;
 use crate::message::{Request, Response};
 
 /// A site's name, or `*.example.com` for every name below one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Host(String);
 
 impl FromStr for Host {
@@ -32,6 +32,9 @@ impl FromStr for Host {
             return Ok(Host(format!("[{address}]")));
         }
         let advice = match &host {
+            host if matches!(&**host, "_" | "default_server") => {
+                "the top of the file answers for every name that no site has"
+            }
             host if host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label) => {
                 return Ok(Host(host.clone()));
             }
@@ -44,12 +47,15 @@ impl FromStr for Host {
 }
 
 impl Host {
+    /// The names of which a certificate needs one to be good for it, in lower case.
+    pub(crate) fn certified_names(&self) -> impl Iterator<Item = String> {
+        let wildcard = self.0.find('.').map(|dot| format!("*{}", &self.0[dot..]));
+        wildcard.into_iter().chain([self.0.trim_matches(['[', ']']).into()])
+    }
+
     /// Whether a certificate with this name is good for it.
     pub(crate) fn is_covered_by(&self, name: &str) -> bool {
-        let parent = self.0.find('.').map(|dot| &self.0[dot..]);
-        let is_wildcard_for_it =
-            name.strip_prefix('*').zip(parent).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
-        is_wildcard_for_it || name.eq_ignore_ascii_case(self.0.trim_matches(['[', ']']))
+        self.certified_names().any(|own| own.eq_ignore_ascii_case(name))
     }
 }
 

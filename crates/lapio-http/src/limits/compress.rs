@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use super::{KIB, MIB};
 
-/// Memory for copies, unless the operator says otherwise.
-pub const CACHE_BYTES: usize = 64 * MIB;
 /// Below this, the headers that compression adds cost what it saves.
 pub const SMALLEST_BYTES: u64 = 256;
 /// A larger file is sent as it is.

@@ -9,8 +9,8 @@ use lapio::tls::rustls::server::{ClientHello, ResolvesServerCert};
 use lapio::tls::rustls::sign::CertifiedKey;
 use lapio::tls::{self, Identity};
 
-use super::config::TlsFiles;
 use crate::cache::secrets;
+use crate::config::TlsFiles;
 use crate::handlers::proofs::{Proof, Proofs};
 use crate::reload::Reloadable;
 

@@ -1,83 +1,69 @@
-//! The static web server: a preset with one site and one folder.
+//! The server when a program brings no handler.
 
 use std::io;
-use std::time::Duration;
+use std::ops::Deref;
 
 use lapio::server::Server;
 
-use super::config::Config;
-use super::web_server::WebServer;
+use super::HttpServer;
+use super::current::Current;
+use super::opened::Prepared;
+use crate::config::Config;
 use crate::handler::Handler;
 use crate::handlers::path;
 
-/// A static web server. Clones are handles to the same server, and can be used from any thread.
-/// Dropping one stops nothing.
+/// An [`HttpServer`] with no handler of a program's own, as in `lapio serve`: every answer comes from the
+/// folders, backends and redirects of its [`Config`].
+///
+/// ```no_run
+/// use lapio::server::Server;
+/// use lapio_http::{Config, FileServer};
+///
+/// lapio::run(async {
+///     let files = FileServer::open(Config::new("public")).await?;
+///     files.serve(Server::new().listen("127.0.0.1:8080")?).await
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Debug)]
-pub struct FileServer {
-    base_path: String,
-    web: WebServer,
-}
+pub struct FileServer(HttpServer);
 
 impl FileServer {
-    /// Checks `config`, reads the certificate and the passwords, and opens the log. An error names
-    /// the setting or the file at fault.
+    /// As [`HttpServer::open`]. A site with nothing to serve is an error.
     pub async fn open(config: Config) -> io::Result<Self> {
-        let config = config.normalized()?;
-        Ok(FileServer {
-            base_path: config.base_path.clone(),
-            web: WebServer::open(config.into()).await?,
-        })
+        HttpServer::start(config, false).await.map(FileServer)
     }
 
-    /// The files as a handler for the current loop, with a cache of its own, for use in a server of
-    /// one's own. They appear under [`Config::base_path`], and any other path gets a 404.
-    pub fn handler(&self) -> impl Handler + use<> {
-        self.web.handler()
+    /// Finds what [`open`](Self::open) would, but makes no file, so it can run beside the server.
+    pub async fn check(config: Config) -> io::Result<()> {
+        Prepared::new(config, false, None).await.map(drop)
     }
 
-    /// The URL path of the root, such as `/` or `/docs/`.
-    pub fn base_url_path(&self) -> String {
-        format!("{}/", path::encode(self.base_path.as_bytes()))
-    }
-
-    /// Serves on the addresses and loops of `server`, and blocks until [`stop`](Self::stop) has
-    /// taken effect. The connection limit and the shutdown token of `server` are replaced.
+    /// As [`HttpServer::run`].
     pub fn run(&self, server: Server) -> io::Result<()> {
-        self.web.http().run(server, || self.handler())
+        self.run_loops(server, |_| self.handler())
     }
 
-    /// As [`run`](Self::run), on the current loop alone. Dropping the future ends the connections.
-    ///
-    /// ```no_run
-    /// use lapio::server::Server;
-    /// use lapio_http::{Config, FileServer};
-    ///
-    /// lapio::run(async {
-    ///     let files = FileServer::open(Config::new("public")).await?;
-    ///     files.serve(Server::new().listen("127.0.0.1:8080")?).await
-    /// })?;
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
+    /// As [`HttpServer::serve`].
     pub async fn serve(&self, server: Server) -> io::Result<()> {
-        self.web.http().serve(server, self.handler()).await
+        self.serve_here(server, self.handler()).await
     }
 
-    /// Answers `/health` and `/metrics` on the current loop, in plain HTTP and with no password. It
-    /// goes on after [`stop`](Self::stop), to report that, and ends when the future is dropped.
-    pub async fn serve_admin(&self, server: Server) -> io::Result<()> {
-        self.web.serve_admin(server).await
+    /// Its sites as a handler for the current loop, with a cache of its own, for another handler to call.
+    pub fn handler(&self) -> impl Handler + use<> {
+        Current::new(self, None)
     }
 
-    /// Reads the certificate and the passwords again, and reopens the log. No connection is
-    /// dropped. What cannot be loaded stays as it was, and gives one of the returned errors.
-    #[must_use = "the errors say what was not reloaded"]
-    pub async fn reload(&self) -> Vec<io::Error> {
-        self.web.refresh().await
+    /// The URL path of the first site's folder, such as `/` or `/docs/`.
+    pub fn base_url_path(&self) -> String {
+        format!("{}/", path::encode(self.opened.get().model.sites[0].routes[0].base.as_bytes()))
     }
+}
 
-    /// Stops accepting and closes idle connections. Responses under way get `grace` to finish, and
-    /// are then reset.
-    pub fn stop(&self, grace: Duration) {
-        self.web.http().stop(grace);
+impl Deref for FileServer {
+    type Target = HttpServer;
+
+    fn deref(&self) -> &HttpServer {
+        &self.0
     }
 }

@@ -1,53 +1,65 @@
-//! A server for any handler: start it, reload it, stop it.
+//! The server: open it, run it, reload it, stop it.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, future, io};
 
-use lapio::server::Server;
-use lapio::tls::Identity;
+use futures_util::future::{join, select};
+use lapio::server::{Server, Shutdown};
+use tokio::sync::Mutex;
 
+use super::acme::Keeper;
+use super::admin::Reloads;
 use super::certificates::{self, Origin};
-use super::config::{AccessLog, HttpConfig, TlsFiles};
+use super::current::Hosted;
 use super::log;
-use super::metrics::Page;
-use super::model::Model;
+use super::opened::{Opened, Prepared};
 use super::transport::{Follower, Settings, Shared, Transport};
 use crate::cache::secrets;
-use crate::conn::{self, Connections};
+use crate::config::{AccessLog, Config};
 use crate::handler::Handler;
-use crate::handlers::admin::Admin;
-use crate::limits;
+use crate::handlers::auth;
 use crate::off_loop::off_loop;
 use crate::reload::Reloadable;
 
-/// Serves a [`Handler`] over HTTP/1.1, HTTP/2 and TLS, with limits, timeouts, an access log and a
-/// graceful stop. Clones are handles to the same server, and can be used from any thread. Dropping one
-/// stops nothing.
+/// Serves a [`Config`] over HTTP/1.1, HTTP/2 and TLS. A [`Handler`] answers wherever that names no folder,
+/// backend or redirect, behind its passwords, limits and headers.
+///
+/// Clones are handles to the same server, and can be used from any thread. Dropping one stops nothing.
+/// For a program that is only a server, [`run_with`](crate::run_with) is shorter.
 ///
 /// ```no_run
 /// use lapio::server::Server;
-/// use lapio_http::{HttpConfig, HttpServer, Request};
+/// use lapio_http::{Config, HttpServer, Request};
 ///
-/// let http = lapio::run(HttpServer::open(HttpConfig::default()))?;
-/// http.run(Server::new().listen("127.0.0.1:8080")?, || async |_: &mut Request| "Hello\n")?;
+/// lapio::run(async {
+///     let http = HttpServer::open(Config::default()).await?;
+///     http.serve(Server::new().listen("127.0.0.1:8080")?, async |_: &mut Request| "Hello\n").await
+/// })?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct HttpServer {
     pub(super) shared: Arc<Shared>,
-    tls_files: Arc<Reloadable<Vec<TlsFiles>>>,
+    pub(super) opened: Arc<Reloadable<Opened>>,
+    pub(super) reloads: Arc<Reloads>,
+    pub(super) acme: Arc<Keeper>,
+    /// Held by the one loop that orders certificates.
+    ordering: Arc<Mutex<()>>,
+    has_handler: bool,
 }
 
 impl HttpServer {
-    /// Reads the certificate and opens the log. An error names the file at fault.
-    pub async fn open(config: HttpConfig) -> io::Result<Self> {
-        let model = Model { http: config, ..Model::default() };
-        HttpServer::start(&model, certificates::load(model.all_certificates()).await?).await
+    /// Checks `config`, reads the files that it names, and opens the log. An error names the setting or
+    /// the file at fault.
+    pub async fn open(config: Config) -> io::Result<Self> {
+        HttpServer::start(config, true).await
     }
 
-    /// Serves on the addresses and loops of `server`, and blocks until [`stop`](Self::stop) has
-    /// taken effect. The connection limit and the shutdown token of `server` are replaced.
+    /// Serves on the addresses and loops of `server`, and blocks until [`stop`](Self::stop), or the
+    /// shutdown token of `server`, has taken effect. The limit on connections is that of the [`Config`].
     ///
     /// `handler` is called once on each loop, to make that loop's handler.
     pub fn run<H: Handler>(
@@ -55,48 +67,40 @@ impl HttpServer {
         server: Server,
         handler: impl Fn() -> H + Sync,
     ) -> io::Result<()> {
-        let outcome = self.govern(server).run(|_| Follower::new(self.shared.clone(), handler()));
-        self.log().iter().for_each(|log| log.finish());
-        outcome
+        self.run_loops(server, |_| Hosted::new(self, handler()))
     }
 
     /// As [`run`](Self::run), on the current loop alone. Dropping the future ends the connections.
     pub async fn serve(&self, server: Server, handler: impl Handler) -> io::Result<()> {
-        let connections = Follower::new(self.shared.clone(), handler);
-        let log = connections.log.clone();
-        let outcome = self.govern(server).serve(connections).await;
-        log.borrow().iter().for_each(|log| log.flush());
-        if let Some(log) = self.log() {
-            off_loop(move || log.finish()).await?;
-        }
-        outcome
+        self.serve_here(server, Hosted::new(self, handler)).await
     }
 
-    /// Answers `/health` and `/metrics` on the current loop, in plain HTTP and with no password. It
-    /// goes on after [`stop`](Self::stop), to report that, and ends when the future is dropped.
-    pub async fn serve_admin(&self, server: Server) -> io::Result<()> {
-        self.serve_admin_with(server, async || None, |_| ()).await
-    }
-
-    /// Reads the certificate again, and reopens the log. No connection is dropped. What cannot be
-    /// loaded stays as it was, and gives one of the returned errors.
+    /// Reads the certificates and the passwords again, and reopens the log. No connection is dropped.
+    /// What cannot be loaded stays as it was, and gives one of the returned errors.
     #[must_use = "the errors say what was not reloaded"]
     pub async fn reload(&self) -> Vec<io::Error> {
-        let identities = certificates::load(self.tls_files.get().iter()).await;
+        let opened = self.opened.get();
+        let identities = certificates::load(opened.model.certificates.iter()).await;
         let renewed = identities.and_then(|identities| match identities.is_empty() {
             true => Ok(()),
             false => self.shared.certificates.set(Origin::Files, identities),
         });
-        [renewed, self.reopen_log().await].into_iter().filter_map(Result::err).collect()
+        let mut outcomes = vec![renewed, self.reopen_log().await];
+        for (path, users) in opened.users.iter() {
+            outcomes.push(auth::load(path, auth::Occasion::Reload).await.map(|new| users.set(new)));
+        }
+        outcomes.into_iter().filter_map(Result::err).collect()
     }
 
-    /// Opens the log's file again, after it has been renamed.
-    async fn reopen_log(&self) -> io::Result<()> {
-        let transport = self.shared.transport.get();
-        let Some(log) = transport.log.clone() else { return Ok(()) };
-        off_loop(move || log.reopen()).await??;
-        hide(&transport.settings.access_log).await;
-        Ok(())
+    /// Puts another configuration in force. No connection is dropped, and each has the new sites from its
+    /// next request on. The addresses, the loops and the limit on connections stay as they were.
+    ///
+    /// On an error, or if the future is dropped, nothing has changed. Pass on a failure to make the
+    /// configuration too, so that the metrics show that an older one is in force.
+    pub async fn reconfigure(&self, config: io::Result<Config>) -> io::Result<()> {
+        let outcome = async { self.apply(config?).await }.await;
+        self.reloads.count(outcome.is_ok());
+        outcome
     }
 
     /// Stops accepting and closes idle connections. Responses under way get `grace` to finish, and
@@ -105,63 +109,95 @@ impl HttpServer {
         self.shared.shutdown.trigger(grace);
     }
 
-    pub(super) async fn start(model: &Model, identities: Vec<Identity>) -> io::Result<Self> {
-        let log = open_log(&model.http.access_log).await?;
-        let shared = Arc::new(Shared::new(Transport { settings: Settings::of(model), log }));
-        let server = HttpServer { shared, tls_files: Arc::new(Reloadable::new(Vec::new())) };
-        server.set_certificates(model, identities)?;
-        Ok(server)
+    /// As [`stop`](Self::stop), while another process goes on accepting from the same sockets. No
+    /// connection is closed on which a request could be on its way.
+    pub fn hand_over(&self, grace: Duration) {
+        self.shared.is_handing_over.store(true, Release);
+        self.stop(grace);
     }
 
-    /// Serves later connections as `model` says. On an error nothing has changed.
-    pub(super) async fn apply(&self, model: &Model, identities: Vec<Identity>) -> io::Result<()> {
-        let (current, settings) = (self.shared.transport.get(), Settings::of(model));
+    pub(super) async fn start(config: Config, has_handler: bool) -> io::Result<Self> {
+        let Prepared { opened, identities, plan } =
+            Prepared::new(config, has_handler, None).await?;
+        Keeper::prepare(plan.as_ref()).await?;
+        let settings = Settings::of(&opened.model.config);
+        let (log, has_tls) = (open_log(&settings.access_log).await?, settings.has_tls);
+        let shared = Arc::new(Shared::new(Transport { settings, log }));
+        if has_tls {
+            shared.certificates.set(Origin::Files, identities)?;
+        }
+        let acme = Arc::new(Keeper::new(shared.clone()));
+        acme.follow(plan)?;
+        let (opened, reloads, ordering) =
+            (Reloadable::new(opened).into(), Arc::default(), Arc::default());
+        Ok(HttpServer { shared, opened, reloads, acme, ordering, has_handler })
+    }
+
+    async fn apply(&self, config: Config) -> io::Result<()> {
+        let Prepared { opened, identities, plan } =
+            Prepared::new(config, self.has_handler, Some(&self.opened.get())).await?;
+        Keeper::prepare(plan.as_ref()).await?;
+        let (current, settings) = (self.shared.transport.get(), Settings::of(&opened.model.config));
         let log = match settings.access_log == current.settings.access_log {
             true => self.reopen_log().await.map(|()| current.log.clone())?,
             false => open_log(&settings.access_log).await?,
         };
-        self.set_certificates(model, identities)?;
+        // Nothing waits from here on, so that all of it takes effect or none.
+        if settings.has_tls {
+            self.shared.certificates.set(Origin::Files, identities)?;
+        }
         if settings != current.settings {
             self.shared.transport.set(Transport { settings, log });
         }
-        Ok(())
+        self.opened.set(opened);
+        self.acme.follow(plan)
     }
 
-    /// `trouble` says what else is wrong, if anything is, and `more` adds to the metrics.
-    pub(super) async fn serve_admin_with(
+    /// `handler` is given the index of its loop.
+    pub(super) fn run_loops<H: Handler>(
         &self,
         server: Server,
-        trouble: impl AsyncFn() -> Option<&'static str> + 'static,
-        more: impl Fn(&mut Page) + 'static,
+        handler: impl Fn(usize) -> H + Sync,
     ) -> io::Result<()> {
-        let (watched, shared) = (self.shared.clone(), self.shared.clone());
-        let admin = Admin::new(
-            async move || match watched.is_going_down() {
-                true => Some("stopping"),
-                false => trouble().await,
-            },
-            move || {
-                let (mut page, transport) = (Page::default(), shared.transport.get());
-                shared.metrics.describe(&mut page, transport.settings.is_timed);
-                page.family("log_dropped_lines_total", "Access log lines that were not written.");
-                page.sample("", &[], transport.log.as_ref().map_or(0, |log| log.dropped()));
-                if transport.settings.has_tls {
-                    page.certificates(&shared.certificates.all());
-                }
-                more(&mut page);
-                page.text
-            },
-        );
-        let connections = Connections::new(admin, conn::Settings::default());
-        server.max_connections(limits::ADMIN_CONNECTIONS).serve(connections).await
+        let token = server.shutdown_token();
+        let outcome = self.govern(server).run(|index| {
+            if index == 0 {
+                lapio::spawn(self.clone().attend(token.clone()));
+            }
+            Follower::new(self.shared.clone(), handler(index))
+        });
+        self.log().iter().for_each(|log| log.finish());
+        outcome.inspect_err(|_| token.trigger(Duration::ZERO))
     }
 
-    fn set_certificates(&self, model: &Model, identities: Vec<Identity>) -> io::Result<()> {
-        if model.has_tls() {
-            self.shared.certificates.set(Origin::Files, identities)?;
+    pub(super) async fn serve_here(&self, server: Server, handler: impl Handler) -> io::Result<()> {
+        let (token, connections) =
+            (server.shutdown_token(), Follower::new(self.shared.clone(), handler));
+        let log = connections.log.clone();
+        let attending = Box::pin(async {
+            self.clone().attend(token.clone()).await;
+            future::pending().await
+        });
+        let serving = pin!(self.govern(server).serve(connections));
+        let (outcome, _) = select(serving, attending).await.factor_first();
+        log.borrow().iter().for_each(|log| log.flush());
+        if let Some(log) = self.log() {
+            off_loop(move || log.finish()).await?;
         }
-        self.tls_files.set(model.all_certificates().cloned().collect());
-        Ok(())
+        outcome.inspect_err(|_| token.trigger(Duration::ZERO))
+    }
+
+    /// What goes on beside the connections: certificates are renewed, and the program's token is obeyed.
+    async fn attend(self, token: Shutdown) {
+        let obeying = async {
+            token.triggered().await;
+            self.stop(token.grace());
+        };
+        let renewing = async {
+            let _alone = self.ordering.lock().await;
+            self.acme.run(|news| tracing::info!("{news}")).await;
+        };
+        join(obeying, renewing).await;
     }
 
     fn govern(&self, server: Server) -> Server {
@@ -171,6 +207,15 @@ impl HttpServer {
 
     fn log(&self) -> Option<Arc<log::Writer>> {
         self.shared.transport.get().log.clone()
+    }
+
+    /// Opens the log's file again, after it has been renamed.
+    async fn reopen_log(&self) -> io::Result<()> {
+        let transport = self.shared.transport.get();
+        let Some(log) = transport.log.clone() else { return Ok(()) };
+        off_loop(move || log.reopen()).await??;
+        hide(&transport.settings.access_log).await;
+        Ok(())
     }
 }
 

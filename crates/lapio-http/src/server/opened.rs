@@ -1,66 +1,121 @@
-//! A model with its folders checked, its files read and its backends set up. All loops share it.
+//! A configuration with its folders checked, its files read and its backends set up. All loops share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::Hash;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::model::{Model, Rule, Source};
+use hashlink::LinkedHashMap;
+use lapio::tls::Identity;
+
+use super::acme::{self, Plan};
+use super::certificates;
 use crate::cache::secrets;
+use crate::config::Config;
+use crate::config::model::{Model, Route, Source};
 use crate::conn::upstream::{self, Backends};
 use crate::handlers::auth::{self, Occasion, Users};
 use crate::handlers::compress;
 use crate::handlers::custom_errors::{ErrorPage, Page};
 use crate::handlers::files;
 use crate::handlers::rate::{Allowances, Rate};
-use crate::limits;
 use crate::reload::Reloadable;
 
-/// Rules with the same settings share what those stand for.
-pub struct ByKey<K, V>(Vec<(K, Arc<V>)>);
+const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
+
+/// Routes with the same settings share what those stand for.
+pub struct ByKey<K, V>(LinkedHashMap<K, Arc<V>>);
 
 pub struct Opened {
     pub model: Model,
-    /// By the index of the site, and of the rule.
+    /// By the index of the site, and of the route.
     pub folders: BTreeMap<(usize, usize), Arc<files::Site>>,
     pub users: ByKey<PathBuf, Reloadable<Users>>,
     pub pages: ByKey<ErrorPage, Page>,
     pub backends: ByKey<upstream::Settings, Backends>,
     pub allowances: ByKey<Rate, Allowances>,
-    /// `None` unless a rule compresses.
+    /// `None` unless a route compresses.
     pub compressed: Option<Arc<compress::Cache>>,
+}
+
+/// All that can fail has been done, short of making a file.
+pub struct Prepared {
+    pub opened: Opened,
+    pub identities: Vec<Identity>,
+    pub plan: Option<Plan>,
+}
+
+impl Prepared {
+    pub async fn new(
+        config: Config,
+        has_handler: bool,
+        earlier: Option<&Opened>,
+    ) -> io::Result<Self> {
+        let model = config.resolve(has_handler)?;
+        let identities = certificates::load(model.certificates.iter()).await?;
+        let hosts: Vec<_> = model.sites.iter().flat_map(|site| &site.hosts).collect();
+        let plan = match acme_settings(&model.config) {
+            Some(settings) => Some(Plan::open(&settings, &hosts, &identities).await?),
+            None => None,
+        };
+        if model.config.has_tls() {
+            let names = identities.iter().flat_map(Identity::names);
+            warn_of_uncovered(&model, names.chain(plan.iter().flat_map(Plan::names)));
+        }
+        Ok(Prepared { opened: Opened::new(model, earlier).await?, identities, plan })
+    }
+}
+
+fn acme_settings(config: &Config) -> Option<acme::Settings> {
+    Some(acme::Settings {
+        folder: config.acme.clone()?,
+        server: config.acme_server.as_deref().unwrap_or(LETS_ENCRYPT).into(),
+        email: config.acme_email.clone(),
+        ca: config.acme_ca.clone(),
+    })
+}
+
+fn warn_of_uncovered<'a>(model: &Model, names: impl Iterator<Item = &'a String>) {
+    let names: HashSet<_> = names.map(|name| name.to_ascii_lowercase()).collect();
+    let secure = model.sites.iter().filter(|it| it.routes.iter().any(|it| !it.settings.allow_http));
+    for host in secure.flat_map(|site| &site.hosts) {
+        if !host.certified_names().any(|name| names.contains(&name)) {
+            tracing::warn!("no certificate has the name {host}, so browsers will refuse that site");
+        }
+    }
 }
 
 impl Opened {
     /// What is known of clients and backends is taken over from `earlier`, where it still holds.
-    pub async fn new(model: Model, earlier: Option<&Opened>) -> io::Result<Self> {
-        let (mut users, mut pages) = (ByKey(Vec::new()), ByKey(Vec::new()));
-        let (mut backends, mut allowances) = (ByKey(Vec::new()), ByKey(Vec::new()));
+    async fn new(model: Model, earlier: Option<&Opened>) -> io::Result<Self> {
+        let (mut users, mut pages) = (ByKey::new(), ByKey::new());
+        let (mut backends, mut allowances) = (ByKey::new(), ByKey::new());
         let mut folders = BTreeMap::new();
         let occasion = earlier.map_or(Occasion::Start, |_| Occasion::Reload);
-        for (site, rules) in model.sites.iter().map(|site| &site.rules).enumerate() {
-            for (index, rule) in rules.iter().enumerate() {
-                if rule.source == Source::Files {
-                    let folder = files::Site::open(folder_settings(rule, &model)).await?;
+        for (site, routes) in model.sites.iter().map(|site| &site.routes).enumerate() {
+            for (index, route) in routes.iter().enumerate() {
+                if let Source::Files(root) = &route.source {
+                    let folder = files::Site::open(folder_settings(root, route, &model)).await?;
                     folders.insert((site, index), Arc::new(folder));
                 }
-                if let Source::Backends(settings, _) = &rule.source {
+                if let Source::Backends(settings) = &route.source {
                     // A file of authorities may have changed.
                     let kept = earlier.filter(|_| settings.ca.is_none()).map(|it| &it.backends);
                     backends.open(settings, kept, Backends::open(settings.clone())).await?;
                 }
-                if let Some(path) = &rule.config.htpasswd {
-                    users
-                        .open(path, None, async {
-                            auth::load(path, occasion).await.map(Reloadable::new)
-                        })
-                        .await?;
-                    secrets::declare(path).await;
+                if let Some(path) = &route.settings.htpasswd {
+                    let loading = async {
+                        let loaded = auth::load(path, occasion).await?;
+                        secrets::declare(path).await;
+                        Ok(Reloadable::new(loaded))
+                    };
+                    users.open(path, None, loading).await?;
                 }
-                for page in &rule.error_pages {
+                for page in &route.settings.error_pages {
                     pages.open(page, None, page.load()).await?;
                 }
-                if let Some(rate) = &rule.rate {
+                if let Some(rate) = &route.rate {
                     let kept = earlier.map(|earlier| &earlier.allowances);
                     allowances
                         .open(rate, kept, async { Ok(Allowances::new(rate.clone())) })
@@ -68,7 +123,7 @@ impl Opened {
                 }
             }
         }
-        for path in &model.secrets {
+        for path in &model.config.secrets {
             secrets::declare(path).await;
         }
         let compressed = compressed_cache(&model, earlier)?;
@@ -80,27 +135,27 @@ fn compressed_cache(
     model: &Model,
     earlier: Option<&Opened>,
 ) -> io::Result<Option<Arc<compress::Cache>>> {
-    if !model.sites.iter().flat_map(|site| &site.rules).any(|rule| rule.compress) {
+    if !model.routes().any(|route| route.settings.compress) {
         return Ok(None);
     }
-    let bytes = model.compress_cache_bytes.unwrap_or(limits::compress::CACHE_BYTES);
+    let bytes = model.config.compress_cache_size;
     match earlier.and_then(|earlier| earlier.compressed.clone()).filter(|it| it.limit == bytes) {
         Some(kept) => Ok(Some(kept)),
         None => Ok(Some(Arc::new(compress::Cache::new(bytes)?))),
     }
 }
 
-impl<K: Clone + PartialEq, V> ByKey<K, V> {
+impl<K: Clone + Eq + Hash, V> ByKey<K, V> {
+    fn new() -> Self {
+        ByKey(LinkedHashMap::new())
+    }
+
     pub fn get(&self, key: &K) -> Arc<V> {
-        self.find(key).expect("all that the model names has been opened")
+        self.0.get(key).expect("all that the model names has been opened").clone()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(K, Arc<V>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &Arc<V>)> {
         self.0.iter()
-    }
-
-    fn find(&self, key: &K) -> Option<Arc<V>> {
-        self.0.iter().find(|(other, _)| other == key).map(|(_, value)| value.clone())
     }
 
     async fn open(
@@ -109,32 +164,33 @@ impl<K: Clone + PartialEq, V> ByKey<K, V> {
         earlier: Option<&Self>,
         opening: impl Future<Output = io::Result<V>>,
     ) -> io::Result<()> {
-        if self.find(key).is_none() {
-            let value = match earlier.and_then(|earlier| earlier.find(key)) {
-                Some(kept) => kept,
+        if !self.0.contains_key(key) {
+            let value = match earlier.and_then(|earlier| earlier.0.get(key)) {
+                Some(kept) => kept.clone(),
                 None => Arc::new(opening.await?),
             };
-            self.0.push((key.clone(), value));
+            self.0.insert(key.clone(), value);
         }
         Ok(())
     }
 }
 
-fn folder_settings(rule: &Rule, model: &Model) -> files::Settings {
-    let config = rule.config.clone();
+fn folder_settings(root: &Path, route: &Route, model: &Model) -> files::Settings {
+    let settings = &route.settings;
+    let cache_control = settings.cache_control.iter().map(|rule| rule.0.clone());
     files::Settings {
-        root: config.root,
-        base_path: config.base_path,
-        index: config.index,
-        list: config.list,
-        spa: config.spa,
-        spa_folder: rule.spa_folder.clone(),
-        charset: config.charset,
-        clean_urls: config.clean_urls,
-        precompressed: config.precompressed,
-        dotfiles: config.dotfiles,
-        external_symlinks: config.external_symlinks,
-        headers: config.headers,
-        limits: model.http.limits.clone(),
+        root: root.into(),
+        base_path: route.base.clone(),
+        index: settings.index.clone(),
+        list: settings.list,
+        spa: route.app.is_some(),
+        spa_folder: route.app.clone().unwrap_or_default(),
+        charset: settings.charset.clone(),
+        clean_urls: settings.clean_urls,
+        precompressed: settings.precompressed,
+        dotfiles: settings.dotfiles,
+        external_symlinks: settings.external_symlinks,
+        headers: settings.headers.iter().cloned().chain(cache_control).collect(),
+        limits: model.config.limits.clone(),
     }
 }

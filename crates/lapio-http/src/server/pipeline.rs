@@ -1,15 +1,16 @@
 //! What a request passes through, and in which order. Each loop builds it for itself.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 
-use super::model::{Rule, Source};
 use super::opened::Opened;
 use super::transport::Shared;
+use crate::clients::Trusted;
+use crate::config::model::{Route, Source};
 use crate::conn::upstream::{Backends, Upstream};
 use crate::counters::{Counters, SiteCounters};
 use crate::handler::Handler;
@@ -28,34 +29,32 @@ use crate::handlers::redirect::{Redirect, ToHttps};
 use crate::handlers::rules::{self, Rules};
 use crate::handlers::sites::{self, Sites};
 use crate::message::{Request, Response};
-use crate::reload::Reloadable;
 
 /// The order, from the outside in. A request goes down this list until one answers it, and the
 /// response goes back up.
-type Pipeline = RealAddress<ShowProof<Sites<Rules<Route>>>>;
-type Route = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Compress<Answer>>>>>>>;
+pub type Pipeline = RealAddress<ShowProof<Sites<Rules<Steps>>>>;
+type Steps = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Compress<Answer>>>>>>>;
 
-enum Answer {
+pub enum Answer {
     Files(Files),
     Backends(Proxy<Relay>),
     Redirect(Redirect),
     Status(StatusCode),
+    Own(Rc<dyn OwnHandler>),
 }
 
 /// One loop's connections to some backends, which several rules may share.
-struct Relay(Rc<Upstream>);
+pub struct Relay(Rc<Upstream>);
 
-/// The pipeline of the newest model. A request that has begun keeps the one that it began in.
-pub struct Current {
-    opened: Arc<Reloadable<Opened>>,
-    version: Cell<u64>,
-    pipeline: RefCell<Rc<Pipeline>>,
-    builder: RefCell<Builder>,
+/// A program's handler, without its type, so that the pipeline is compiled once.
+pub trait OwnHandler {
+    fn answer<'a>(&'a self, request: &'a mut Request) -> LocalBoxFuture<'a, Response>;
 }
 
 /// What a loop keeps from one pipeline to the next.
-struct Builder {
+pub struct Builder {
     shared: Arc<Shared>,
+    own: Option<Rc<dyn OwnHandler>>,
     counters: Arc<Counters>,
     sites: HashMap<String, Rc<SiteCounters>>,
 }
@@ -67,93 +66,73 @@ struct Parts {
     upstreams: HashMap<*const Backends, Rc<Upstream>>,
 }
 
-impl Current {
-    pub fn new(shared: Arc<Shared>, opened: Arc<Reloadable<Opened>>) -> Self {
-        let (version, counters) = (opened.version().into(), shared.metrics.register(None));
-        let mut builder = Builder { shared, counters, sites: HashMap::new() };
-        let pipeline = Rc::new(builder.pipeline(&opened.get())).into();
-        Current { opened, version, pipeline, builder: builder.into() }
-    }
-
-    #[cold]
-    fn rebuild(&self) {
-        self.version.set(self.opened.version());
-        self.pipeline.replace(Rc::new(self.builder.borrow_mut().pipeline(&self.opened.get())));
-    }
-}
-
-impl Handler for Current {
-    async fn handle(&self, request: &mut Request) -> Response {
-        if self.version.get() != self.opened.version() {
-            self.rebuild();
-        }
-        let pipeline = self.pipeline.borrow().clone();
-        pipeline.handle(request).await
-    }
-}
-
 impl Builder {
-    fn pipeline(&mut self, opened: &Opened) -> Pipeline {
+    pub fn new(shared: Arc<Shared>, own: Option<Rc<dyn OwnHandler>>) -> Self {
+        Builder { counters: shared.metrics.register(None), shared, own, sites: HashMap::new() }
+    }
+
+    pub fn pipeline(&mut self, opened: &Opened) -> Pipeline {
         let (model, mut parts) = (&opened.model, Parts::default());
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
         let sites = model.sites.iter().enumerate().map(|(site_index, site)| {
-            let rules = site.rules.iter().enumerate().map(|(index, rule)| rules::Rule {
-                prefix: rule.prefix.clone(),
-                aliases: aliases(rule),
-                gives_nothing: matches!(rule.source, Source::Redirect(..)),
-                class: site.class_of(index),
-                handler: self.route(opened, (site_index, index), rule, &mut parts),
+            let rules = site.routes.iter().enumerate().map(|(index, route)| rules::Rule {
+                prefix: route.prefix.clone(),
+                aliases: aliases(route),
+                gives_nothing: route.is_redirect(),
+                class: route.class,
+                handler: self.steps(opened, (site_index, index), route, &mut parts),
             });
-            let handler = Rules::new(rules.collect());
+            let handler = Rules::new(rules.collect(), refusal(opened, &site.routes[0]));
             let counters = has_names.then(|| self.site_counters(site.name()));
             (&site.hosts[..], sites::Site { counters, handler })
         });
-        let (trusted, header) = (model.admission.trusted.clone(), model.real_ip_header.clone());
         let inner = Sites::new(sites);
-        let proofs = model.acme.as_ref().map(|_| self.shared.certificates.proofs.clone());
+        let proofs = model.config.acme.as_ref().map(|_| self.shared.certificates.proofs.clone());
+        let (trusted, header) =
+            (Trusted::new(&model.config.trusted_proxy), model.real_ip_header.clone());
         RealAddress { trusted, header, inner: ShowProof { proofs, inner } }
     }
 
-    fn route(
+    fn steps(
         &self,
         opened: &Opened,
         index: (usize, usize),
-        rule: &Rule,
+        route: &Route,
         parts: &mut Parts,
-    ) -> Route {
-        let (config, counters) = (&rule.config, &self.counters);
-        let inner = match &rule.source {
-            Source::Files => {
+    ) -> Steps {
+        let (settings, counters) = (&route.settings, &self.counters);
+        let inner = match &route.source {
+            Source::Files(_) => {
                 Answer::Files(Files::new(opened.folders[&index].clone(), counters.clone()))
             }
-            Source::Backends(settings, body_bytes) => {
-                let backends = opened.backends.get(settings);
+            Source::Backends(backends) => {
+                let backends = opened.backends.get(backends);
                 let upstream = parts.upstreams.entry(Arc::as_ptr(&backends));
                 let inner =
                     Relay(upstream.or_insert_with(|| Upstream::new(backends).into()).clone());
-                Answer::Backends(Proxy { body_bytes: *body_bytes, inner })
+                Answer::Backends(Proxy { body_bytes: settings.max_body.unwrap_or(u64::MAX), inner })
             }
             Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
             Source::Status(status) => Answer::Status(*status),
+            Source::Handler => {
+                self.own.clone().map_or(Answer::Status(StatusCode::NOT_FOUND), Answer::Own)
+            }
         };
-        let inner = Compress::new(opened.compressed.clone().filter(|_| rule.compress), inner);
-        let is_exempt =
-            if rule.source == Source::Files { Files::is_open_to_all } else { |_: &_| false };
-        let gate = config.htpasswd.as_ref().map(|path| {
+        let takes_any_method = matches!(inner, Answer::Backends(_) | Answer::Own(_));
+        let inner = Compress::new(opened.compressed.clone().filter(|_| settings.compress), inner);
+        let is_exempt = if route.has_files() { Files::is_open_to_all } else { |_: &_| false };
+        let gate = settings.htpasswd.as_ref().map(|path| {
             let users = opened.users.get(path);
             let gate = parts.gates.entry(Arc::as_ptr(&users).addr());
             gate.or_insert_with(|| Gate::new(users).into()).clone()
         });
         let inner = Auth { gate, is_exempt, inner };
-        let allowances = rule.rate.as_ref().map(|rate| opened.allowances.get(rate));
+        let allowances = route.rate.as_ref().map(|rate| opened.allowances.get(rate));
         let inner = RateLimit { allowances, counters: counters.clone(), inner };
-        let is_required = opened.model.has_tls() && !rule.allows_http;
+        let is_required = opened.model.config.has_tls() && !settings.allow_http;
         let inner = ToHttps { is_required, is_exempt, inner };
-        let pages = rule.error_pages.iter().map(|page| opened.pages.get(page)).collect();
-        let home = format!("{}/", path::encode(config.base_path.as_bytes()));
-        let inner = AddHeaders::new(&config.headers, CustomErrors { pages, home, inner });
-        let takes_any_method = matches!(rule.source, Source::Backends(..));
-        Cors { origins: config.cors.clone(), takes_any_method, inner }
+        let inner = AddHeaders::new(&settings.headers, custom_errors(opened, route, inner));
+        Cors { origins: settings.cors.clone(), takes_any_method, inner }
     }
 
     fn site_counters(&mut self, name: String) -> Rc<SiteCounters> {
@@ -165,8 +144,25 @@ impl Builder {
     }
 }
 
+fn custom_errors<H>(opened: &Opened, route: &Route, inner: H) -> CustomErrors<H> {
+    let pages = route.settings.error_pages.iter().map(|page| opened.pages.get(page)).collect();
+    CustomErrors { pages, home: format!("{}/", path::encode(route.base.as_bytes())), inner }
+}
+
+/// A path that gets no rule is refused with the pages and the headers of the whole site.
+fn refusal(opened: &Opened, whole: &Route) -> rules::Refusal {
+    let pages = custom_errors(opened, whole, ());
+    let headers = AddHeaders::new(&whole.settings.headers, ());
+    Box::new(move |request, status| {
+        let mut response = status.into();
+        pages.dress(request, &mut response);
+        headers.add(&mut response);
+        response
+    })
+}
+
 /// A rule may be for one file, which is also served under a clean URL, and compressed beside it.
-fn aliases(rule: &Rule) -> Vec<Key> {
+fn aliases(rule: &Route) -> Vec<Key> {
     let key = rules::folded(rule.prefix.key().as_bytes());
     // A redirect from `/About` to `/about` must not hide the page that it leads to.
     if let Source::Redirect(_, to) = &rule.source
@@ -178,8 +174,8 @@ fn aliases(rule: &Rule) -> Vec<Key> {
     }
     let siblings = [&b".br"[..], b".zst", b".gz"].map(|ending| path::join(&[&key, ending]));
     let siblings = siblings.into_iter().filter(|_| path::extension(&key).is_some());
-    let is_guard = rule.config.htpasswd.is_some() || matches!(rule.source, Source::Status(_));
-    let clean = key.strip_suffix(b".html").filter(|_| rule.config.clean_urls).map(Key::from);
+    let is_guard = rule.settings.htpasswd.is_some() || matches!(rule.source, Source::Status(_));
+    let clean = key.strip_suffix(b".html").filter(|_| rule.settings.clean_urls).map(Key::from);
     siblings.chain(clean).filter(|_| is_guard).chain([key.clone()]).collect()
 }
 
@@ -190,7 +186,19 @@ impl Handler for Answer {
             Answer::Backends(proxy) => proxy.handle(request).await,
             Answer::Redirect(redirect) => redirect.answer(request),
             Answer::Status(status) => (*status).into(),
+            Answer::Own(handler) => {
+                let response = handler.answer(request).await;
+                // Like a backend's, its errors mean something to its clients.
+                request.is_answered_by_backend = true;
+                response
+            }
         }
+    }
+}
+
+impl<H: Handler> OwnHandler for H {
+    fn answer<'a>(&'a self, request: &'a mut Request) -> LocalBoxFuture<'a, Response> {
+        Box::pin(self.handle(request))
     }
 }
 

@@ -8,7 +8,8 @@ use lapio::server::Server;
 use lapio::time::timeout;
 use lapio::tls::{self, Identity, TlsStream};
 
-use super::{HttpConfig, HttpServer};
+use super::HttpServer;
+use crate::config::Config;
 use crate::conn::upstream::{Backends, Settings, Upstream};
 use crate::handlers::proxy::Proxy;
 
@@ -34,7 +35,7 @@ fn settings(urls: &[&str]) -> Settings {
 /// Starts a proxy, and connects to it.
 async fn proxy(settings: Settings) -> TcpStream {
     let inner = Upstream::new(Arc::new(Backends::open(settings).await.unwrap()));
-    let http = HttpServer::open(HttpConfig::default()).await.unwrap();
+    let http = HttpServer::open(Config::default()).await.unwrap();
     let server = Server::new().listen("127.0.0.1:0").unwrap();
     let address = server.local_addrs()[0];
     lapio::spawn(async move { http.serve(server, Proxy { body_bytes: 1 << 40, inner }).await });

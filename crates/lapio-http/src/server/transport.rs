@@ -10,10 +10,10 @@ use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
 
 use super::certificates::Certificates;
-use super::config::{AccessLog, LogFormat};
 use super::log::{self, Log};
 use super::metrics::Registry;
-use super::model::Model;
+use crate::clients::Trusted;
+use crate::config::{AccessLog, Config, LogFormat};
 use crate::conn::{self, Admission, Connections, Journal, OpenByClient};
 use crate::handler::Handler;
 use crate::limits::Limits;
@@ -53,14 +53,19 @@ pub struct Follower<H> {
 }
 
 impl Settings {
-    pub fn of(model: &Model) -> Self {
+    pub fn of(config: &Config) -> Self {
         Settings {
-            limits: model.http.limits.clone(),
-            access_log: model.http.access_log.clone(),
-            log_format: model.http.log_format,
-            admission: model.admission.clone(),
-            has_tls: model.has_tls(),
-            is_timed: model.is_timed,
+            limits: config.limits.clone(),
+            access_log: config.access_log.clone(),
+            log_format: config.log_format,
+            admission: Admission {
+                trusted: Trusted::new(&config.trusted_proxy),
+                proxy_protocol: config.proxy_protocol,
+                client_connections: config.max_client_connections,
+            },
+            has_tls: config.has_tls(),
+            // It costs two readings of the clock, so only where somebody can see it.
+            is_timed: config.admin_listen.is_some(),
         }
     }
 }

@@ -13,8 +13,8 @@ impl Example {
         let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
         let path = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples");
         let mut command = Command::new(path.join(file));
-        let mut child = command.args(arguments).stdout(Stdio::piped()).spawn().unwrap();
-        let url = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let mut child = command.args(arguments).stderr(Stdio::piped()).spawn().unwrap();
+        let url = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
         Example(child, url.trim_start_matches("http://").trim_end_matches('/').parse().unwrap())
     }
 }

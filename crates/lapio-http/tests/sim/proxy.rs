@@ -10,8 +10,7 @@ use lapio::net::{TcpListener, TcpStream};
 use lapio::server::Server;
 use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::time::{now, sleep, timeout};
-use lapio_http::Config;
-use lapio_http::command::{Backends, Model, Rule, Site, Source, WebServer};
+use lapio_http::{Config, FileServer};
 
 use crate::client::Tally;
 use crate::{pause, tally_over};
@@ -165,13 +164,12 @@ impl App {
 }
 
 async fn start_proxy(backends: &[&str]) -> Host {
-    let backends = backends.iter().map(|name| format!("http://{name}").parse().unwrap()).collect();
-    let source = Source::Backends(Backends { backends, ..Backends::default() }, u64::MAX);
-    let site = Site { hosts: Vec::new(), rules: vec![Rule::new(source, Config::new("/"))] };
+    let mut config = Config::default();
+    config.proxy = backends.iter().map(|name| format!("http://{name}").parse().unwrap()).collect();
     let host = Host::new("proxy");
     host.spawn(async move || {
-        let web = WebServer::open(Model { sites: vec![site], ..Model::default() }).await.unwrap();
-        let result = web.http().serve(Server::new().listen("0.0.0.0:80").unwrap(), web.handler());
+        let web = FileServer::open(config).await.unwrap();
+        let result = web.serve(Server::new().listen("0.0.0.0:80").unwrap());
         panic!("the proxy has stopped: {:?}", result.await);
     });
     sleep(Duration::from_secs(1)).await;

@@ -103,6 +103,11 @@ impl Server {
         self
     }
 
+    /// The token that stops it.
+    pub fn shutdown_token(&self) -> Shutdown {
+        self.shutdown.clone()
+    }
+
     /// The addresses that it listens at, in the order they were given.
     pub fn local_addrs(&self) -> &[SocketAddr] {
         &self.listeners.addresses

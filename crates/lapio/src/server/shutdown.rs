@@ -55,7 +55,8 @@ impl Shutdown {
         .await;
     }
 
-    pub(super) fn grace(&self) -> Duration {
+    /// The time that connections were given, or zero before the shutdown.
+    pub fn grace(&self) -> Duration {
         self.0.grace.get().copied().unwrap_or_default()
     }
 }

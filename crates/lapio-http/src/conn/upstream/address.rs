@@ -10,7 +10,8 @@ use super::os;
 use crate::error::invalid;
 
 /// `http://HOST[:PORT]`, `https://HOST[:PORT]` or `unix:PATH`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Address {
     /// `authority` is the host and the port, with an IPv6 address in brackets.
     Tcp {

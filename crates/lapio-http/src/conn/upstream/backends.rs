@@ -12,7 +12,7 @@ use super::address::Address;
 use crate::error::invalid;
 
 /// Where requests are passed to, and how.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
     /// They take turns.
     pub backends: Vec<Address>,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use jiff::Timestamp;
 
+use crate::config::LogFormat;
 use crate::conn::Entry;
-use crate::server::config::LogFormat;
 
 pub struct Formatter {
     format: LogFormat,

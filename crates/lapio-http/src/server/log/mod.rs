@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use self::line::Formatter;
 pub use self::writer::Writer;
-use super::config::LogFormat;
+use crate::config::LogFormat;
 use crate::conn::{Entry, Journal};
 use crate::limits;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use lapio_lines::{LineFile, LossyWriter, Target};
 
+use crate::config::AccessLog;
 use crate::error::context;
 use crate::limits;
-use crate::server::config::AccessLog;
 
 /// As for any new file, the umask decides.
 const MODE: u32 = 0o666;

@@ -1,4 +1,4 @@
-//! Addresses, times and sizes, as people type them.
+//! Addresses, times and sizes, as people type them. An error says what is expected.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -6,7 +6,10 @@ use std::time::Duration;
 /// Longer waits are no use, and far longer ones overflow the clock.
 const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Gives `HOST:PORT`.
+/// Where a server listens unless it is told.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+
+/// Gives `HOST:PORT`, also for `PORT` (this machine only) and `:PORT` (every IPv4 address).
 pub fn address(typed: &str) -> Result<String, String> {
     let typed = typed.trim();
     let bare = typed.split_once("://").map_or(typed, |(_, rest)| rest.trim_end_matches('/'));
@@ -21,7 +24,11 @@ pub fn address(typed: &str) -> Result<String, String> {
     Ok(format!("{host}:{port}"))
 }
 
+/// Such as `500ms`, `30s`, `5m`, `2h` or `1d`. A number alone is seconds.
 pub fn duration(typed: &str) -> Result<Duration, String> {
+    if typed.trim_end().ends_with('M') {
+        return Err("M could be minutes or months (write m for minutes, or d for days)".into());
+    }
     let (minute, hour, day) = (60.0, 3600.0, 86_400.0);
     let units = [
         ("ms", 0.001),
@@ -38,6 +45,7 @@ pub fn duration(typed: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a time such as 500ms, 30s or 5m, of at most a year".into())
 }
 
+/// A [`duration`] that is not zero.
 pub fn timeout(typed: &str) -> Result<Duration, String> {
     Some(duration(typed)?)
         .filter(|time| !time.is_zero())

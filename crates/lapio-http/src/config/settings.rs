@@ -1,0 +1,162 @@
+//! Every setting. One entry makes its field, its key in the file, its flag, its variable and its help.
+//!
+//! An entry is `"key VALUE" => field: Type = Form(parser), default "text";`. Without a default it
+//! starts as its type's.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use lapio::runtime;
+
+use super::form::{Adding, ByPath, Commas, Each, Lines, Maybe, Negated, One, Switch};
+use super::parsers::*;
+use super::{AccessLog, LogFormat};
+use crate::clients::Network;
+use crate::conn::upstream::Address as Backend;
+use crate::handlers::custom_errors::ErrorPage;
+use crate::handlers::headers::{CacheControl, HeaderRule};
+use crate::handlers::redirect::Destination;
+
+super::declare::settings! {
+    // For the whole server.
+    server {
+        "Options" {
+            /// Where to listen: `HOST:PORT`, `PORT` for this machine only, or `:PORT` for every IPv4
+            /// address. By default 127.0.0.1:8080
+            "listen ADDR" => pub listen: Vec<String> = Commas(address);
+            /// Event loops to run. By default one for each core
+            "threads N" => pub threads: Option<NonZeroUsize> = Maybe(threads);
+            /// The I/O backend, of those that `lapio doctor` lists. By default the best that works
+            "backend NAME" => pub backend: Option<runtime::Backend> = Maybe(parsed::<runtime::Backend>);
+        }
+        "HTTPS" {
+            /// Serve HTTPS with this certificate and its chain, and redirect plain HTTP. A client gets the
+            /// one with the name that it asks for
+            "tls-cert PEM" => pub(super) tls_cert: Vec<PathBuf> = Each(path);
+            /// The private key of each certificate, in the same order
+            "tls-key PEM" => pub(super) tls_key: Vec<PathBuf> = Each(path);
+            /// Get and renew a certificate for each site's name, and keep them in this folder. This accepts
+            /// the terms of the authority
+            "acme DIR" => pub acme: Option<PathBuf> = Maybe(path);
+            /// The directory of the ACME authority. By default Let's Encrypt's
+            "acme-server URL" => pub acme_server: Option<String> = Maybe(parsed::<String>);
+            /// Where the authority can reach you
+            "acme-email ADDRESS" => pub acme_email: Option<String> = Maybe(parsed::<String>);
+            /// The authorities that vouch for the ACME server itself. By default the system's
+            "acme-ca PEM" => pub acme_ca: Option<PathBuf> = Maybe(path);
+        }
+        "Clients" {
+            /// Believe what this address or range says of its clients
+            "trusted-proxy CIDR" => pub trusted_proxy: Vec<Network> = Commas(parsed::<Network>);
+            /// The header in which a trusted proxy names its client. By default `X-Forwarded-For`, or none
+            /// with the PROXY protocol
+            "real-ip-header NAME" => pub real_ip_header: Option<String> = Maybe(checked(real_ip_header));
+            /// Trusted proxies start each connection with a PROXY protocol header
+            "proxy-protocol" => pub proxy_protocol: bool = Switch;
+            /// Connections that one client may have open
+            "max-client-connections N" => pub max_client_connections: Option<NonZeroUsize> = Maybe(count::<NonZeroUsize>);
+        }
+        "Operation" {
+            /// Where requests are logged. For the command that is standard output, `-`, by default
+            "access-log off|-|PATH" => pub access_log: AccessLog = Maybe(access_log);
+            /// The form of a line in the log
+            "log-format combined|json" => pub log_format: LogFormat = One(log_format), default "combined";
+            /// Answer /health and /metrics on this address
+            "admin-listen ADDR" => pub admin_listen: Option<String> = Maybe(address);
+            /// How long transfers may go on after SIGTERM or Ctrl-C
+            "shutdown-timeout TIME" => pub shutdown_timeout: Duration = One(duration), default "30s";
+            /// How long transfers may go on after SIGUSR2 has started a new process of the command
+            "upgrade-timeout TIME" => pub upgrade_timeout: Duration = One(duration), default "1h";
+        }
+        "Limits" {
+            /// Memory for compressed copies of files, for all threads together
+            "compress-cache-size SIZE" => pub compress_cache_size: usize = One(size), default "64M";
+        }
+    }
+
+    // The fields of `Limits`, which the layers below this one read.
+    limits {
+        /// Connections served at once. By default what the descriptor limit allows, up to 100000
+        "max-connections N" => connections = One(connections);
+        /// Time to send the head of a request. By default 10s
+        "head-timeout TIME" => head_timeout = One(timeout);
+        /// Time for a TLS or HTTP/2 handshake. By default 10s
+        "handshake-timeout TIME" => handshake_timeout = One(timeout);
+        /// Time that a connection is kept between requests. By default 75s
+        "idle-timeout TIME" => idle_timeout = One(timeout);
+        /// Time that a client may read nothing of a response. By default 60s
+        "send-timeout TIME" => send_timeout = One(timeout);
+        /// Time that a client may send nothing of its upload. By default 60s
+        "body-timeout TIME" => body_timeout = One(timeout);
+        /// Memory for small files, for each thread. By default 64M
+        "cache-size SIZE" => cache_bytes = One(size);
+        /// Large files kept open, for each thread. By default 128
+        "cache-files N" => cache_files = One(count::<usize>);
+        /// Memory for reading ahead of the sockets, for each thread. By default 32M
+        "read-ahead SIZE" => read_ahead_bytes = One(size);
+    }
+
+    // For the server, a site or a path.
+    rule {
+        "Site" {
+            /// The folder to serve. If it is a symlink, each request sees where it points at that moment
+            "dir DIR" => root: PathBuf = Maybe(path);
+            /// List folders that have no index file
+            "list" => list: bool = Switch;
+            /// Answer with the top index file where a page is not found, for a single-page app
+            "spa" => spa: bool = Switch;
+            /// Serve about.html at /about
+            "clean-urls" => clean_urls: bool = Switch;
+            /// The files that stand for their folder, in order of preference
+            "index NAME" => index: Vec<String> = Commas(checked(index_name)), default "index.html";
+            /// The URL path at which the folder appears
+            "base-path PATH" => base_path: String = Maybe(checked(base_key)), default "/";
+            /// Add a header, to all responses or to matching files: `/fonts/* X-Robots-Tag: none`
+            "header [GLOB] NAME: VALUE" => headers: Vec<HeaderRule> = Adding(parsed::<HeaderRule>);
+            /// The charset of text files. With none, each page says its own
+            "charset NAME|none" => charset: Option<String> = Maybe(charset), default "utf-8";
+            /// Set Cache-Control for files: `/assets/* max-age=31536000, immutable`
+            "cache-control [GLOB] VALUE" => cache_control: Vec<CacheControl> = Adding(parsed::<CacheControl>);
+            /// Let pages of this origin read the responses, or `*` for all
+            "cors ORIGIN" => cors: Vec<String> = Commas(checked(origin));
+            /// Compress text with Brotli, zstd or gzip. A file is compressed once, and kept in memory
+            "compress" => compress: bool = Switch;
+            /// Whether .br, .zst and .gz files are served in place of their original, as they are by default
+            "no-precompressed" => precompressed: bool = Negated;
+            /// Redirect a path and all below it, to `/new` or `302 https://example.com`
+            "redirect PREFIX=URL" => redirect: Option<Destination> = ByPath(Maybe(quoting(parsed::<Destination>)));
+            /// Show a file for some errors: `403,5xx=sorry.html`
+            "error-page STATUS=FILE" => error_pages: Vec<ErrorPage> = Adding(error_page);
+        }
+        "Security" {
+            /// Serve only the users in this htpasswd file
+            "htpasswd FILE" => htpasswd: Option<PathBuf> = Maybe(path);
+            /// Serve names that start with a dot. `/.well-known/` is always served
+            "dotfiles" => dotfiles: bool = Switch;
+            /// Follow symlinks that lead out of the folder
+            "external-symlinks" => external_symlinks: bool = Switch;
+            /// Answer 403 for a path and all below it
+            "deny PREFIX" => deny: bool = ByPath(Switch);
+            /// Serve plain HTTP too, where there is a certificate
+            "allow-http" => allow_http: bool = Switch;
+            /// Requests that each client may make in some time, such as 10/s or 300/5m
+            "rate-limit N/TIME" => rate_limit: Option<(NonZeroU32, Duration)> = Maybe(rate);
+            /// Requests that a client may make at once. By default the count of the rate
+            "rate-burst N" => rate_burst: Option<NonZeroU32> = Maybe(count::<NonZeroU32>);
+        }
+        "Proxy" {
+            /// Pass a path and all below it to a backend, such as `http://127.0.0.1:3000` or
+            /// `unix:/run/app.sock`. Several take turns
+            "proxy PREFIX=URL" => proxy: Vec<Backend> = ByPath(Lines(backend));
+            /// The authorities that vouch for backends with TLS. By default the system's
+            "proxy-ca PEM" => proxy_ca: Option<PathBuf> = Maybe(path);
+            /// Time to connect to a backend
+            "proxy-connect-timeout TIME" => proxy_connect_timeout: Duration = One(timeout), default "5s";
+            /// Time that a backend may be silent
+            "proxy-timeout TIME" => proxy_timeout: Duration = One(timeout), default "60s";
+            /// The largest upload that is passed to a backend. By default any
+            "max-body SIZE" => max_body: Option<u64> = Maybe(body_size);
+        }
+    }
+}
