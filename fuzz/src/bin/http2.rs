@@ -30,7 +30,7 @@ impl Receiver for Upload {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (now, mut out, mut request) =
         (Instant::now(), BufMut::with_capacity(0), Request::default());
-    let mut server = Connection::<Upload>::new(now, &mut out);
+    let mut server = Connection::<Upload>::new(now, true, &mut out);
     let input = [OPENING, input].concat();
     let mut input = &input[..];
     loop {

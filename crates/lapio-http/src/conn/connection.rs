@@ -19,6 +19,7 @@ use super::spares::Spares;
 use super::{h1, h2, stopping};
 use crate::counters::Metric;
 use crate::handler::Handler;
+use crate::message::{ClientCertificates, ConnectionState};
 use crate::reload::Reloadable;
 
 /// The first byte that a TLS client sends.
@@ -102,9 +103,7 @@ impl Connection {
             Ok(h1::End::Http2) => self.switch_to_http2(protocols),
             Ok(h1::End::Upgraded(take_over)) => {
                 let protocol = take_over(self.socket.stream);
-                Next::Switch(Box::pin(async move {
-                    stopping::run_upgraded(protocol, &protocols.resources.waits).await;
-                }))
+                Next::Switch(Box::pin(stopping::run_upgraded(protocol, &resources.waits)))
             }
             Err(error) => {
                 protocols.count_failure(&error);
@@ -122,10 +121,16 @@ impl Connection {
         self.client.is_encrypted = true;
         let handshake = TlsStream::accept(self.socket.stream.clone(), config);
         match protocols.resources.waits.handshakes.limit(handshake).await {
-            Some(Ok(tls)) if tls.alpn_protocol() == Some(b"h2") => {
-                self.switch_to_http2(protocols.clone())
+            Some(Ok(tls)) => {
+                if let chain @ [_, ..] = tls.peer_certificates() {
+                    let chain = ClientCertificates(chain.iter().map(|it| it.to_vec()).collect());
+                    self.socket.state = ConnectionState::with(chain).into();
+                }
+                match tls.alpn_protocol() {
+                    Some(b"h2") => self.switch_to_http2(protocols.clone()),
+                    _ => Next::Wait(self),
+                }
             }
-            Some(Ok(_)) => Next::Wait(self),
             Some(Err(error)) => {
                 protocols.count_failure(&error);
                 Next::Close
@@ -136,10 +141,11 @@ impl Connection {
 
     fn switch_to_http2<H: Handler>(mut self, protocols: Rc<Protocols<H>>) -> Next {
         self.socket.disable_nagle();
+        let state = self.socket.state.take().unwrap_or_default();
         let (mut unfinished, client) = (Unfinished(Some(self.socket.stream)), self.client);
         Next::Switch(Box::pin(async move {
             let Some(stream) = &unfinished.0 else { return };
-            let end = protocols.http2.serve(&protocols.resources, stream, client).await;
+            let end = protocols.http2.serve(&protocols.resources, stream, client, state).await;
             end.iter().for_each(|()| unfinished.0 = None);
             if let Err(error) = end {
                 unfinished.0.take_if(|_| is_tls_failure(&error));

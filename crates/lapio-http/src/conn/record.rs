@@ -118,7 +118,7 @@ impl Recorder {
     ) {
         self.count(request.site.as_deref(), began, status, bytes);
         if let Some((journal, began)) = self.journal.clone().zip(began) {
-            let (method, target) = (request.method.as_str(), request.target());
+            let (method, target) = (request.method.as_str(), request.sent_target());
             let (version, asker) = (request.version, Asker::of(request));
             let (site, failure) =
                 (request.site.as_ref().map(|site| &*site.name), request.failure.as_deref());
@@ -161,7 +161,7 @@ impl Recorder {
     ) -> Record {
         let summary = self.journal.as_ref().map(|_| {
             let failure = request.failure.clone();
-            let line = [request.method.as_str(), request.target()].join(" ").into();
+            let line = [request.method.as_str(), request.sent_target()].join(" ").into();
             Box::new(Summary {
                 line,
                 version: request.version,

@@ -5,18 +5,20 @@ use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::stream;
 use http::StatusCode;
 use lapio::Buf;
+use tracing::{Span, field};
 
 use super::waiting::Waits;
 use crate::error::Warnings;
 use crate::handler::Handler;
 use crate::limits;
 use crate::message::syntax::{decimal, is_about_connection};
-use crate::message::{Body, Request, Response};
+use crate::message::{Body, Hints, Request, Response};
 
 /// What answering a request needs to know about its connection.
 #[derive(Clone, Copy)]
@@ -36,14 +38,16 @@ pub struct Responder<H> {
 }
 
 impl Client {
-    /// Says who a request is from. A handler may have changed that in the last one.
+    /// Says who a request is from. A handler may have changed that in the last one. Gives the place
+    /// where its handler leaves early hints.
     #[inline]
-    pub fn sign(self, request: &mut Request, waits: &Waits) {
+    pub fn sign(self, request: &mut Request, waits: &Waits) -> Rc<Hints> {
         request.peer = SocketAddr::new(self.address, self.port);
         request.is_encrypted = self.is_encrypted;
         if request.shutdown.is_none() {
             request.shutdown.clone_from(&waits.shutdown);
         }
+        request.hints.get_or_insert_default().clone()
     }
 }
 
@@ -73,8 +77,10 @@ impl<H: Handler> Responder<H> {
         &self,
         handling: Pin<&mut impl Future<Output = Response>>,
         may_upgrade: bool,
+        span: &Span,
         cx: &mut Context,
     ) -> Poll<Response> {
+        let _entered = span.enter();
         let mut response = match panic::catch_unwind(AssertUnwindSafe(|| handling.poll(cx))) {
             Ok(polled) => std::task::ready!(polled),
             Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into(),
@@ -83,8 +89,25 @@ impl<H: Handler> Responder<H> {
             self.warnings.emit(format_args!("a handler's response cannot be sent: {why}"));
             response = StatusCode::INTERNAL_SERVER_ERROR.into();
         }
+        if !span.is_disabled() {
+            span.record("status", response.status.as_u16());
+        }
         Poll::Ready(response)
     }
+}
+
+/// What a request's handler runs in. The query is left out, since it may hold a secret.
+#[inline]
+pub fn span(request: &Request) -> Span {
+    tracing::info_span!(
+        target: "lapio_http",
+        parent: None,
+        "request",
+        method = %request.method,
+        path = request.path(),
+        peer = %request.peer,
+        status = field::Empty,
+    )
 }
 
 /// Takes out the headers that are the connection's to write.

@@ -17,22 +17,28 @@ use crate::message::{Body, Request, Response};
 
 /// Runs `protocol` to its end, or until the server is stopping and it has nothing to do. The
 /// protocol is unknown here, so it counts as idle when nothing wakes it.
-pub async fn run_upgraded(mut protocol: LocalBoxFuture<'static, ()>, waits: &Waits) {
-    if waits.busy.ticket().or(&mut protocol).await.is_some() {
-        return;
-    }
-    if waits.is_handing_over.load(Acquire) {
-        return protocol.await;
-    }
-    let mut idle = time::sleep(STOPPING_IDLE);
-    poll_fn(|cx| {
-        if protocol.poll_unpin(cx).is_ready() || idle.poll_unpin(cx).is_ready() {
-            return Poll::Ready(());
+pub fn run_upgraded(
+    mut protocol: LocalBoxFuture<'static, ()>,
+    waits: &Waits,
+) -> impl Future<Output = ()> + use<> {
+    let (busy, is_handing_over) = (waits.busy.clone(), waits.is_handing_over.clone());
+    async move {
+        if busy.ticket().or(&mut protocol).await.is_some() {
+            return;
         }
-        idle = time::sleep(STOPPING_IDLE);
-        idle.poll_unpin(cx)
-    })
-    .await;
+        if is_handing_over.load(Acquire) {
+            return protocol.await;
+        }
+        let mut idle = time::sleep(STOPPING_IDLE);
+        poll_fn(|cx| {
+            if protocol.poll_unpin(cx).is_ready() || idle.poll_unpin(cx).is_ready() {
+                return Poll::Ready(());
+            }
+            idle = time::sleep(STOPPING_IDLE);
+            idle.poll_unpin(cx)
+        })
+        .await;
+    }
 }
 
 /// An `EventSource` asks with `GET`, and connects again when its stream ends. Events that answer

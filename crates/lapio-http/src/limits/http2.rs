@@ -61,3 +61,7 @@ pub const SHARE_WAIT: Duration = Duration::from_secs(60);
 pub const SHARE_RECHECK: Duration = Duration::from_secs(1);
 /// The quota of open files for downloads is the limit on descriptors divided by this.
 pub const DESCRIPTORS_PER_DOWNLOAD: usize = 4;
+/// The same for WebSockets on streams, each of which takes two.
+pub const DESCRIPTORS_PER_WEBSOCKET: usize = 16;
+/// Once one sends no more, how long it may go on receiving.
+pub const WEBSOCKET_LINGER: Duration = Duration::from_secs(2);

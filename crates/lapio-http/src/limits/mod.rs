@@ -73,6 +73,8 @@ pub const SKIPPED_BODY_BYTES: u64 = 64 * KIB as u64;
 pub const CHUNK_LINE_BYTES: usize = 4 * KIB;
 /// The chunk extensions and trailers of one body.
 pub const CHUNK_METADATA_BYTES: usize = 32 * KIB;
+/// Responses with the status 103 to one request. More are dropped.
+pub const EARLY_HINTS: usize = 32;
 /// Empty chunks taken from a body's stream before the loop's other tasks get a turn.
 pub const EMPTY_CHUNKS: usize = 64;
 /// Requests, and lists of headers, that a loop keeps for their memory, and the most that each holds.

@@ -10,6 +10,10 @@ use std::rc::Rc;
 pub struct ConnectionState(Rc<RefCell<Vec<Rc<dyn Any>>>>);
 
 impl ConnectionState {
+    pub fn with<T: 'static>(value: T) -> Self {
+        ConnectionState(Rc::new(RefCell::new(vec![Rc::new(value)])))
+    }
+
     pub fn get<T: 'static>(&self) -> Option<Rc<T>> {
         self.0.borrow().iter().find_map(|value| value.clone().downcast().ok())
     }
@@ -28,3 +32,6 @@ impl fmt::Debug for ConnectionState {
         f.debug_struct("ConnectionState").finish_non_exhaustive()
     }
 }
+
+/// The chain that a TLS client has proved to be its own.
+pub struct ClientCertificates(pub Vec<Vec<u8>>);

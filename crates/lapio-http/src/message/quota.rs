@@ -48,6 +48,11 @@ impl Quota {
         self.used.load(Relaxed) >= self.limit
     }
 
+    /// Whether a connection may take as many as it likes.
+    pub fn is_ample(&self) -> bool {
+        self.share() == usize::MAX
+    }
+
     /// `None` if the request's connection holds its share already.
     pub fn try_take(self: &Arc<Self>, request: &Request) -> Option<Share> {
         let account = self.account(request);

@@ -2,14 +2,17 @@
 
 use std::cell::OnceCell;
 use std::future::pending;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
 use http::{Extensions, Method, Version};
 use lapio::server::Shutdown;
 
-use super::{Body, ConnectionState, Headers, Share};
+use super::syntax::is_target;
+use super::{Body, ClientCertificates, ConnectionState, Headers, Hints, Share};
 use crate::counters::SiteCounters;
+use crate::error::invalid;
 use crate::limits;
 
 /// A request. Its head has been read and checked, and its body is read as the handler asks for it.
@@ -17,6 +20,8 @@ use crate::limits;
 pub struct Request {
     pub(crate) method: Method,
     pub(crate) target: String,
+    /// What the client sent, if a handler has changed the target since.
+    pub(crate) sent_target: Option<Box<str>>,
     pub(crate) version: Version,
     pub(crate) headers: Headers,
     pub(crate) body: Body,
@@ -37,6 +42,7 @@ pub struct Request {
     /// An HTTP/1 connection has none until a handler asks for it.
     pub(crate) connection: OnceCell<ConnectionState>,
     pub(crate) shutdown: Option<Shutdown>,
+    pub(crate) hints: Option<Rc<Hints>>,
 }
 
 impl Request {
@@ -45,6 +51,7 @@ impl Request {
         Request {
             method,
             target: target.into(),
+            sent_target: None,
             version: Version::HTTP_11,
             headers: Headers::new(),
             body: Body::empty(),
@@ -59,6 +66,7 @@ impl Request {
             share: None,
             connection: OnceCell::new(),
             shutdown: None,
+            hints: None,
         }
     }
 
@@ -72,6 +80,20 @@ impl Request {
     #[inline]
     pub fn target(&self) -> &str {
         &self.target
+    }
+
+    /// Replaces the path and the query, for a handler that calls another. The access log keeps the
+    /// client's. It fails unless `target` starts with `/`, and has no space or control character.
+    pub fn set_target(&mut self, target: impl Into<String>) -> io::Result<()> {
+        let target = target.into();
+        if !(target.starts_with('/') && is_target(target.as_bytes())) {
+            return Err(invalid(format_args!(
+                "{target:?} cannot be a target: start it with `/`, and percent-encode spaces and control characters"
+            )));
+        }
+        let replaced = std::mem::replace(&mut self.target, target);
+        self.sent_target.get_or_insert_with(|| replaced.into());
+        Ok(())
     }
 
     /// The target up to its query, still percent-encoded.
@@ -124,6 +146,25 @@ impl Request {
         self.is_encrypted
     }
 
+    /// A copy of the chain that the client presented and the server verified, in DER, its own
+    /// certificate first. It is empty unless the server asks for one.
+    pub fn client_certificates(&self) -> Vec<Vec<u8>> {
+        self.existing_connection_state::<ClientCertificates>()
+            .map_or_else(Vec::new, |it| it.0.clone())
+    }
+
+    /// Sends `103 Early Hints` with these headers, usually `Link`, while the handler goes on.
+    ///
+    /// Many HTTP/1.1 libraries take a 103 for the response. So there it goes only to a request with
+    /// `Sec-Fetch-Mode`, which browsers send. Up to 32 are sent, and none with a header that is not valid.
+    pub fn send_early_hints(&self, headers: Headers) {
+        let is_understood = self.version >= Version::HTTP_2
+            || (self.version == Version::HTTP_11 && self.headers.get("sec-fetch-mode").is_some());
+        if let Some(hints) = self.hints.as_ref().filter(|_| is_understood) {
+            hints.push(headers);
+        }
+    }
+
     /// Values that one handler leaves for the next, by their type.
     pub fn extensions(&self) -> &Extensions {
         &self.extensions
@@ -158,6 +199,12 @@ impl Request {
         }
     }
 
+    /// The target as the client sent it.
+    #[inline]
+    pub(crate) fn sent_target(&self) -> &str {
+        self.sent_target.as_deref().unwrap_or(&self.target)
+    }
+
     /// The query with its `?`, or nothing.
     pub(crate) fn query_with_mark(&self) -> &str {
         &self.target[self.path().len()..]
@@ -175,6 +222,7 @@ impl Request {
         self.headers.clear();
         (self.body, self.user, self.relay, self.failure) = (Body::empty(), None, None, None);
         (self.is_answered_by_backend, self.site, self.share) = (false, None, None);
+        self.sent_target = None;
         self.extensions.clear();
     }
 }

@@ -53,6 +53,12 @@ pub fn is_host(text: &[u8]) -> bool {
     text.iter().all(|&byte| ALLOWED[usize::from(byte)])
 }
 
+/// Whether this can stand between a request's method and its version.
+#[inline]
+pub fn is_target(text: &[u8]) -> bool {
+    text.iter().all(|&byte| byte > b' ' && byte != 0x7f)
+}
+
 /// Whether this can be a header's value: it has no control character but the tab.
 pub fn is_value(text: &[u8]) -> bool {
     // With no early exit, the compiler checks many bytes at a time.

@@ -1,8 +1,13 @@
 //! Handlers with other people's crates, and the examples, on real sockets.
 
+#[cfg(feature = "axum")]
+mod axum;
 mod examples;
+mod middleware;
 #[cfg(feature = "tower")]
 mod tower;
+#[cfg(unix)]
+mod unix;
 mod websocket;
 
 use std::io::{Read, Write};

@@ -89,6 +89,20 @@ async fn route(state: &Rc<State>, request: &mut Request) -> io::Result<Response>
             trailers.append("Content-Length", "1");
             Body::from(content(len)).with_trailers(trailers)
         }
+        "/hinted" => {
+            let hint = |link| {
+                let mut headers = Headers::new();
+                headers.append("Link", link);
+                headers.append("Content-Length", "1");
+                request.send_early_hints(headers);
+            };
+            hint("</first>");
+            if len > 0 {
+                sleep(Duration::from_secs(len as u64)).await;
+            }
+            hint("</last>");
+            "page".into()
+        }
         "/events" => {
             let (mut sender, body) = Body::channel();
             let stopping = request.stopping();

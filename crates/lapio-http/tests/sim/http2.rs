@@ -18,9 +18,9 @@ use crate::app::{ADDRESS, App, content};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-type Client = SendRequest<Bytes>;
+pub type Client = SendRequest<Bytes>;
 
-fn check(scenario: impl AsyncFn(App) + Sync) {
+pub fn check(scenario: impl AsyncFn(App) + Sync) {
     Simulator::new()
         .check(0..4, async || scenario(App::start(|it| it.body_bytes = 200_000).await).await);
 }
@@ -35,12 +35,12 @@ async fn connect_with(builder: &Builder, stream: TcpStream) -> Result<Client, h2
     Ok(client)
 }
 
-async fn connect() -> Client {
+pub async fn connect() -> Client {
     connect_with(&Builder::new(), TcpStream::connect(ADDRESS).await.unwrap()).await.unwrap()
 }
 
 /// Starts a request. `line` is a method and a target, and only a `POST` has a body.
-async fn start(
+pub async fn start(
     client: &Client,
     line: &str,
     headers: &[(&str, &str)],
@@ -52,7 +52,7 @@ async fn start(
     client.clone().ready().await?.send_request(request.body(()).unwrap(), method != "POST")
 }
 
-async fn finish(response: ResponseFuture) -> Result<(u16, Vec<u8>), h2::Error> {
+pub async fn finish(response: ResponseFuture) -> Result<(u16, Vec<u8>), h2::Error> {
     let (head, mut body) = response.await?.into_parts();
     let mut all = Vec::new();
     while let Some(data) = body.data().await.transpose()? {
@@ -62,7 +62,7 @@ async fn finish(response: ResponseFuture) -> Result<(u16, Vec<u8>), h2::Error> {
     Ok((head.status.as_u16(), all))
 }
 
-async fn get(client: &Client, target: &str) -> Result<(u16, Vec<u8>), h2::Error> {
+pub async fn get(client: &Client, target: &str) -> Result<(u16, Vec<u8>), h2::Error> {
     finish(start(client, &format!("GET {target}"), &[]).await?.0).await
 }
 

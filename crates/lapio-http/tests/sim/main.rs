@@ -6,6 +6,7 @@ mod app;
 mod client;
 mod http1;
 mod http2;
+mod interim;
 mod proxy;
 mod site;
 

@@ -61,6 +61,15 @@ impl TcpStream {
         TcpStream(Endpoint::new(handle, EndpointKind::Tcp))
     }
 
+    /// A server's listener may be on a Unix socket, whose peers alone have no address and no port.
+    pub(crate) fn accepted(handle: Handle, peer: SocketAddr) -> TcpStream {
+        let is_local = peer.port() == 0 && peer.ip().is_unspecified();
+        TcpStream(Endpoint::new(
+            handle,
+            if is_local { EndpointKind::Local } else { EndpointKind::Tcp },
+        ))
+    }
+
     methods::receive_methods!();
     methods::send_methods!();
     methods::connection_methods!();

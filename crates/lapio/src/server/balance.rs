@@ -264,7 +264,7 @@ impl<'a, S: Service> Loop<'a, S> {
             let has_room = || self.has_descriptors(arrival.supply) && self.make_room();
             let make_room = || has_room().then(|| workers[self.index].load.take_place());
             if let Some(place) = place.or_else(make_room) {
-                let stream = TcpStream::new(arrival.socket);
+                let stream = TcpStream::accepted(arrival.socket, arrival.peer);
                 let key = stream.0.key();
                 return self.connections.spawn(
                     self.service.serve(stream, arrival.peer),
@@ -277,7 +277,7 @@ impl<'a, S: Service> Loop<'a, S> {
                 None => Some(arrival),
             };
             if let Some(arrival) = unwanted {
-                let stream = TcpStream::new(arrival.socket);
+                let stream = TcpStream::accepted(arrival.socket, arrival.peer);
                 self.connections.note_refused(stream.0.key());
                 self.service.refuse(stream);
             }

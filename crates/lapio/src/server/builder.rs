@@ -56,6 +56,14 @@ impl Server {
         self
     }
 
+    /// Takes over a listener on a Unix socket. Its connections are served as
+    /// `TcpStream`s, with `0.0.0.0:0` as their peer.
+    #[cfg(unix)]
+    pub fn unix_listener(mut self, listener: std::os::unix::net::UnixListener) -> Server {
+        self.listeners.adopt_unix(listener);
+        self
+    }
+
     /// Sets how many loops [`run`](Self::run) starts. With 0, the default, there is one per core.
     pub fn loops(mut self, loops: usize) -> Server {
         self.loops = NonZeroUsize::new(loops);

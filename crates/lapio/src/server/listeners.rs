@@ -53,6 +53,12 @@ impl Listeners {
         self.sockets.push(Listener { socket, bound_at: None });
     }
 
+    #[cfg(unix)]
+    pub fn adopt_unix(&mut self, listener: std::os::unix::net::UnixListener) {
+        let socket = lapio_driver::os::adopt(listener, HandleKind::Socket);
+        self.sockets.push(Listener { socket, bound_at: None });
+    }
+
     pub fn into_handles(self) -> io::Result<Vec<Handle>> {
         if self.sockets.is_empty() {
             let message = "the server has no listener: call `listen` first";

@@ -2,11 +2,13 @@
 
 mod join;
 mod join_set;
+mod local;
 
 pub use crate::runtime::join_error::JoinError;
 pub use crate::runtime::ready::Priority;
 pub use join::JoinHandle;
 pub use join_set::JoinSet;
+pub use local::LocalKey;
 
 use crate::Op;
 use crate::runtime::current;

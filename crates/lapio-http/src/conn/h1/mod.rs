@@ -18,10 +18,10 @@ use self::input::Input;
 use self::probe::Probe;
 use super::output::Output;
 use super::resources::Resources;
-use super::responder::{Client, Responder};
+use super::responder::{self, Client, Responder};
 use crate::handler::Handler;
 use crate::limits;
-use crate::message::{ConnectionState, OnUpgrade, Request, Response};
+use crate::message::{ConnectionState, Hints, OnUpgrade, Request, Response};
 use crate::proto::Date;
 use crate::proto::h1::{self, Framing, Head, Persistence};
 
@@ -32,7 +32,7 @@ pub struct Socket {
     pub stream: TcpStream,
     has_nodelay: bool,
     /// While the connection is busy, its request has it.
-    state: OnceCell<ConnectionState>,
+    pub state: OnceCell<ConnectionState>,
 }
 
 pub struct Session<'a> {
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
         let mut request = responder.blank_request();
         std::mem::swap(&mut request.connection, &mut self.socket.state);
         let end = loop {
-            self.client.sign(&mut request, &self.resources.waits);
+            let hints = self.client.sign(&mut request, &self.resources.waits);
             let parsed = match h1::parse(&self.input.buffered, &mut request) {
                 Ok(None) => Box::pin(self.finish_head(&mut request)).await?,
                 parsed => parsed,
@@ -107,15 +107,19 @@ impl<'a> Session<'a> {
             let response = if let Some(status) = self.client.refusal {
                 status.into()
             } else {
+                let span = responder::span(&request);
                 let mut handling = pin!(responder.handler.handle(&mut request));
                 let may_upgrade = head.asks_for_upgrade && head.body == Framing::Length(0);
                 let mut poll =
-                    |cx: &mut Context| responder.poll(handling.as_mut(), may_upgrade, cx);
+                    |cx: &mut Context| responder.poll(handling.as_mut(), may_upgrade, &span, cx);
                 match poll_fn(|cx| Poll::Ready(poll(cx))).await {
                     Poll::Ready(response) => response,
-                    Poll::Pending => self.wait_for_response(poll).await?,
+                    Poll::Pending => self.wait_for_response(&hints, poll).await?,
                 }
             };
+            if let Some(last) = hints.finish().filter(|_| self.sent_ahead == 0) {
+                last.iter().for_each(|it| h1::write_early_hints(it, self.output.text(512)));
+            }
             if let Some(end) = self.reply(&mut request, &head, began, response).await? {
                 break end;
             }
@@ -173,11 +177,12 @@ impl<'a> Session<'a> {
 
     async fn wait_for_response(
         &mut self,
+        hints: &Hints,
         poll: impl FnMut(&mut Context) -> Poll<Response>,
     ) -> io::Result<Response> {
         self.flush().await?;
         let mut probe = Probe::new(h1::STATUS_LINE_START);
-        let response = self.wait_for_source(&mut probe, poll).await;
+        let response = self.wait_for_source(&mut probe, Some(hints), poll).await;
         self.sent_ahead = probe.sent();
         response
     }
@@ -186,12 +191,21 @@ impl<'a> Session<'a> {
     async fn wait_for_source<T>(
         &mut self,
         probe: &mut Probe,
+        hints: Option<&Hints>,
         mut poll: impl FnMut(&mut Context) -> Poll<T>,
     ) -> io::Result<T> {
         let (stream, limits) = (&self.socket.stream, &self.resources.limits);
         poll_fn(|cx| {
             if let Poll::Ready(output) = poll(cx) {
                 return Poll::Ready(Ok(output));
+            }
+            // Once a probe has begun the response, nothing can go before it.
+            for headers in
+                hints.filter(|_| probe.sent() == 0).map_or_else(Vec::new, |it| it.take(cx))
+            {
+                h1::write_early_hints(&headers, self.output.text(512));
+                // If this fails, so does the next send.
+                drop(self.output.send(stream));
             }
             std::task::ready!(self.input.poll_end(stream, limits, cx))?;
             probe.poll_gone(stream, limits.send_timeout, cx).map(Err)

@@ -143,7 +143,7 @@ impl Session<'_> {
                     self.socket.disable_nagle();
                     self.flush_body(progress).await?;
                     let mut probe = Probe::new(if is_chunked { LEADING_ZEROS } else { b"" });
-                    self.wait_for_source(&mut probe, poll).await??;
+                    self.wait_for_source(&mut probe, None, poll).await??;
                 }
             }
             match body.current() {

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::exchange::{Answered, Stage, Task, Upload};
-use super::{Batch, Session};
-use crate::conn::responder::Responder;
+use super::{Batch, Session, websocket};
+use crate::conn::responder::{self, Responder};
 use crate::conn::stopping;
 use crate::handler::Handler;
 use crate::message::{Body, Headers, Request};
@@ -27,16 +27,12 @@ impl<H: Handler> Session<'_, H> {
     ) -> Box<Request> {
         let (server, index) = (self.server, self.protocol.streams().len() - 1);
         let began = self.resources.recorder.begin();
-        self.client.sign(&mut request, &self.resources.waits);
+        let hints = self.client.sign(&mut request, &self.resources.waits);
         request.connection.get_or_init(|| self.state.clone());
         self.deadlines.note_request();
-        if opened.has_body {
-            let (feed, mut body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
-            body.expect_trailers(true);
-            let (awaits_leave, trailers) = (opened.expects_continue, Headers::new());
-            let upload = Upload { feed, awaits_leave, waited: Duration::ZERO, trailers };
-            self.protocol.streams()[index].value.upload = Some(Box::new(upload));
-            request.body = body;
+        if opened.has_body || opened.is_websocket {
+            let upload = self.start_upload(&mut request, opened);
+            self.protocol.streams()[index].value.upload = Some(upload);
         }
         if let Some(status) = opened.refusal.or(self.client.refusal) {
             return self.send_head(
@@ -45,14 +41,33 @@ impl<H: Handler> Session<'_, H> {
                 batch,
             );
         }
-        let mut handling = server.spares.fill(|| handle(server.responder.clone(), request, began));
+        let mut handling = server
+            .spares
+            .fill(|| handle(server.responder.clone(), request, began, opened.is_websocket));
         if let Poll::Ready(answered) = handling.poll(cx) {
             server.spares.keep(handling);
             return self.send_head(index, answered, batch);
         }
         let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
-        self.protocol.streams()[index].value.stage = Stage::Handling(Task(task));
+        self.protocol.streams()[index].value.stage = Stage::Handling(Task(task, hints));
         server.responder.blank_request()
+    }
+
+    fn start_upload(&self, request: &mut Request, opened: Opened) -> Box<Upload> {
+        let (feed, mut body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
+        body.expect_trailers(true);
+        if !opened.has_body {
+            feed.end(Ok(()));
+        }
+        let (mut waited, mut websocket) = (Some(Duration::ZERO), None);
+        if opened.is_websocket {
+            body.set_limit(u64::MAX);
+            (waited, websocket) = (None, Some(body));
+        } else {
+            request.body = body;
+        }
+        let (awaits_leave, trailers) = (opened.expects_continue, Headers::new());
+        Box::new(Upload { feed, awaits_leave, waited, websocket, trailers })
     }
 
     /// Sends the heads of the responses whose handlers have finished in their tasks.
@@ -62,7 +77,9 @@ impl<H: Handler> Session<'_, H> {
             && index < open
             && !batch.is_full()
         {
-            if let Stage::Handling(Task(task)) = &mut self.protocol.streams()[index].value.stage {
+            if let Stage::Handling(Task(task, hints)) =
+                &mut self.protocol.streams()[index].value.stage
+            {
                 match task.poll_unpin(cx) {
                     Poll::Ready(Ok(answered)) => {
                         let request = self.send_head(index, answered, batch);
@@ -71,7 +88,11 @@ impl<H: Handler> Session<'_, H> {
                     Poll::Ready(Err(_)) => {
                         self.protocol.reset(index, Code::Internal, batch.frames())
                     }
-                    Poll::Pending => {}
+                    Poll::Pending => {
+                        for headers in hints.take(cx) {
+                            self.protocol.send_early_hints(index, &headers, batch.frames());
+                        }
+                    }
                 }
             }
             // If the stream has closed, the next one has taken its place.
@@ -83,6 +104,17 @@ impl<H: Handler> Session<'_, H> {
     #[inline]
     fn send_head(&mut self, index: usize, answered: Answered, batch: &mut Batch) -> Box<Request> {
         let Answered { mut request, began, mut response } = answered;
+        if let Some(last) = request.hints.as_ref().and_then(|hints| hints.finish()) {
+            last.iter().for_each(|it| self.protocol.send_early_hints(index, it, batch.frames()));
+        }
+        if let Some(upload) = &mut self.protocol.streams()[index].value.upload {
+            if let Some(incoming) = upload.websocket.take() {
+                response = websocket::accept(&request, response, incoming, &self.resources.waits);
+            }
+            // In a gRPC call that streams both ways, the client speaks only when it has something to say.
+            let kind = response.headers.get("content-type");
+            upload.waited.take_if(|_| kind.is_some_and(|it| it.starts_with(b"application/grpc")));
+        }
         stopping::end_idle_events(&request, &mut response, &self.resources.waits);
         let len = response.body.remaining().filter(|_| response.has_content());
         if request.is_head() || !response.has_content() {
@@ -123,10 +155,12 @@ async fn handle<H: Handler>(
     responder: Rc<Responder<H>>,
     mut request: Box<Request>,
     began: Option<Instant>,
+    may_upgrade: bool,
 ) -> Answered {
     let response = {
+        let span = responder::span(&request);
         let mut handling = pin!(responder.handler.handle(&mut request));
-        poll_fn(|cx| responder.poll(handling.as_mut(), false, cx)).await
+        poll_fn(|cx| responder.poll(handling.as_mut(), may_upgrade, &span, cx)).await
     };
     Answered { request, began, response }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use lapio::time::{self, Sleep};
 
+use super::exchange::Upload;
 use super::{Batch, End, Session};
 use crate::conn::waiting::Ticket;
 use crate::handler::Handler;
@@ -95,11 +96,11 @@ impl<H: Handler> Session<'_, H> {
         self.protocol.check_progress(was_busy, batch.frames());
         for stream in self.protocol.streams().iter_mut() {
             let wanted = stream.value.upload.as_mut().filter(|upload| upload.feed.is_wanted());
-            if let Some(upload) = wanted {
-                upload.waited += interval;
+            if let Some(Upload { feed, waited: Some(waited), .. }) = wanted.map(|it| &mut **it) {
+                *waited += interval;
                 // The first interval may have been under way when the wait began.
-                if upload.waited >= self.resources.limits.body_timeout + interval {
-                    upload.feed.end(Err(BodyFault::TooSlow.into()));
+                if *waited >= self.resources.limits.body_timeout + interval {
+                    feed.end(Err(BodyFault::TooSlow.into()));
                 }
             }
         }

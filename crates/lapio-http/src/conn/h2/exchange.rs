@@ -1,12 +1,13 @@
 //! What a connection keeps for one HTTP/2 stream. It is small, since there may be a hundred stalled.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use lapio::Buf;
 use lapio::task::JoinHandle;
 
 use crate::conn::record::Record;
-use crate::message::{Body, Feed, Headers, Holding, Piece, Request, Response, Share};
+use crate::message::{Body, Feed, Headers, Hints, Holding, Piece, Request, Response, Share};
 use crate::proto::h2::Receiver;
 
 #[derive(Default)]
@@ -35,15 +36,17 @@ pub struct Answered {
 }
 
 /// A handler that had to wait. Dropping this cancels it.
-pub struct Task(pub JoinHandle<Answered>);
+pub struct Task(pub JoinHandle<Answered>, pub Rc<Hints>);
 
 /// A request's body, until its reader has taken all of it or has gone.
 pub struct Upload {
     pub feed: Feed,
     /// The client may be waiting for `100 Continue`.
     pub awaits_leave: bool,
-    /// How long the handler has been waiting for the client.
-    pub waited: Duration,
+    /// How long the handler has been waiting for the client. `None` if it may wait for ever.
+    pub waited: Option<Duration>,
+    /// What the client sends on a WebSocket, until the handler has agreed to that.
+    pub websocket: Option<Body>,
     pub trailers: Headers,
 }
 
@@ -69,7 +72,7 @@ impl Receiver for Exchange {
     fn receive(&mut self, bytes: &[u8], is_last: bool) {
         let Some(upload) = &mut self.upload else { return };
         if !bytes.is_empty() {
-            (upload.awaits_leave, upload.waited) = (false, Duration::ZERO);
+            (upload.awaits_leave, upload.waited) = (false, upload.waited.map(|_| Duration::ZERO));
             upload.feed.push(Buf::copy_from_slice(bytes));
         }
         if is_last {

@@ -5,6 +5,7 @@ mod answer;
 mod bodies;
 mod deadlines;
 mod exchange;
+mod websocket;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -84,8 +85,9 @@ impl<H: Handler> Server<H> {
         resources: &Resources,
         stream: &TcpStream,
         client: Client,
+        state: ConnectionState,
     ) -> io::Result<()> {
-        let mut session = Session::new(self, resources, stream, client);
+        let mut session = Session::new(self, resources, stream, client, state);
         let patience = match poll_fn(|cx| session.poll(cx)).await? {
             End::AtOnce => return Ok(()),
             End::Stopped => FAREWELL,
@@ -111,6 +113,7 @@ impl<'a, H: Handler> Session<'a, H> {
         resources: &'a Resources,
         stream: &'a TcpStream,
         client: Client,
+        state: ConnectionState,
     ) -> Self {
         let mut settings = BufMut::with_capacity(256);
         Session {
@@ -118,8 +121,8 @@ impl<'a, H: Handler> Session<'a, H> {
             resources,
             stream,
             client,
-            state: ConnectionState::default(),
-            protocol: h2::Connection::new(time::now(), &mut settings),
+            state,
+            protocol: h2::Connection::new(time::now(), websocket::is_offered(), &mut settings),
             unread: Buf::new(),
             receiving: None,
             sending: None,

@@ -10,10 +10,10 @@ use futures_util::future::{self, Either};
 use futures_util::{FutureExt, StreamExt, stream};
 use http_body::{Frame, SizeHint};
 
-use super::{BoxError, HandlerService};
-use crate::message::Body;
+use super::{BoxError, HandlerService, from_map, to_map};
+use crate::message::{Body, Part, Piece};
 
-type Chunk = Option<io::Result<Bytes>>;
+type Chunk = Option<io::Result<Frame<Bytes>>>;
 
 /// A [`Body`] as an [`http_body::Body`] that any thread can poll. A stream or a file stays on its loop,
 /// which reads each chunk when it is asked for.
@@ -44,7 +44,9 @@ impl SendBody {
     }
 
     fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Chunk> {
-        let Some(requests) = &self.requests else { return Poll::Ready(self.ready.take().map(Ok)) };
+        let Some(requests) = &self.requests else {
+            return Poll::Ready(self.ready.take().map(Frame::data).map(Ok));
+        };
         let awaited = self.awaited.get_or_insert_with(|| {
             let (sender, receiver) = oneshot::channel();
             // If the loop has gone, so has the sender, which the receiver reports.
@@ -64,7 +66,11 @@ async fn answer(mut body: Body, mut requests: mpsc::UnboundedReceiver<oneshot::S
     while let Some(mut reply) = requests.next().await {
         let next = future::select(StreamExt::next(&mut body), reply.cancellation());
         let Either::Left((chunk, _)) = next.await else { return };
-        let _ = reply.send(chunk.map(|chunk| chunk.map(Bytes::from)));
+        let frame = match chunk {
+            Some(data) => Some(data.map(|data| Frame::data(data.into()))),
+            None => body.trailers_to_send().transpose().map(|it| Ok(Frame::trailers(to_map(&it?)))),
+        };
+        let _ = reply.send(frame);
     }
 }
 
@@ -76,14 +82,16 @@ impl http_body::Body for SendBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let chunk = ready!(self.poll_chunk(cx)).transpose()?;
-        let len = chunk.as_ref().map(|chunk| chunk.len() as u64);
-        self.remaining = len.map_or(Some(0), |len| Some(self.remaining? - len));
-        Poll::Ready(chunk.map(|chunk| Ok(Frame::data(chunk))))
+        let frame = ready!(self.poll_chunk(cx)).transpose()?;
+        match frame.as_ref().and_then(Frame::data_ref) {
+            Some(data) => self.remaining = self.remaining.map(|left| left - data.len() as u64),
+            None => (self.remaining, self.requests) = (Some(0), None),
+        }
+        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.remaining == Some(0)
+        self.ready.is_none() && self.requests.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -97,20 +105,20 @@ impl fmt::Debug for SendBody {
     }
 }
 
-/// The data of `body`, for this loop.
+/// The data and the trailers of `body`, for this loop.
 pub(super) fn local(body: impl http_body::Body<Error: Into<BoxError>> + 'static) -> Body {
-    let len = body.size_hint().exact();
-    if len == Some(0) {
+    if body.is_end_stream() {
         return Body::empty();
     }
-    let mut body = Box::pin(body);
-    let chunks = stream::poll_fn(move |cx| body.as_mut().poll_frame(cx)).map(|frame| {
-        let data = frame.map_err(io::Error::other)?.into_data();
-        Ok(data.map_or_else(|_| Bytes::new(), |mut data| data.copy_to_bytes(data.remaining())))
+    let (len, mut body) = (body.size_hint().exact(), Box::pin(body));
+    let parts = stream::poll_fn(move |cx| body.as_mut().poll_frame(cx)).map(|frame| {
+        Ok(match frame.map_err(io::Error::other)?.into_data() {
+            Ok(mut data) => Part::Piece(Piece::Bytes(data.copy_to_bytes(data.remaining()).into())),
+            Err(other) => other
+                .trailers_ref()
+                .map(from_map)
+                .map_or_else(|| Part::Piece(Piece::default()), Part::Trailers),
+        })
     });
-    let body = Body::stream(chunks);
-    match len {
-        Some(len) => body.with_len(len),
-        None => body,
-    }
+    Body::of_parts(parts, len)
 }

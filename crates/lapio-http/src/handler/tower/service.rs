@@ -81,7 +81,7 @@ fn outward(response: Response, is_head: bool) -> http::Response<SendBody> {
     outer
 }
 
-fn inward(head: &http::request::Parts, body: Body) -> Request {
+fn inward(head: http::request::Parts, body: Body) -> Request {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut request = Request::new(head.method.clone(), target);
     (request.version, request.headers, request.body) =
@@ -90,7 +90,11 @@ fn inward(head: &http::request::Parts, body: Body) -> Request {
         request.headers.insert(HOST.as_str(), authority.as_str());
     }
     request.is_encrypted = head.uri.scheme() == Some(&http::uri::Scheme::HTTPS);
-    request.peer = head.extensions.get().copied().unwrap_or(request.peer);
+    let peer = head.extensions.get();
+    #[cfg(feature = "axum")]
+    let peer = peer.or(head.extensions.get().map(|axum::extract::ConnectInfo(peer)| peer));
+    request.peer = peer.copied().unwrap_or(request.peer);
+    request.extensions = head.extensions;
     request
 }
 
@@ -108,7 +112,7 @@ where
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
         let ((head, body), service) = (request.into_parts(), self.clone());
-        let request = Box::new(move || inward(&head, body::local(body)));
+        let request = Box::new(move || inward(head, body::local(body)));
         Box::pin(async move {
             let (reply, response) = oneshot::channel();
             // If the handler or its loop has panicked, `reply` is dropped.

@@ -4,7 +4,7 @@ use http::StatusCode;
 use lapio::BufMut;
 
 use super::Framing;
-use crate::message::Response;
+use crate::message::{Headers, Response};
 use crate::proto::Date;
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
@@ -19,6 +19,12 @@ pub enum Persistence {
     KeptAloud,
     Closed,
     Upgraded,
+}
+
+pub fn write_early_hints(headers: &Headers, out: &mut BufMut) {
+    out.extend_from_slice(b"HTTP/1.1 103 Early Hints\r\n");
+    headers.lines().for_each(|lines| out.extend_from_slice(lines));
+    out.extend_from_slice(b"\r\n");
 }
 
 /// `framing` is `None` for a status that has no content.

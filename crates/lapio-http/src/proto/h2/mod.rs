@@ -81,12 +81,13 @@ enum Leaving {
 
 impl<T: Receiver> Connection<T> {
     /// Writes the server's settings, which open its side of the connection.
-    pub fn new(now: Instant, out: &mut BufMut) -> Self {
+    pub fn new(now: Instant, offers_websockets: bool, out: &mut BufMut) -> Self {
         frame::write_settings(
             &[
                 (setting::MAX_CONCURRENT_STREAMS, limits::http2::STREAMS as u32),
                 (setting::INITIAL_WINDOW_SIZE, limits::http2::FIRST_WINDOW),
                 (setting::MAX_HEADER_LIST_SIZE, limits::HEAD_BYTES as u32),
+                (setting::ENABLE_CONNECT_PROTOCOL, offers_websockets.into()),
                 (setting::NO_RFC7540_PRIORITIES, 1),
             ],
             out,

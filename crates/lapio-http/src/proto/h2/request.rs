@@ -8,7 +8,7 @@ use lapio::BufMut;
 use crate::limits;
 use crate::message::Request;
 use crate::message::syntax::{
-    decimal, has_item, is_about_connection, is_host, is_token, is_value, items,
+    decimal, has_item, is_about_connection, is_host, is_target, is_token, is_value, items,
 };
 
 const DEFAULT_URGENCY: u8 = 3;
@@ -19,6 +19,7 @@ const PATH: u8 = 4;
 const AUTHORITY: u8 = 8;
 const HOST: u8 = 16;
 const REGULAR: u8 = 32;
+const PROTOCOL: u8 = 64;
 
 /// A new stream, whose request is ready to be answered.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,6 +27,8 @@ pub struct Opened {
     pub has_body: bool,
     pub body_len: Option<u64>,
     pub expects_continue: bool,
+    /// The request has been made into HTTP/1.1's for a WebSocket, and the stream's data is not its body.
+    pub is_websocket: bool,
     /// The status that it gets in place of a handler's response.
     pub refusal: Option<StatusCode>,
 }
@@ -39,6 +42,7 @@ pub struct Builder<'a> {
     body_len: Option<u64>,
     pub urgency: u8,
     expects_continue: bool,
+    is_websocket: bool,
     is_malformed: bool,
     is_too_large: bool,
 }
@@ -56,6 +60,7 @@ impl<'a> Builder<'a> {
             body_len: None,
             urgency: DEFAULT_URGENCY,
             expects_continue: false,
+            is_websocket: false,
             is_malformed: false,
             is_too_large: false,
         }
@@ -82,7 +87,7 @@ impl<'a> Builder<'a> {
             }
             b"scheme" => matches!(value, b"https" | b"http").then_some(SCHEME)?,
             b"path" => {
-                value.iter().all(|&byte| byte > b' ' && byte != 0x7f).then_some(())?;
+                is_target(value).then_some(())?;
                 self.request.target.push_str(str::from_utf8(value).ok()?);
                 PATH
             }
@@ -90,6 +95,10 @@ impl<'a> Builder<'a> {
                 (is_host(value) && !value.is_empty()).then_some(())?;
                 self.request.headers.push_checked(b"host", value);
                 AUTHORITY
+            }
+            b"protocol" => {
+                self.is_websocket = value.eq_ignore_ascii_case(b"websocket");
+                PROTOCOL
             }
             _ => return None,
         };
@@ -134,27 +143,44 @@ impl<'a> Builder<'a> {
             Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE)
         } else {
             let has_length = has_body || body_len.unwrap_or(0) == 0;
-            (has_length && complete_target(request, seen)).then_some(None)?
+            let is_unknown = seen & PROTOCOL != 0 && !self.is_websocket;
+            (has_length && complete_target(request, seen))
+                .then_some(is_unknown.then_some(StatusCode::NOT_IMPLEMENTED))?
         };
+        let is_websocket = self.is_websocket && refusal.is_none();
+        if is_websocket {
+            ask_for_upgrade(request);
+        }
         if let Some(cookies) = self.cookies {
             request.headers.push_checked(b"cookie", cookies.trim_ascii());
         }
-        Some(Opened { has_body, body_len, expects_continue, refusal })
+        Some(Opened { has_body, body_len, expects_continue, is_websocket, refusal })
     }
 }
 
 /// Whether the request has just the pseudo-headers that its method needs.
 fn complete_target(request: &mut Request, seen: u8) -> bool {
     let pseudo = seen & (METHOD | SCHEME | PATH | AUTHORITY);
-    if request.method == Method::CONNECT {
+    let (is_connect, is_extended) = (request.method == Method::CONNECT, seen & PROTOCOL != 0);
+    if is_connect && !is_extended {
         let authority = request.headers.get("host").unwrap_or_default();
         request.target.push_str(&String::from_utf8_lossy(authority));
         return pseudo == METHOD | AUTHORITY;
     }
     let is_path = request.target.starts_with('/');
     pseudo | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
+        && is_connect == is_extended
         && seen & (AUTHORITY | HOST) != 0
         && (is_path || (request.target == "*" && request.method == Method::OPTIONS))
+}
+
+/// Makes an extended `CONNECT` into what it stands for (RFC 8441, section 5). The key only shows that
+/// the server knows WebSockets, which HTTP/2's setting has done, so any will do.
+fn ask_for_upgrade(request: &mut Request) {
+    request.method = Method::GET;
+    request.headers.push_checked(b"connection", b"upgrade");
+    request.headers.push_checked(b"upgrade", b"websocket");
+    request.headers.insert("sec-websocket-key", "AAECAwQFBgcICQoLDA0ODw==");
 }
 
 /// Whether this can be a header or a trailer.

@@ -22,6 +22,13 @@ impl<T: Receiver> Connection<T> {
         }
     }
 
+    pub fn send_early_hints(&mut self, index: usize, headers: &Headers, out: &mut BufMut) {
+        self.send_block(index, 0, out, |out| {
+            encoder::status(StatusCode::EARLY_HINTS, out);
+            headers.fields().for_each(|(name, value)| encoder::field(name, value, out));
+        });
+    }
+
     /// Sends a response's head. With `is_last` no data follows, and the stream may close.
     #[inline]
     pub fn send_head(

@@ -33,7 +33,7 @@ struct Peer {
 impl Peer {
     fn new() -> Peer {
         let (now, mut out) = (Instant::now(), BufMut::with_capacity(0));
-        let server = Connection::new(now, &mut out);
+        let server = Connection::new(now, true, &mut out);
         let mut peer = Peer { server, request: Request::default(), now, out };
         peer.server.receive(&mut &*frame::PREFACE, &mut peer.request, now, &mut peer.out).unwrap();
         peer.send(frame::SETTINGS, 0, 0, &[]).unwrap();

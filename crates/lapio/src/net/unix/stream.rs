@@ -3,7 +3,7 @@
 use crate::Buf;
 use crate::engine::{EndpointKind, Target};
 use crate::net::endpoint::Endpoint;
-use crate::net::{Detached, detached, methods};
+use crate::net::{Detached, TcpStream, detached, methods};
 use crate::op::{Op, outcome};
 use lapio_driver::proactor::{Handle, HandleKind, Outcome, PairKind};
 use std::io;
@@ -80,5 +80,12 @@ impl Detached<UnixStream> {
     /// Puts the connection on this thread's loop.
     pub fn attach(self) -> UnixStream {
         UnixStream(self.into_endpoint())
+    }
+}
+
+/// For code that takes a `TcpStream`, TLS included. Its addresses are `0.0.0.0:0`, and TCP's options fail.
+impl From<UnixStream> for TcpStream {
+    fn from(stream: UnixStream) -> TcpStream {
+        TcpStream(stream.0)
     }
 }
