@@ -8,6 +8,10 @@ const RESOURCES: usize = 200;
 
 /// Scripts of many sizes, each of which counts itself. The page then writes down what it saw.
 fn page_site() -> (Site, Server, String) {
+    page_site_with(&[])
+}
+
+fn page_site_with(flags: &[&str]) -> (Site, Server, String) {
     let site = Site::new(&[]);
     let mut page = String::from("<pre></pre><script>let sum = 0</script>");
     for number in 0..RESOURCES {
@@ -23,7 +27,7 @@ fn page_site() -> (Site, Server, String) {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let pem = site.beside("both.pem");
     fs::write(&pem, issued.cert.pem() + &issued.signing_key.serialize_pem()).unwrap();
-    let server = site.serve(&["--tls-cert", &pem, "--tls-key", &pem]);
+    let server = site.serve(&[&["--tls-cert", &pem, "--tls-key", &pem], flags].concat());
     let url = format!("https://{}/", server.addresses[0]);
     (site, server, url)
 }
@@ -78,4 +82,22 @@ fn curl_sees_the_refusal_of_an_upload_that_it_is_still_sending() {
     for _ in 0..5 {
         assert_eq!(run("curl", &[&flags[..], &[&url]].concat()), "405 Method Not Allowed\n2");
     }
+}
+
+/// The backend sends no `Sec-WebSocket-Accept`, so over HTTP/1.1 the browser would refuse it.
+#[cfg(unix)]
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_opens_a_websocket_to_a_backend_on_a_stream() {
+    let (site, _server, url) = page_site_with(&[&format!("--proxy=/live={}", echoing_backend())]);
+    // The fetches keep the browser's virtual clock from running out.
+    let page = r#"<pre></pre><script type="module">
+        const socket = new WebSocket("/live");
+        while (socket.readyState == WebSocket.CONNECTING) await fetch("/0.js", {cache: "no-store"});
+        document.querySelector("pre").append(socket.readyState == WebSocket.OPEN);
+    </script>"#;
+    site.write("index.html", page);
+    let profile = format!("--user-data-dir={}", site.beside("profile"));
+    let page = chromium(&[&profile, "--ignore-certificate-errors", &url]);
+    assert!(page.contains("<pre>true</pre>"), "{page:.200}");
 }

@@ -57,7 +57,7 @@ fn asks_for_websocket(request: &Request) -> bool {
     let has = |name, item| request.headers.get_all(name).any(|list| has_item(list, item));
     has("upgrade", "websocket")
         && has("connection", "upgrade")
-        && (&request.method, request.version) == (&Method::GET, Version::HTTP_11)
+        && (request.method == Method::GET && request.version != Version::HTTP_10)
         && request.body.is_finished()
 }
 
