@@ -38,7 +38,7 @@ impl Diagnostics {
             .with(
                 Targets::new()
                     .with_default(LevelFilter::WARN)
-                    .with_target("lapio_http", LevelFilter::INFO),
+                    .with_target("lapio_http::server", LevelFilter::INFO),
             )
             .init();
         panic::set_hook(Box::new(|panic| {
