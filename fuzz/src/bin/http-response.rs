@@ -40,10 +40,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 /// A reader that goes line by line finds the end of the body in the same place.
 fn check_framing(bytes: &[u8], head: &ResponseHead) {
     let text = String::from_utf8_lossy(bytes).to_ascii_lowercase();
+    let unfolded = text.replace("\n ", " ").replace("\n\t", " ");
     let values = |name: &str| -> Vec<&str> {
-        text.lines().filter_map(|line| line.strip_prefix(name)).map(str::trim_ascii).collect()
+        let fields = unfolded.lines().filter_map(|line| line.split_once(':'));
+        fields.filter(|it| it.0.trim_ascii_end() == name).map(|it| it.1.trim_ascii()).collect()
     };
-    let (lengths, codings) = (values("content-length:"), values("transfer-encoding:"));
+    let (lengths, codings) = (values("content-length"), values("transfer-encoding"));
     match head.body {
         body if matches!(head.status.as_u16(), ..200 | 204 | 304) => {
             assert_eq!(body, Framing::Length(0));

@@ -19,6 +19,8 @@ mod counting;
 mod credentials;
 #[cfg(unix)]
 mod descriptors;
+#[cfg(target_os = "linux")]
+mod django;
 mod downloads;
 mod embedding;
 mod files;
@@ -36,6 +38,8 @@ mod listing;
 mod operation;
 mod paths;
 mod proxy;
+#[cfg(unix)]
+mod proxy_limits;
 #[cfg(unix)]
 mod secrets;
 mod settings;

@@ -109,7 +109,7 @@ fn a_dead_backend_gives_502_and_a_slow_one_504_and_the_log_says_why() {
 #[test]
 fn an_upload_over_the_limit_is_refused_and_never_looks_whole() {
     let backend = Backend::new();
-    let server = proxy(&backend.url(), &["--max-body", "4"]);
+    let server = proxy(&backend.url(), &["--max-body", "4", "--buffer=false"]);
     let start = "PUT / HTTP/1.1\r\nHost: a\r\n";
     assert_eq!(
         server.connect().send(format!("{start}Content-Length: 5\r\n\r\n")).head().status,
@@ -127,7 +127,9 @@ fn an_upload_over_the_limit_is_refused_and_never_looks_whole() {
 #[test]
 fn over_http2_both_bodies_stream_and_a_reply_that_is_cut_short_is_reset() {
     let backend = Backend::new();
-    let server = proxy(&backend.url(), &["--compress"]);
+    let site = Site::new(&[]);
+    let settings = format!("proxy = '{}'\ncompress = true\nbuffer = false", backend.url());
+    let server = Server::start(&mut site.configure(&settings));
     let app = thread::spawn(move || {
         let (mut connection, head) = backend.accept();
         assert!(head.contains("Transfer-Encoding: chunked"), "{head}");
@@ -153,6 +155,22 @@ fn over_http2_both_bodies_stream_and_a_reply_that_is_cut_short_is_reset() {
         assert!(events.data().await.unwrap().unwrap_err().is_reset());
     });
     app.join().unwrap();
+}
+
+#[test]
+fn an_upload_over_the_limit_reaches_no_backend_if_it_is_gathered() {
+    let backend = Backend::new();
+    let server = proxy(&backend.url(), &["--max-body", "4"]);
+    let start = "PUT / HTTP/1.1\r\nHost: a\r\n";
+    assert_eq!(
+        server.connect().send(format!("{start}Content-Length: 5\r\n\r\n")).head().status,
+        413
+    );
+    let mut client = server.connect();
+    client.send(format!("{start}Transfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n"));
+    assert_eq!(client.send("2\r\nde\r\n0\r\n\r\n").head().status, 413);
+    server.connect().ask("/next");
+    assert!(backend.accept().1.starts_with("GET /next"));
 }
 
 #[test]
@@ -195,7 +213,8 @@ fn memory_does_not_grow_with_the_size_of_an_upload_or_a_download() {
 
     const LEN: u64 = 256 << 20;
     let backend = Backend::new();
-    let server = proxy(&backend.url(), &[]);
+    // The spool takes half of a body, and the rest streams.
+    let server = proxy(&backend.url(), &["--spool-size=1G"]);
     let peak_kib = || {
         let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
@@ -217,6 +236,7 @@ fn memory_does_not_grow_with_the_size_of_an_upload_or_a_download() {
     let mut client = server.connect();
     pour(client.send(format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {LEN}\r\n\r\n")));
     assert_eq!(client.head().status, 200);
+    thread::sleep(std::time::Duration::from_millis(300));
     drain(&mut client);
     app.join().unwrap();
     // The ring's buffers, which are touched for the first time, take 8 MiB.

@@ -62,6 +62,8 @@ pub trait Form<T> {
 pub struct Switch;
 /// A switch whose key turns its field off.
 pub struct Negated;
+/// A switch that is on by default, so that its flag takes a value.
+pub struct TrueOrFalse;
 pub struct One<P>(pub P);
 /// One value, or `false`.
 pub struct Maybe<P>(pub P);
@@ -182,6 +184,16 @@ impl Form<bool> for Negated {
 
     fn initial(&self) -> bool {
         true
+    }
+}
+
+impl Form<bool> for TrueOrFalse {
+    fn read(&self, given: &Given) -> Result<bool, Mistake> {
+        if let Given::Switch(is_on) = given {
+            return Ok(*is_on);
+        }
+        let text = given.single()?.map(Item::quantity).transpose()?.unwrap_or_default();
+        text.to_ascii_lowercase().parse().map_err(|_| Mistake::kind("takes true or false"))
     }
 }
 

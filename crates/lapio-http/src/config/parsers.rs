@@ -71,6 +71,10 @@ pub fn size(item: &Item) -> Parsed<usize> {
     Ok(values::size(item.quantity()?)?)
 }
 
+pub fn disk_size(item: &Item) -> Parsed<u64> {
+    size(item).map(|bytes| bytes as u64)
+}
+
 pub fn body_size(item: &Item) -> Parsed<u64> {
     match size(item)? {
         0 => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use lapio::runtime;
 
-use super::form::{Adding, ByPath, Commas, Each, Lines, Maybe, Negated, One, Switch};
+use super::form::{Adding, ByPath, Commas, Each, Lines, Maybe, Negated, One, Switch, TrueOrFalse};
 use super::parsers::*;
 use super::{AccessLog, LogFormat};
 use crate::clients::Network;
@@ -157,6 +157,12 @@ super::declare::settings! {
             "proxy-timeout TIME" => proxy_timeout: Duration = One(timeout), default "60s";
             /// The largest upload that is passed to a backend. By default any
             "max-body SIZE" => max_body: Option<u64> = Maybe(body_size);
+            /// Whether bodies are spooled, so that a slow client holds no backend. With false they stream
+            "buffer true|false" => buffer: bool = TrueOrFalse, default "true";
+            /// Where bodies are spooled. By default $TMPDIR, or else /var/tmp
+            "spool-dir DIR" => spool_dir: Option<PathBuf> = Maybe(path);
+            /// The most that is spooled, for all backends together. One body gets an eighth
+            "spool-size SIZE" => spool_size: u64 = One(disk_size), default "8G";
         }
     }
 }

@@ -120,7 +120,7 @@ impl Page {
             let [requests, failures, resting] = sums.entry(report.address.to_string()).or_default();
             *requests += report.requests;
             *failures += report.failures;
-            *resting |= u64::from(report.is_resting);
+            *resting |= u64::from(report.is_down);
         }
         let families = [
             ("backend_requests_total", "Requests passed to a backend."),

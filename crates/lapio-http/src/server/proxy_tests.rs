@@ -1,17 +1,26 @@
 //! The reverse proxy. Each test plays both the client and the backend, byte by byte.
 
+mod login;
+mod spool;
+
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
+use http::Version;
 use lapio::net::{TcpListener, TcpStream};
 use lapio::server::Server;
-use lapio::time::timeout;
+use lapio::time::{sleep, timeout};
 use lapio::tls::{self, Identity, TlsStream};
 
 use super::HttpServer;
 use crate::config::Config;
 use crate::conn::upstream::{Backends, Settings, Upstream};
+use crate::handler::Handler;
 use crate::handlers::proxy::Proxy;
+use crate::message::Request;
+use crate::proto::h1::{BodyDecoder, Framing};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
@@ -19,6 +28,12 @@ const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
 fn run(test: impl Future<Output = ()>) {
     lapio::run(async { timeout(Duration::from_secs(120), test).await.expect("it is stuck") });
+}
+
+fn simulate(test: impl AsyncFn() + Sync) {
+    lapio::sim::Simulator::new().check(0..3, async || {
+        timeout(Duration::from_secs(600), test()).await.expect("it is stuck");
+    });
 }
 
 fn listen() -> (TcpListener, String) {
@@ -55,8 +70,16 @@ async fn accept(listener: &TcpListener) -> (TcpStream, String) {
 
 /// A proxy that has been sent `request`: the client, the backend's listener and its connection.
 async fn forward(request: &'static str) -> (TcpStream, TcpListener, TcpStream) {
+    forward_with(true, request).await
+}
+
+async fn forward_unbuffered(request: &'static str) -> (TcpStream, TcpListener, TcpStream) {
+    forward_with(false, request).await
+}
+
+async fn forward_with(buffer: bool, request: &'static str) -> (TcpStream, TcpListener, TcpStream) {
     let (listener, url) = listen();
-    let client = proxy(settings(&[&url])).await;
+    let client = proxy(Settings { buffer, ..settings(&[&url]) }).await;
     client.send(request).await.unwrap();
     let (backend, _) = accept(&listener).await;
     (client, listener, backend)
@@ -171,7 +194,7 @@ fn a_response_that_is_cut_short_never_looks_whole() {
 fn an_upload_streams_and_one_that_breaks_never_looks_whole() {
     run(async {
         let request = "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n";
-        let (client, _listener, backend) = forward(request).await;
+        let (client, _listener, backend) = forward_unbuffered(request).await;
         assert_eq!(head(&client).await, "HTTP/1.1 100 Continue\r\n\r\n");
         drop(client.send("002;x=y\r\nhi\r\n"));
         expect(&backend, "2\r\nhi\r\n").await;
@@ -186,7 +209,7 @@ fn both_bodies_flow_at_once_and_the_connection_is_kept_afterwards() {
     run(async {
         const LEN: usize = 24 << 20;
         let request = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 25165824\r\n\r\n";
-        let (client, _listener, backend) = forward(request).await;
+        let (client, _listener, backend) = forward_unbuffered(request).await;
         let content: lapio::Buf = (0..LEN).map(|at| (at % 251) as u8).collect::<Vec<_>>().into();
         drop(backend.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", LEN + 1)));
         drop(backend.send(content.clone()));
@@ -207,7 +230,7 @@ fn a_backend_that_does_not_read_holds_the_client_back_and_times_out() {
     run(async {
         let (_listener, url) = listen();
         let timeout = Duration::from_millis(200);
-        let client = proxy(Settings { timeout, ..settings(&[&url]) }).await;
+        let client = proxy(Settings { timeout, buffer: false, ..settings(&[&url]) }).await;
         drop(client.send("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 5000000000\r\n\r\n"));
         let (sender, block) = (client.clone(), lapio::Buf::from(vec![0; 1 << 20]));
         lapio::spawn(async move { while sender.send(block.clone()).await.is_ok() {} });
@@ -220,7 +243,7 @@ fn a_reply_that_comes_before_the_upload_ends_is_delivered() {
     for stays in [true, false] {
         run(async {
             let request = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 9000000\r\n\r\nstart";
-            let (client, _listener, backend) = forward(request).await;
+            let (client, _listener, backend) = forward_unbuffered(request).await;
             drop(client.send(vec![0; 4_000_000]));
             expect(&backend, "start\0").await;
             drop(backend.send("HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno"));
@@ -234,7 +257,7 @@ fn a_reply_that_comes_before_the_upload_ends_is_delivered() {
 fn a_backend_that_accepts_early_still_gets_the_whole_upload() {
     run(async {
         let request = "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nab";
-        let (client, _listener, backend) = forward(request).await;
+        let (client, _listener, backend) = forward_unbuffered(request).await;
         drop(backend.send(OK));
         assert_eq!(status(&client).await, 200);
         drop(client.send("cd"));
@@ -323,6 +346,30 @@ fn a_kept_connection_that_the_backend_ends_is_closed_and_costs_no_request() {
         drop(accept(&listener).await.0.send(OK));
         assert_eq!(status(&client).await, 200);
     });
+}
+
+#[test]
+fn a_request_that_cannot_be_repeated_takes_no_connection_that_may_be_about_to_close() {
+    simulate(async || {
+        let (client, listener, backend) = forward(GET).await;
+        drop(backend.send(OK));
+        status(&client).await;
+        sleep(Duration::from_secs(1)).await;
+        drop(client.send("POST / HTTP/1.1\r\nHost: a\r\n\r\n"));
+        assert!(accept(&listener).await.1.starts_with("POST / "));
+    });
+}
+
+#[test]
+fn a_download_that_the_backend_leaves_to_the_proxy_is_not_an_empty_success() {
+    for header in ["X-Accel-Redirect", "x-sendfile", "X-LIGHTTPD-send-file"] {
+        simulate(async || {
+            let (client, _listener, backend) = forward(GET).await;
+            drop(backend.send(format!("HTTP/1.0 200 OK\r\n{header}: /private/a\r\n\r\n")));
+            let answer = head(&client).await;
+            assert!(answer.starts_with("HTTP/1.1 502") && !answer.contains("private"), "{answer}");
+        });
+    }
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl App {
         }
         let head = receive_head(stream).await?;
         let (status, body) = (head[9..12].parse().unwrap(), receive_body(stream, &head).await?);
-        assert!(matches!(status, 200 | 408 | 502 | 504), "{head}");
+        assert!(matches!(status, 200 | 408 | 500 | 502 | 504), "{head}");
         if status == 200 {
             assert!(head.contains(&format!("Id: {id}\r\n")), "{id} got another's response: {head}");
             assert!(body == content(id, true), "the response to {id} is wrong");
@@ -166,8 +166,13 @@ impl App {
 async fn start_proxy(backends: &[&str]) -> Host {
     let mut config = Config::default();
     config.proxy = backends.iter().map(|name| format!("http://{name}").parse().unwrap()).collect();
+    config.buffer = sim::random(0..3) > 0;
     let host = Host::new("proxy");
     host.spawn(async move || {
+        // Without it, the spool has no folder.
+        if sim::random(0..3) > 0 {
+            lapio::fs::create_dir_all(std::env::temp_dir()).await.unwrap();
+        }
         let web = FileServer::open(config).await.unwrap();
         let result = web.serve(Server::new().listen("0.0.0.0:80").unwrap());
         panic!("the proxy has stopped: {:?}", result.await);
@@ -249,7 +254,8 @@ fn a_get_never_fails_because_a_backend_closed_a_kept_connection() {
 }
 
 #[test]
-fn a_backend_that_is_cut_off_delays_one_request_in_each_rest_and_is_used_again_once_back() {
+fn a_backend_that_is_cut_off_delays_one_request_each_time_it_is_tested_and_is_used_again_once_back()
+{
     Simulator::new().check(0..5, async || {
         let (lost, good, hosts) = (app(false), app(false), ["lost", "good"].map(Host::new));
         lost.start(hosts[0]);
@@ -269,7 +275,7 @@ fn a_backend_that_is_cut_off_delays_one_request_in_each_rest_and_is_used_again_o
                 sleep(Duration::from_millis(500)).await;
             }
         };
-        // Five seconds to give up on the connection, and five of rest.
+        // Five seconds to give up on the connection, and five marked down.
         browse_for(28).await;
         assert_eq!((delayed.get(), lost.seen.lock().unwrap().whole.len()), (3, 0));
         proxy.heal(hosts[0]);

@@ -9,7 +9,9 @@ use std::time::Duration;
 use lapio::tls::rustls::{ClientConfig, RootCertStore};
 
 use super::address::Address;
+use super::spool;
 use crate::error::invalid;
+use crate::limits;
 
 /// Where requests are passed to, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +25,12 @@ pub struct Settings {
     /// How long a backend may take over a response's head, be silent within its body, or leave a
     /// request's body unread.
     pub timeout: Duration,
+    /// Whether bodies are spooled, so that a slow client holds no backend.
+    pub buffer: bool,
+    /// Where the spool's files are, in place of the system's folder for temporary files.
+    pub spool_dir: Option<PathBuf>,
+    /// The most that the spool's files hold, with those of all other backends.
+    pub spool_bytes: u64,
 }
 
 pub struct Backends {
@@ -37,7 +45,7 @@ pub struct Backends {
 pub(super) struct Counts {
     pub requests: AtomicU64,
     pub failures: AtomicU64,
-    pub is_resting: AtomicBool,
+    pub is_down: AtomicBool,
 }
 
 pub struct Report<'a> {
@@ -45,14 +53,21 @@ pub struct Report<'a> {
     /// Attempts, so a request that is sent again counts again.
     pub requests: u64,
     pub failures: u64,
-    /// It was given a rest, and has not answered since.
-    pub is_resting: bool,
+    /// It was marked down, and has not answered since.
+    pub is_down: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (connect_timeout, timeout) = (Duration::from_secs(5), Duration::from_secs(60));
-        Settings { backends: Vec::new(), ca: None, connect_timeout, timeout }
+        Settings {
+            backends: Vec::new(),
+            ca: None,
+            connect_timeout: Duration::from_secs(5),
+            timeout: Duration::from_secs(60),
+            buffer: true,
+            spool_dir: None,
+            spool_bytes: limits::proxy::SPOOL_BYTES,
+        }
     }
 }
 
@@ -61,6 +76,9 @@ impl Backends {
     pub async fn open(settings: Settings) -> io::Result<Self> {
         if settings.backends.is_empty() {
             return Err(invalid("a proxy needs at least one backend"));
+        }
+        if settings.buffer && settings.spool_dir.is_some() {
+            spool::create(settings.spool_dir.clone()).await?;
         }
         let needs_tls =
             settings.ca.is_some() || settings.backends.iter().any(|it| it.tls_name().is_some());
@@ -78,7 +96,7 @@ impl Backends {
             address,
             requests: counts.requests.load(Relaxed),
             failures: counts.failures.load(Relaxed),
-            is_resting: counts.is_resting.load(Relaxed),
+            is_down: counts.is_down.load(Relaxed),
         })
     }
 }

@@ -10,9 +10,9 @@ use http::StatusCode;
 use lapio::time::{self, Sleep};
 use lapio::{Buf, BufMut, Op};
 
+use super::login::Owner;
 use super::pool::{Link, Pool};
 use super::socket::Socket;
-use super::tunnel;
 use super::upload::{self, Upload};
 use crate::buffers::join;
 use crate::error::context;
@@ -33,6 +33,29 @@ pub struct Exchange {
     timer: Option<Sleep>,
     has_heard: bool,
     is_reusable: bool,
+    pub owner: Owner,
+}
+
+/// What follows the head of a response.
+pub enum Rest {
+    /// Nothing, since the response has its body.
+    Nothing,
+    Body(Box<Incoming>),
+    /// Another protocol.
+    Tunnel(Socket),
+}
+
+/// The body of a response, as it arrives.
+pub struct Incoming {
+    exchange: Exchange,
+    decoder: BodyDecoder,
+    head: ResponseHead,
+    /// What came with the head.
+    first: Buf,
+    /// Whether the next chunk is likely to be large, and so not long in coming.
+    is_bulk: bool,
+    /// The limit of the receive that is under way.
+    most: Option<usize>,
 }
 
 pub enum Failure {
@@ -67,6 +90,7 @@ impl Exchange {
             timer: None,
             has_heard: false,
             is_reusable: !h1::must_be_last(&request.method, framing),
+            owner: Owner::Anyone,
         }
     }
 
@@ -74,7 +98,7 @@ impl Exchange {
     pub async fn read_head(&mut self) -> Result<(ResponseHead, Headers), Failure> {
         let mut interim = 0;
         loop {
-            if !poll_fn(|cx| self.poll_more(cx)).await? {
+            if !poll_fn(|cx| self.poll_more(None, cx)).await? {
                 return Err(self.blame(closed("before it had answered")));
             }
             let mut headers = Headers::new();
@@ -100,68 +124,36 @@ impl Exchange {
         request: &Request,
         head: ResponseHead,
         headers: Headers,
-    ) -> Result<Response, Failure> {
-        if head.status == StatusCode::SWITCHING_PROTOCOLS {
-            return self.into_tunnel(request, headers);
-        }
+    ) -> Result<(Response, Rest), Failure> {
         let mut response = Response::new(head.status);
         response.headers = headers;
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            let backend = self.into_tunnel(request, &response.headers)?;
+            return Ok((response, Rest::Tunnel(backend)));
+        }
         let mut decoder = BodyDecoder::new(head.body);
-        let len = decoder.remaining();
-        let with_len = |body: Body| if let Some(len) = len { body.with_len(len) } else { body };
         if request.is_head() {
             self.finish(&head);
-            return Ok(response.with_body(with_len(Body::stream::<Buf>(stream::empty()))));
+            let body = sized(Body::stream::<Buf>(stream::empty()), decoder.remaining());
+            return Ok((response.with_body(body), Rest::Nothing));
         }
-        let mut first = self.decode(&mut decoder, &head)?;
+        let first = self.decode(&mut decoder, &head)?;
         if decoder.is_finished() {
-            return Ok(response.with_body(first));
+            return Ok((response.with_body(first), Rest::Nothing));
         }
-        let chunks = stream::poll_fn(move |cx| {
-            if !first.is_empty() {
-                return Poll::Ready(Some(Ok(mem::take(&mut first))));
-            }
-            let chunk = ready!(self.poll_chunk(&mut decoder, &head, cx));
-            Poll::Ready(chunk.map_err(|failure| self.report(failure)).transpose())
-        });
-        Ok(response.with_body(with_len(Body::stream(chunks))))
+        let is_bulk = is_bulk(&first) || decoder.remaining() > Some(limits::FLOOR_BYTES as u64);
+        let body = Incoming { exchange: self, decoder, head, first, is_bulk, most: None };
+        Ok((response, Rest::Body(Box::new(body))))
     }
 
-    fn into_tunnel(mut self, request: &Request, headers: Headers) -> Result<Response, Failure> {
+    fn into_tunnel(mut self, request: &Request, headers: &Headers) -> Result<Socket, Failure> {
         let both = request.headers.get("upgrade").zip(headers.get("upgrade"));
         if !both.is_some_and(|(asked, agreed)| asked.eq_ignore_ascii_case(agreed)) {
             return Err(bad("it switches to a protocol that was not asked for"));
         }
-        let (backend, pool) = (self.socket.take().expect("it has not ended"), self.pool.clone());
+        let backend = self.socket.take().expect("it has not ended");
         backend.unread(mem::take(&mut self.buffered));
-        let mut response = Response::upgrade("", async move |client| {
-            tunnel::run(&Socket::Tcp(client), &backend, pool.timeout()).await;
-        });
-        response.headers = headers;
-        Ok(response)
-    }
-
-    fn poll_chunk(
-        &mut self,
-        decoder: &mut BodyDecoder,
-        head: &ResponseHead,
-        cx: &mut Context,
-    ) -> Poll<Result<Option<Buf>, Failure>> {
-        while self.socket.is_some() {
-            let has_more = ready!(self.poll_more(cx))?;
-            self.timer = None;
-            if has_more {
-                let chunk = self.decode(decoder, head)?;
-                if !chunk.is_empty() {
-                    return Poll::Ready(Ok(Some(chunk)));
-                }
-            } else if head.body == Framing::UntilClose {
-                self.socket = None;
-            } else {
-                return Poll::Ready(Err(self.blame(closed("in the middle of a response"))));
-            }
-        }
-        Poll::Ready(Ok(None))
+        Ok(backend)
     }
 
     /// All of the body that has arrived.
@@ -169,6 +161,10 @@ impl Exchange {
         let mut all = Buf::new();
         while let Some(data) = decoder.decode(&mut self.buffered).map_err(bad)? {
             all = join(all, data);
+        }
+        if self.buffered.is_empty() {
+            // An empty slice would keep its block.
+            self.buffered = Buf::new();
         }
         if decoder.is_finished() {
             self.finish(head);
@@ -189,12 +185,12 @@ impl Exchange {
         }
         let is_in_step = self.buffered.is_empty() && socket.queued_bytes() == 0;
         if self.is_reusable && head.keep_alive && is_in_step {
-            self.pool.keep(socket);
+            self.owner.keep(&self.pool, socket);
         }
     }
 
     /// Adds to what is buffered. False at the end of the stream.
-    fn poll_more(&mut self, cx: &mut Context) -> Poll<Result<bool, Failure>> {
+    fn poll_more(&mut self, most: Option<usize>, cx: &mut Context) -> Poll<Result<bool, Failure>> {
         if let Some(Poll::Ready(end)) = self.upload.as_mut().map(|upload| upload.poll(cx)) {
             self.upload = None;
             match end {
@@ -204,7 +200,10 @@ impl Exchange {
             }
         }
         let socket = self.socket.as_ref().expect("the response has not ended");
-        let receiving = self.receiving.get_or_insert_with(|| socket.recv());
+        let receiving = self.receiving.get_or_insert_with(|| match most {
+            Some(most) => socket.recv_at_most(most),
+            None => socket.recv(),
+        });
         let Poll::Ready(received) = receiving.poll_unpin(cx) else {
             return if self.upload.is_some() { Poll::Pending } else { self.poll_late(cx).map(Err) };
         };
@@ -238,6 +237,71 @@ impl Exchange {
             }
         }
     }
+}
+
+impl Incoming {
+    pub fn len(&self) -> Option<u64> {
+        self.decoder.remaining().map(|left| left + self.first.len() as u64)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.exchange.socket.is_none() && self.first.is_empty()
+    }
+
+    pub fn is_bulk(&self) -> bool {
+        self.is_bulk
+    }
+
+    /// The next bytes, or `None` at the end. Any beyond `most` are left in the kernel.
+    pub fn poll_chunk(
+        &mut self,
+        most: Option<usize>,
+        cx: &mut Context,
+    ) -> Poll<io::Result<Option<Buf>>> {
+        if !self.first.is_empty() {
+            return Poll::Ready(Ok(Some(mem::take(&mut self.first))));
+        }
+        if mem::replace(&mut self.most, most) != most {
+            self.stop_receiving();
+        }
+        let mut chunk = Buf::new();
+        while chunk.is_empty() && self.exchange.socket.is_some() {
+            let received = ready!(self.poll_received(most, cx));
+            chunk = received.map_err(|failure| self.exchange.report(failure))?;
+        }
+        self.is_bulk = is_bulk(&chunk);
+        Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
+    }
+
+    pub fn stop_receiving(&mut self) {
+        self.exchange.receiving = None;
+    }
+
+    fn poll_received(
+        &mut self,
+        most: Option<usize>,
+        cx: &mut Context,
+    ) -> Poll<Result<Buf, Failure>> {
+        let exchange = &mut self.exchange;
+        let has_more = ready!(exchange.poll_more(most, cx))?;
+        exchange.timer = None;
+        Poll::Ready(if has_more {
+            exchange.decode(&mut self.decoder, &self.head)
+        } else if self.head.body == Framing::UntilClose {
+            exchange.socket = None;
+            Ok(Buf::new())
+        } else {
+            Err(exchange.blame(closed("in the middle of a response")))
+        })
+    }
+}
+
+fn is_bulk(chunk: &Buf) -> bool {
+    chunk.len() > limits::FLOOR_BYTES / 2
+}
+
+pub fn sized(body: Body, len: Option<u64>) -> Body {
+    if let Some(len) = len { body.with_len(len) } else { body }
 }
 
 impl Drop for Exchange {

@@ -1,4 +1,4 @@
-//! Unix sockets, where the system has them.
+//! What only some systems have: Unix sockets, and numbered descriptors.
 
 pub const HAS_UNIX_SOCKETS: bool = cfg!(unix);
 
@@ -17,4 +17,19 @@ pub async fn connect_unix(path: &std::path::Path) -> std::io::Result<UnixStream>
 #[cfg(not(unix))]
 pub async fn connect_unix(_: &std::path::Path) -> std::io::Result<UnixStream> {
     Err(std::io::ErrorKind::Unsupported.into())
+}
+
+/// A new descriptor gets the lowest free number, so at least this many are in use.
+#[cfg(unix)]
+pub fn lowest_free_descriptor() -> usize {
+    match rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 0) {
+        Ok(copy) => std::os::fd::AsRawFd::as_raw_fd(&copy) as usize,
+        Err(rustix::io::Errno::MFILE) => usize::MAX,
+        Err(_) => 0,
+    }
+}
+
+#[cfg(not(unix))]
+pub fn lowest_free_descriptor() -> usize {
+    0
 }

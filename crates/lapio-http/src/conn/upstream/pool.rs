@@ -12,9 +12,10 @@ use lapio::{Buf, Op, time};
 
 use super::address::Address;
 use super::backends::{Backends, Counts};
+use super::descriptors;
 use super::socket::Socket;
 use crate::error::{Warnings, context};
-use crate::limits::proxy as limits;
+use crate::limits::{FLOOR_FILL_BYTES, proxy as limits};
 
 pub struct Pool {
     backends: Arc<Backends>,
@@ -23,7 +24,7 @@ pub struct Pool {
     idle: RefCell<Vec<(Link, Instant)>>,
     is_swept: Cell<bool>,
     failures_in_a_row: Cell<u32>,
-    rests_until: Cell<Option<Instant>>,
+    down_until: Cell<Option<Instant>>,
     warnings: Warnings,
 }
 
@@ -35,20 +36,20 @@ pub struct Link {
 }
 
 impl Link {
-    fn new(socket: Socket) -> Self {
+    pub fn new(socket: Socket) -> Self {
         Link { receiving: socket.recv(), socket }
     }
 
     /// Bytes that nobody asked for must never be taken for the next client's response.
-    fn is_silent(&mut self) -> bool {
+    pub fn is_silent(&mut self) -> bool {
         (&mut self.receiving).now_or_never().is_none()
     }
 }
 
 impl Pool {
     pub fn new(backends: Arc<Backends>, index: usize) -> Rc<Self> {
-        let (idle, is_swept, failures_in_a_row, rests_until, warnings) = Default::default();
-        Rc::new(Pool { backends, index, idle, is_swept, failures_in_a_row, rests_until, warnings })
+        let (idle, is_swept, failures_in_a_row, down_until, warnings) = Default::default();
+        Rc::new(Pool { backends, index, idle, is_swept, failures_in_a_row, down_until, warnings })
     }
 
     pub fn address(&self) -> &Address {
@@ -59,7 +60,9 @@ impl Pool {
         self.backends.settings.timeout
     }
 
+    /// Fails with `QuotaExceeded`, through no fault of the backend's, if descriptors are short.
     pub async fn connect(&self) -> io::Result<Link> {
+        let _opening = descriptors::reserve()?;
         let patience = self.backends.settings.connect_timeout;
         let connecting = Socket::connect(self.address(), self.backends.tls.as_ref());
         let late =
@@ -67,12 +70,16 @@ impl Pool {
         let socket = time::timeout(patience, connecting).await.map_err(late).flatten();
         let socket = socket.map_err(|error| context("cannot connect", error))?;
         socket.set_send_timeout(self.timeout());
-        Ok(Link::new(socket))
+        // A crowd of new connections would otherwise each read ahead, before any client has read.
+        Ok(Link { receiving: socket.recv_at_most(FLOOR_FILL_BYTES), socket })
     }
 
-    pub fn take_idle(&self) -> Option<Link> {
+    /// A request that cannot be repeated gets only one that the backend is not about to close.
+    pub fn take_idle(&self, may_repeat: bool) -> Option<Link> {
+        let is_fit = |since: Instant| may_repeat || time::now() < since + limits::FRESH_TIME;
         let mut idle = self.idle.borrow_mut();
-        std::iter::from_fn(|| idle.pop()).find_map(|(mut link, _)| link.is_silent().then_some(link))
+        let fit = std::iter::from_fn(|| idle.pop_if(|(_, since)| is_fit(*since)));
+        fit.map(|(link, _)| link).find_map(|mut link| link.is_silent().then_some(link))
     }
 
     pub fn keep(self: &Rc<Self>, socket: Socket) {
@@ -85,12 +92,12 @@ impl Pool {
         }
     }
 
-    /// Whether it may have the next request. After a rest it gets one, which decides on the others.
+    /// Whether it may have the next request. After its time down it gets one, which decides on the others.
     pub fn take_turn(&self) -> bool {
-        let Some(until) = self.rests_until.get() else { return true };
+        let Some(until) = self.down_until.get() else { return true };
         let now = time::now();
         if now >= until {
-            self.rests_until.set(Some(now + limits::REST));
+            self.down_until.set(Some(now + limits::DOWN_TIME));
         }
         now >= until
     }
@@ -101,29 +108,29 @@ impl Pool {
 
     pub fn note_answer(&self) {
         self.failures_in_a_row.set(0);
-        self.rests_until.set(None);
+        self.down_until.set(None);
         // Another loop may have set it, or this one's pool from before a reload.
-        if self.counts().is_resting.load(Relaxed) {
-            self.counts().is_resting.store(false, Relaxed);
+        if self.counts().is_down.load(Relaxed) {
+            self.counts().is_down.store(false, Relaxed);
         }
     }
 
-    /// One request's failure may be that request's own doing, so it takes several to earn a rest.
+    /// One request's failure may be that request's own doing, so it takes several to mark it down.
     /// Gives the cause as it was logged.
     pub fn note_failure(&self, error: &io::Error) -> String {
         self.counts().failures.fetch_add(1, Relaxed);
         self.failures_in_a_row.update(|count| count.saturating_add(1));
-        if self.failures_in_a_row.get() >= limits::FAILURES_BEFORE_REST {
-            self.rest();
+        if self.failures_in_a_row.get() >= limits::FAILURES_BEFORE_DOWN {
+            self.mark_down();
         }
         let cause = format!("backend {}: {error}", self.address());
         self.warnings.emit(&cause);
         cause
     }
 
-    pub fn rest(&self) {
-        self.rests_until.set(Some(time::now() + limits::REST));
-        self.counts().is_resting.store(true, Relaxed);
+    pub fn mark_down(&self) {
+        self.down_until.set(Some(time::now() + limits::DOWN_TIME));
+        self.counts().is_down.store(true, Relaxed);
     }
 
     fn counts(&self) -> &Counts {
@@ -155,12 +162,12 @@ mod tests {
     fn an_answer_on_any_loop_shows_that_a_backend_is_back() {
         let backends = vec!["http://127.0.0.1:1".parse().unwrap()];
         let shared = Arc::new(Backends::new(Settings { backends, ..Settings::default() }, None));
-        let is_resting = || shared.reports().all(|report| report.is_resting);
+        let is_down = || shared.reports().all(|report| report.is_down);
         lapio::run(async {
-            Pool::new(shared.clone(), 0).rest();
-            assert!(is_resting());
+            Pool::new(shared.clone(), 0).mark_down();
+            assert!(is_down());
             Pool::new(shared.clone(), 0).note_answer();
-            assert!(!is_resting());
+            assert!(!is_down());
         });
     }
 }

@@ -47,6 +47,10 @@ impl Socket {
         on_either!(self, stream => stream.recv())
     }
 
+    pub fn recv_at_most(&self, len: usize) -> Op<Buf> {
+        on_either!(self, stream => stream.recv_at_most(len))
+    }
+
     pub fn unread(&self, bytes: Buf) {
         on_either!(self, stream => stream.unread(bytes));
     }

@@ -5,6 +5,7 @@ pub mod spelling;
 
 use http::{Method, StatusCode, Version};
 
+use crate::error::Warnings;
 use crate::handler::Handler;
 use crate::message::syntax::{has_item, is_about_connection, items};
 use crate::message::{BodyFault, Request, Response};
@@ -27,8 +28,39 @@ impl<H: Handler> Handler for Proxy<H> {
         request.set_body_limit(self.body_bytes);
         drop_headers(request);
         add_origin(request);
-        self.inner.handle(request).await
+        let response = self.inner.handle(request).await;
+        match handover(&response) {
+            Some(header) => refuse_handover(request, header),
+            None => response,
+        }
     }
+}
+
+/// The header by which a backend leaves it to the server in front to send a file, if there is one.
+#[inline]
+fn handover(response: &Response) -> Option<&'static str> {
+    [
+        "X-Accel-Redirect",
+        "X-Sendfile",
+        "X-Sendfile2",
+        "X-Lighttpd-Send-File",
+        "X-LiteSpeed-Location",
+        "X-Reproxy-URL",
+    ]
+    .into_iter()
+    .find(|name| response.headers.get(name).is_some())
+}
+
+/// Passed on, it would be an empty file that looks whole, and would show where the real one is.
+#[cold]
+fn refuse_handover(request: &mut Request, header: &str) -> Response {
+    thread_local!(static WARNINGS: Warnings = Warnings::default());
+    let cause = format!(
+        "a backend answered with {header}, which is not followed: have it send the file itself"
+    );
+    WARNINGS.with(|warnings| warnings.emit(&cause));
+    (request.failure, request.is_answered_by_backend) = (Some(cause.into()), false);
+    StatusCode::BAD_GATEWAY.into()
 }
 
 fn drop_headers(request: &mut Request) {

@@ -6,7 +6,7 @@
 use percent_encoding::percent_decode;
 
 use crate::handlers::path::{self, Key};
-use crate::limits::proxy::SPELLINGS;
+use crate::limits::proxy::{SPELLING_BYTES, SPELLINGS};
 
 type Habit = fn(&[u8]) -> Vec<u8>;
 
@@ -15,7 +15,7 @@ const HABITS: [Habit; 6] = [
     |path| percent_decode(path).collect(),
     // Windows, and parsers of URLs that follow browsers.
     |path| path.iter().map(|&byte| if byte == b'\\' { b'/' } else { byte }).collect(),
-    |path| before(path, b"#?\0").into(),
+    cut_short,
     // Those parsers also take the start of `//a/b` for a host.
     |path| match path.starts_with(b"//") {
         true => joined(path::names(path).skip(1)),
@@ -28,11 +28,14 @@ const HABITS: [Habit; 6] = [
 ];
 
 /// Every key that `path` may stand for, the literal one first, or none at all if there can be no
-/// doubt. `None` if one of them has a dot segment, which no browser sends, or if there are too many.
+/// doubt. `None` if it has a dot segment, which no browser sends, if one of them may climb out of its
+/// folder, or if there are too many.
 pub fn readings(path: &str) -> Option<Vec<Key>> {
     let path = Some(path.as_bytes()).filter(|path| path.starts_with(b"/"))?;
     if is_ordinary(path) {
         return Some(Vec::new());
+    } else if path::names(path).any(|name| percent_decode(name).eq(*b".")) {
+        return None;
     }
     let (mut spellings, mut keys) = (vec![path.to_vec()], Vec::new());
     for next in 0..=SPELLINGS {
@@ -46,7 +49,7 @@ pub fn readings(path: &str) -> Option<Vec<Key>> {
                 spellings.push(other);
             }
         }
-        if spellings.len() > SPELLINGS {
+        if spellings.len() > SPELLINGS.min(SPELLING_BYTES / path.len()) {
             break;
         }
     }
@@ -68,11 +71,26 @@ fn literal_key(path: &[u8]) -> Option<Key> {
         for byte in percent_decode(name) {
             if byte == b'/' { key.extend_from_slice(b"%2F") } else { key.push(byte) }
         }
-        if matches!(key[start..].trim_ascii(), b"." | b"..") {
-            return None;
+        match key[start..].trim_ascii() {
+            b"." => key.truncate(start - 1),
+            b".." => return None,
+            _ => {}
         }
     }
     Some(key)
+}
+
+/// What a backend that decodes first takes for the path. A name such as `..#a` then climbs, but by
+/// one folder only, which is a reading like any other.
+fn cut_short(path: &[u8]) -> Vec<u8> {
+    let kept = before(path, b"#?\0");
+    let names: Vec<_> = path::names(kept).collect();
+    match &names[..] {
+        [above @ .., last] if kept.len() < path.len() && last.trim_ascii() == b".." => {
+            joined(above.iter().copied().take(above.len().saturating_sub(1)))
+        }
+        _ => kept.into(),
+    }
 }
 
 fn before<'a>(text: &'a [u8], marks: &[u8]) -> &'a [u8] {
@@ -112,6 +130,10 @@ mod tests {
             "/api/admin.",
             "/api/admin%20/",
             "//host/api/admin",
+            "/api%2F.%2Fadmin",
+            "/api/.;x/admin",
+            "/api/admin/.%23x",
+            "/api/admin/open/..%23x",
             "/\\host/api/admin",
         ] {
             assert!(readings(path).unwrap().contains(&b"/api/admin"[..].into()), "{path}");
@@ -134,6 +156,24 @@ mod tests {
         assert_eq!(readings("/caf%C3%A9").unwrap(), [Key::from("/café".as_bytes())]);
         assert_eq!(&readings("/npm/@a%2fb").unwrap()[0][..], b"/npm/@a%2Fb");
         assert!(readings("/get/https%3A%2F%2Fa.example%2Fb%2520c%3Fd%23e;v=1").is_some());
+    }
+
+    #[test]
+    fn any_name_that_a_file_can_have_is_let_through() {
+        for name in [
+            ".%23draft.txt",
+            "..%23a",
+            "..%3F",
+            ".%3Fa",
+            ".%3Ba",
+            ".%20",
+            "...%3F",
+            "%23a%23",
+            "a.%20%3Bb%20%5Cc.%20%23d%2541.",
+        ] {
+            assert!(readings(&format!("/dav/{name}")).is_some(), "{name}");
+            assert!(readings(&format!("/dav/{name}/a%20b")).is_some(), "{name}");
+        }
     }
 
     proptest! {

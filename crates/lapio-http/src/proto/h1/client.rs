@@ -68,26 +68,60 @@ pub fn parse_response(
     let allowed = &input[..input.len().min(limits::HEAD_BYTES)];
     let parser = httparse::ParserConfig::default();
     match parser.parse_response_with_uninit_headers(&mut raw, allowed, &mut fields) {
-        Ok(httparse::Status::Complete(len)) => interpret(&raw, len, headers).map(Some),
+        Ok(httparse::Status::Complete(len)) => {
+            interpret(raw.code, raw.version, raw.headers, len, headers).map(Some)
+        }
         Ok(_) if allowed.len() < limits::HEAD_BYTES => Ok(None),
-        Ok(_) => Err("its head is too long"),
-        Err(httparse::Error::TooManyHeaders) => Err("it has too many headers"),
-        Err(httparse::Error::Version | httparse::Error::Status) => Err("it is not HTTP/1"),
-        Err(_) => Err("a header is malformed"),
+        _ => parse_unusual(allowed, headers),
     }
 }
 
+/// For a head with many headers, or with the spaces before a colon and the folded lines that a proxy
+/// is to take out (RFC 9112, sections 5.1 and 5.2).
+#[cold]
+fn parse_unusual(
+    input: &[u8],
+    headers: &mut Headers,
+) -> Result<Option<ResponseHead>, &'static str> {
+    let mut fields = vec![httparse::EMPTY_HEADER; limits::proxy::RESPONSE_HEADERS];
+    let mut raw = httparse::Response::new(&mut fields);
+    let parsed = httparse::ParserConfig::default()
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_multiple_spaces_in_response_status_delimiters(true)
+        .parse_response(&mut raw, input);
+    let len = match parsed {
+        Ok(httparse::Status::Complete(len)) => len,
+        Ok(_) if input.len() < limits::HEAD_BYTES => return Ok(None),
+        Ok(_) => return Err("its head is too long"),
+        Err(httparse::Error::TooManyHeaders) => return Err("it has too many headers"),
+        Err(httparse::Error::Version | httparse::Error::Status) => return Err("it is not HTTP/1"),
+        Err(_) => return Err("a header is malformed"),
+    };
+    let unfold = |header: &httparse::Header| {
+        let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(&b' ')
+    };
+    let values: Vec<_> = raw.headers.iter().map(unfold).collect();
+    let plain = raw.headers.iter().zip(&values);
+    let plain: Vec<_> =
+        plain.map(|(it, value)| httparse::Header { name: it.name, value }).collect();
+    interpret(raw.code, raw.version, &plain, len, headers).map(Some)
+}
+
 fn interpret(
-    raw: &httparse::Response,
+    code: Option<u16>,
+    version: Option<u8>,
+    fields: &[httparse::Header],
     len: usize,
     headers: &mut Headers,
 ) -> Result<ResponseHead, &'static str> {
-    let status = raw.code.and_then(|code| StatusCode::from_u16(code).ok());
+    let status = code.and_then(|code| StatusCode::from_u16(code).ok());
     let status = status.ok_or("its status is below 100")?;
-    let is_current = raw.version == Some(1);
+    let is_current = version == Some(1);
     let (mut length, mut is_chunked) = (None, false);
     let (mut close, mut keep_alive, mut names_others) = (false, is_current, false);
-    for &httparse::Header { name, value } in raw.headers.iter() {
+    for &httparse::Header { name, value } in fields {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if is("content-length") {
             let stated = decimal(value).filter(|&len| len < u64::MAX);
@@ -111,7 +145,7 @@ fn interpret(
         }
     }
     if names_others {
-        let lists = raw.headers.iter().filter(|it| it.name.eq_ignore_ascii_case("connection"));
+        let lists = fields.iter().filter(|it| it.name.eq_ignore_ascii_case("connection"));
         let named = lists.flat_map(|list| items(list.value)).filter(|it| !is_about_connection(it));
         named.filter_map(|name| str::from_utf8(name).ok()).for_each(|name| headers.remove(name));
     }
@@ -136,15 +170,18 @@ mod tests {
 
     #[test]
     fn a_response_whose_end_is_in_doubt_is_refused() {
-        let (long, many) = ("a".repeat(limits::HEAD_BYTES), "\r\nA: b".repeat(limits::HEADERS + 1));
+        let (long, many) = (
+            "a".repeat(limits::HEAD_BYTES),
+            "\r\nA: b".repeat(limits::proxy::RESPONSE_HEADERS + 1),
+        );
         for head in [
             "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
             "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2",
             "HTTP/1.1 200 OK\r\nContent-Length: -1",
             "HTTP/1.1 200 OK\r\nContent-Length: 99999999999999999999",
-            "HTTP/1.1 200 OK\r\nContent-Length : 1",
+            "HTTP/1.1 200 OK\r\nContent-Length : 1\r\nContent-Length: 2",
             "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked",
-            "HTTP/1.1 200 OK\r\nA: b\r\n folded",
+            "HTTP/1.1 200 OK\r\nContent-Length: 1\r\n 2",
             "HTTP/1.0 200 OK\r\nTransfer-Encoding: chunked",
             "HTTP/1.1 099 Low",
             "SSH-2.0",
@@ -169,12 +206,28 @@ mod tests {
         }
     }
 
+    #[test]
+    fn many_headers_spaces_before_a_colon_and_folded_lines_pass_in_their_plain_form() {
+        let many = "Link: <a>\r\n".repeat(limits::proxy::RESPONSE_HEADERS - 1);
+        for (given, plain) in [
+            (&many[..], &many[..]),
+            ("A \t: b\r\n", "A: b\r\n"),
+            ("A: b\r\n  C: d\n\te\r\nF:\r\n g\r\n", "A: b C: d e\r\nF: g\r\n"),
+        ] {
+            let head = format!("HTTP/1.1 200 OK\r\n{given}Content-Length : 1\r\n\r\n");
+            let mut headers = Headers::new();
+            let parsed = parse_response(head.as_bytes(), &mut headers).unwrap().unwrap();
+            assert_eq!((parsed.len, parsed.body), (head.len(), Framing::Length(1)));
+            assert_eq!(headers.lines().collect::<Vec<_>>().concat(), plain.as_bytes());
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::message::syntax::seeded())]
 
         #[test]
         fn a_head_ends_in_the_same_place_however_it_arrives(
-            head in "HTTP/1\\.[01] [1-5]0[0-4]( [a-z ]{0,5})?\r?\n(X-[a-z]:[ -~]{0,9}\r?\n){0,3}\r?\n",
+            head in "HTTP/1\\.[01] [1-5]0[0-4]( [a-z ]{0,5})?\r?\n(X-[a-z] ?:[ -~]{0,9}\r?\n( [a-z]\r\n)?){0,3}\r?\n",
             after in "[ -~\r\n]{0,20}",
         ) {
             for cut in 0..head.len() {
