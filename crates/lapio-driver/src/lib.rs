@@ -5,9 +5,11 @@
 pub mod buf;
 pub mod mailbox;
 pub mod os;
+mod parker;
 pub mod proactor;
 pub mod reactor;
 pub mod slots;
+mod spin;
 pub mod sync;
 pub mod threads;
 pub mod timers;

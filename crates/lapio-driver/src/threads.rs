@@ -2,14 +2,26 @@
 //!
 //! Work is sorted into lanes by what it waits for. Each lane has its own share of threads, so a
 //! slow disk holds up neither a fast one, nor name lookups, nor CPU work.
+//!
+//! Waking a thread costs more than most jobs. So only a few are called at a time, and each calls
+//! the next if jobs are still waiting when it has taken one. A job never waits for one that is
+//! running.
 
+use crate::spin::{self, Spinner};
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
 /// Threads in all lanes together.
 const MAX_THREADS: usize = 512;
+/// Lanes that one device's folders are spread over.
+const FOLDER_LANES: u8 = 16;
+/// Threads that are called at a time.
+const MAX_SEARCHING: usize = 2;
 /// A thread with nothing to do for this long exits.
 const IDLE_LIFE: Duration = Duration::from_secs(10);
 
@@ -20,6 +32,8 @@ pub enum Lane {
     Data(u64),
     /// Opens, closes and metadata on one device, which must not queue behind its bulk transfers.
     Names(u64),
+    /// Work on one device that the kernel does for one folder at a time. See [`Lane::folder`].
+    Folders(u64, u8),
     /// Name lookups.
     Lookup,
     /// A user's blocking calls.
@@ -52,9 +66,16 @@ impl Lane {
         Lane::Data(if from == to { from } else { !(from.rotate_left(32) ^ to) })
     }
 
+    /// For creating names in `folder`. It shares the lane with some of the device's other folders.
+    pub fn folder(device: u64, folder: &Path) -> Lane {
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(folder.as_os_str());
+        Lane::Folders(device, hash as u8 % FOLDER_LANES)
+    }
+
     fn max_threads(self) -> usize {
         match self {
             Lane::Data(_) => 32,
+            Lane::Folders(..) => 2,
             Lane::Names(_) | Lane::Lookup | Lane::Spawn | Lane::Discard => 16,
             Lane::Compute | Lane::Stream => 64,
             Lane::Own { threads, .. } => threads,
@@ -104,8 +125,10 @@ struct Pool {
     admitted: VecDeque<(JobId, Box<dyn Job>)>,
     serials: u64,
     threads: usize,
-    /// Threads that have no job, those that are still starting included.
-    idle: usize,
+    /// Threads that have no job and are about to look for one: starting, waking or spinning.
+    searching: usize,
+    /// The last to fall asleep is called first. Its caches are warm, and the surplus gets to exit.
+    sleeping: Vec<Arc<Condvar>>,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
@@ -113,9 +136,11 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
     admitted: VecDeque::new(),
     serials: 0,
     threads: 0,
-    idle: 0,
+    searching: 0,
+    sleeping: Vec::new(),
 });
-static WORK_ADMITTED: Condvar = Condvar::new();
+/// Ends a thread's spin. It is only a hint, and is written under the lock.
+static WAS_ADMITTED: AtomicBool = AtomicBool::new(false);
 /// What each new thread does first, to shed what it has inherited from the one that started it.
 pub(crate) static AT_START: OnceLock<fn()> = OnceLock::new();
 
@@ -142,23 +167,36 @@ pub fn run(lane: Lane, job: Box<dyn Job>) -> JobId {
         None => pool.lanes.push(LaneState { lane, active: 1, waiting: BTreeMap::new() }),
     }
     pool.admitted.push_back((id, job));
-    if pool.admitted.len() <= pool.idle {
+    WAS_ADMITTED.store(true, Ordering::Relaxed);
+    spin::expect_answer();
+    if let Err((job, error)) = call_thread(pool) {
+        job.fail(io::Error::new(error.kind(), format!("cannot start a thread: {error}")));
+    }
+    id
+}
+
+/// Wakes or starts a thread, unless enough are on their way. If there is none and none can start,
+/// it gives back the one job that there is.
+fn call_thread(mut pool: MutexGuard<'_, Pool>) -> Result<(), (Box<dyn Job>, io::Error)> {
+    if pool.searching >= pool.admitted.len().min(MAX_SEARCHING) {
+        return Ok(());
+    }
+    if let Some(sleeper) = pool.sleeping.pop() {
+        pool.searching += 1;
         drop(pool);
-        WORK_ADMITTED.notify_one();
+        sleeper.notify_one();
     } else if pool.threads < MAX_THREADS {
         match thread::Builder::new().name("lapio-blocking".into()).spawn(work) {
-            Ok(_) => (pool.threads, pool.idle) = (pool.threads + 1, pool.idle + 1),
+            Ok(_) => (pool.threads, pool.searching) = (pool.threads + 1, pool.searching + 1),
             // One of the others will get to it.
             Err(_) if pool.threads > 0 => {}
             Err(error) => {
                 pool.lanes.clear();
-                let (_, job) = pool.admitted.pop_back().expect("just pushed");
-                drop(pool);
-                job.fail(io::Error::new(error.kind(), format!("cannot start a thread: {error}")));
+                return Err((pool.admitted.pop_back().expect("it was just admitted").1, error));
             }
         }
     }
-    id
+    Ok(())
 }
 
 /// Takes back a job that has not begun.
@@ -189,24 +227,35 @@ pub fn lend_thread() {
 
 fn work() {
     AT_START.get().inspect(|hook| hook());
+    let (alarm, mut spinner) = (Arc::new(Condvar::new()), Spinner::default());
     let mut pool = lock();
-    pool.idle -= 1;
+    pool.searching -= 1;
     loop {
         while let Some((id, job)) = pool.admitted.pop_front() {
-            drop(pool);
+            // It cannot fail, as this thread exists.
+            drop(call_thread(pool));
             job.run();
             pool = lock();
             pool.finish(id.lane);
         }
-        pool.idle += 1;
-        let (guard, wait) =
-            WORK_ADMITTED.wait_timeout(pool, IDLE_LIFE).unwrap_or_else(PoisonError::into_inner);
-        pool = guard;
-        pool.idle -= 1;
-        if wait.timed_out() && pool.admitted.is_empty() {
-            pool.threads -= 1;
-            return;
+        if spin::take_expectation() && pool.searching == 0 {
+            pool.searching += 1;
+            WAS_ADMITTED.store(false, Ordering::Relaxed);
+            drop(pool);
+            let _ = spinner.spin(None, || WAS_ADMITTED.load(Ordering::Relaxed));
+            pool = lock();
+        } else {
+            pool.sleeping.push(alarm.clone());
+            let place = |pool: &Pool| pool.sleeping.iter().position(|it| Arc::ptr_eq(it, &alarm));
+            let woken = alarm.wait_timeout_while(pool, IDLE_LIFE, |pool| place(pool).is_some());
+            pool = woken.unwrap_or_else(PoisonError::into_inner).0;
+            if let Some(uncalled) = place(&pool) {
+                pool.sleeping.remove(uncalled);
+                pool.threads -= 1;
+                return;
+            }
         }
+        pool.searching -= 1;
     }
 }
 

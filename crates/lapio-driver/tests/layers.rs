@@ -2,15 +2,17 @@
 
 /// Each top-level module, and those that it may use. What they may use, it may use too.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("proactor", &["os", "reactor"]),
+    ("proactor", &["os", "parker", "reactor"]),
     ("reactor", &["mailbox", "timers"]),
     ("os", &["buf", "threads"]),
     ("timers", &["slots"]),
     ("buf", &["sync"]),
     ("mailbox", &["sync"]),
+    ("parker", &["spin", "sync"]),
     ("slots", &[]),
+    ("spin", &[]),
     ("sync", &[]),
-    ("threads", &[]),
+    ("threads", &["spin"]),
 ];
 
 #[test]

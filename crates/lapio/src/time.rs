@@ -1,4 +1,8 @@
-//! Clocks and timers. A timer never fires early.
+//! Clocks and timers.
+//!
+//! A timer never fires early. One that is due within 1 ms of the last to fire may wait for later
+//! ones, so that one wake-up serves them all: for at most 1 ms and an eighth of its duration. A
+//! timer of 1 ms or less never waits, nor does any in the simulator.
 
 pub(crate) use crate::engine::saturating_add;
 
@@ -51,13 +55,11 @@ impl Sleep {
     }
 
     /// Moves the deadline, whether or not it has passed. A task that waits for it goes on waiting.
+    #[inline]
     pub fn reset(&mut self, deadline: Instant) {
         (self.countdown.deadline, self.has_returned) = (deadline, false);
-        if let Some(timer) = self.countdown.timer {
-            self.countdown.timer = current::engine(|engine| {
-                engine.timers.remove(timer).map(|alarm| engine.timers.insert(deadline, alarm))
-            });
-        }
+        let moves = |&timer: &Key| current::engine(|engine| engine.timers.reset(timer, deadline));
+        self.countdown.timer = self.countdown.timer.filter(moves);
     }
 }
 

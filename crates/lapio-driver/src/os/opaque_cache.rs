@@ -4,6 +4,7 @@ use super::std_file::Location;
 use super::{file, socket};
 use crate::buf::BufMut;
 use crate::os::{Handle, Metadata, OpenFlags, Volume};
+use crate::threads::Lane;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
@@ -16,6 +17,14 @@ pub(crate) const SLICE: u64 = 256 << 10;
 pub(crate) struct CacheKnowledge {}
 
 pub(crate) fn open_cached(_: &Path, _: OpenFlags) -> Option<io::Result<Handle>> {
+    None
+}
+
+pub(crate) fn lane_of_cached_copy(_from: &Path, _to: &Path) -> Option<Lane> {
+    None
+}
+
+pub(crate) fn copy_cached(_from: &Path, _to: &Path) -> Option<io::Result<u64>> {
     None
 }
 

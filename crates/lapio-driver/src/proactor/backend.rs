@@ -2,10 +2,12 @@
 
 use super::{Handle, Outcome, Request};
 use crate::buf::BufMut;
+use crate::parker::Parker;
 use crate::slots::Key;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -55,6 +57,11 @@ pub(super) trait Backend {
 
     /// Ends the current `wait`, or else the next one that would block.
     fn waker(&self) -> Waker;
+
+    /// What `waker` goes through, if anything. The caller of `wait` parks and unparks it.
+    fn parker(&self) -> Option<Arc<Parker>> {
+        None
+    }
 
     /// The one call that may wait for the network.
     fn look_up(&mut self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {

@@ -5,11 +5,13 @@ use super::backend::{Backend, ByKey, Completions, Finished, cancelled};
 use super::offload::Offload;
 use super::{Handle, Outcome, Request, perform};
 use crate::os;
+use crate::parker::Parker;
 use crate::reactor::{Demultiplexer, Event, Interest};
 use crate::slots::Key;
 use smallvec::SmallVec;
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -182,6 +184,10 @@ impl Backend for Emulated {
     }
 
     fn waker(&self) -> Waker {
-        self.demultiplexer.waker()
+        self.offload.parker.clone().into()
+    }
+
+    fn parker(&self) -> Option<Arc<Parker>> {
+        Some(self.offload.parker.clone())
     }
 }

@@ -36,10 +36,13 @@ pub use choice::{BackendKind, Config};
 pub use request::{Outcome, Request};
 
 use crate::buf::BufMut;
+use crate::parker::Parker;
 use crate::slots::{Key, Slots};
+use crate::spin::{self, Spinner};
 use backend::{Backend, Completions};
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -65,6 +68,8 @@ pub struct Completion<T> {
 pub struct Proactor<T> {
     kind: BackendKind,
     backend: Box<dyn Backend>,
+    parker: Option<Arc<Parker>>,
+    spinner: Spinner,
     purposes: Slots<T>,
     completions: Completions,
     passed_over: Vec<io::Error>,
@@ -75,8 +80,8 @@ impl<T: Copy> Proactor<T> {
     pub fn new(config: &Config) -> io::Result<Self> {
         let mut passed_over = Vec::new();
         let (kind, backend) = config.open(&mut passed_over)?;
-        let (purposes, completions) = Default::default();
-        Ok(Proactor { kind, backend, purposes, completions, passed_over })
+        let (parker, (spinner, purposes, completions)) = (backend.parker(), Default::default());
+        Ok(Proactor { kind, backend, parker, spinner, purposes, completions, passed_over })
     }
 
     /// Why each better backend could not start. The Proactor logs nothing itself, since the log may
@@ -159,8 +164,36 @@ impl<T: Copy> Proactor<T> {
     /// Submits, then waits until a request completes, the waker is woken or `timeout` passes.
     /// It may return sooner.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let timeout = if self.completions.is_empty() { timeout } else { Some(Duration::ZERO) };
-        self.backend.wait(timeout, &mut self.completions)
+        let Proactor { backend, parker, spinner, completions, .. } = self;
+        let mut timeout = if completions.is_empty() { timeout } else { Some(Duration::ZERO) };
+        let Some(parker) = parker else { return backend.wait(timeout, completions) };
+        if timeout != Some(Duration::ZERO) && spin::take_expectation() {
+            // A lasting failure shows at the wait below.
+            let has_news = || {
+                let is_woken = parker.unpark();
+                let _ = backend.wait(Some(Duration::ZERO), completions);
+                is_woken || !completions.is_empty()
+            };
+            let Err(spent) = spinner.spin(timeout, has_news) else { return Ok(()) };
+            timeout = timeout.map(|timeout| timeout.saturating_sub(spent));
+        }
+        if timeout != Some(Duration::ZERO) && parker.park() {
+            backend.wait(timeout, completions)?;
+            // If there was a wake-up, it may be for a reply that came after the backend had looked.
+            if !parker.unpark() {
+                return Ok(());
+            }
+        } else {
+            parker.unpark();
+        }
+        backend.wait(Some(Duration::ZERO), completions)
+    }
+
+    /// For a loop that is about to sleep somewhere other than in [`wait`](Self::wait): has the
+    /// waker reach the backend's descriptor. It is false if the loop has been woken, and must not
+    /// sleep.
+    pub fn park(&self) -> bool {
+        self.parker.as_ref().is_none_or(|parker| parker.park())
     }
 
     /// The oldest completion not yet reported.

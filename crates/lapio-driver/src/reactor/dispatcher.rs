@@ -65,7 +65,7 @@ impl Reactor {
             remote: Remote::new(demux.waker()),
             demux,
             handlers: Slots::default(),
-            timers: Timers::default(),
+            timers: Timers::new(Instant::now()),
             events: Vec::new(),
             in_callback: false,
             stopping: false,

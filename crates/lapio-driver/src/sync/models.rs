@@ -1,9 +1,10 @@
-//! loom models of the mailbox and the buffer pool. A lost wake-up shows as a deadlock, and a block
-//! that is written while another thread may still read it as a causality violation.
+//! loom models of the mailbox, the parker and the buffer pool. A lost wake-up shows as a deadlock,
+//! and a block that is written while another thread may still read it as a causality violation.
 
 use super::Doorbell;
 use crate::buf::{Buf, BufMut};
 use crate::mailbox::Mailbox;
+use crate::parker::Parker;
 use loom::cell::UnsafeCell;
 use loom::thread;
 use std::rc::Rc;
@@ -37,6 +38,31 @@ fn mail_posted_as_the_loop_goes_to_sleep_is_collected_in_order() {
 #[test]
 fn mail_from_two_threads_at_once_is_collected() {
     loom::model(|| assert!(matches!(collect_from(&[&[1], &[2]])[..], [1, 2] | [2, 1])));
+}
+
+#[test]
+fn mail_is_collected_by_a_loop_that_is_woken_only_when_parked() {
+    loom::model(|| {
+        let doorbell = Arc::new(Doorbell::default());
+        let parker = Parker::new(doorbell.clone().into());
+        let mailbox = Rc::new(Mailbox::new(parker.clone().into()));
+        let address = mailbox.clone();
+        thread::spawn(move || [1, 2].into_iter().for_each(|one| address.post(one).unwrap()));
+        let mut collected = Vec::new();
+        // The steps of `Proactor::wait`.
+        while collected.len() < 2 {
+            if parker.park() {
+                doorbell.0.wait();
+                mailbox.collect(&mut collected);
+                if !parker.unpark() {
+                    continue;
+                }
+            } else {
+                parker.unpark();
+            }
+            mailbox.collect(&mut collected);
+        }
+    });
 }
 
 #[test]

@@ -1,23 +1,28 @@
-//! A write-ahead log: once `commit` has returned, its records survive any crash.
+//! A write-ahead log: once a commit has ended, its records survive any crash. Any number of commits
+//! may be under way. Each is a write and a sync, and lapio has the syncs that wait together share
+//! one call to the disk.
 //!
 //! The file is a block that says what it is, then one *group* of records for each commit:
 //!
 //! ```text
-//! checksum: u64, length: u32, (length: u32, record)*, zeros up to the next block
+//! checksum: u64, length: u32, durable: u64, (length: u32, record)*, zeros up to the next block
 //! ```
 //!
 //! A group starts on a block of its own, so a write that a power cut tears cannot touch an earlier
-//! one. Only one group is ever unsynced, so only the last can be torn.
+//! one. `durable` is how much of the file had been synced when the group was written, which tells
+//! damage from a torn end.
 
 use lapio::fs::{self, File, OpenOptions};
 use lapio::{Buf, BufMut};
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::rc::Rc;
 
 const BLOCK: usize = 4096;
-const MAGIC: &[u8] = b"lapio example wal, format 1\n";
-/// A group's checksum and length.
-const HEAD: usize = 12;
+const MAGIC: &[u8] = b"lapio example wal, format 2\n";
+/// The bytes before a group's records.
+const HEAD: usize = 20;
 /// The most bytes in one commit.
 const MAX_GROUP: usize = 16 << 20;
 
@@ -25,7 +30,9 @@ const MAX_GROUP: usize = 16 << 20;
 pub struct Log {
     file: File,
     /// Where the next group goes.
-    end: u64,
+    end: Cell<u64>,
+    /// Where the last commit that has ended ends.
+    durable: Rc<Cell<u64>>,
     /// Whether a commit syncs. Only a test of what a crash then loses turns it off.
     pub syncs: bool,
 }
@@ -48,7 +55,7 @@ impl Log {
         file.set_len(end).await?;
         file.sync_all().await?;
         fs::sync_dir(path.parent().unwrap_or(path)).await?;
-        Ok((Log { file, end, syncs: true }, records))
+        Ok((Log { file, end: end.into(), durable: Rc::new(end.into()), syncs: true }, records))
     }
 
     /// The records of the log at `path`, which is left as it is.
@@ -56,10 +63,14 @@ impl Log {
         Ok(scan(&File::open(path).await?).await?.0)
     }
 
-    /// Makes all of `records` durable, with one write and one sync. A crash keeps all of them or
-    /// none. Await it to the end. If the disk fails it, all later commits fail too.
-    pub async fn commit(&mut self, records: &[impl AsRef<[u8]>]) -> io::Result<()> {
-        let len = HEAD + records.iter().map(|record| 4 + record.as_ref().len()).sum::<usize>();
+    /// Starts to make `records` durable, and gives a future for the end of that. A crash keeps all
+    /// of them or none, and none unless it keeps all earlier commits. If the disk fails one commit,
+    /// all later ones fail too.
+    pub fn commit(
+        &self,
+        records: &[&[u8]],
+    ) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
+        let len = HEAD + records.iter().map(|record| 4 + record.len()).sum::<usize>();
         if len > MAX_GROUP {
             let message = format!("a commit of {len} bytes is over the limit of {MAX_GROUP}");
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
@@ -67,19 +78,26 @@ impl Log {
         let mut group = BufMut::with_capacity(len.next_multiple_of(BLOCK));
         group.resize(8, 0);
         group.extend_from_slice(&(len as u32).to_le_bytes());
-        for record in records.iter().map(AsRef::as_ref) {
+        group.extend_from_slice(&self.durable.get().to_le_bytes());
+        for record in records {
             group.extend_from_slice(&(record.len() as u32).to_le_bytes());
             group.extend_from_slice(record);
         }
-        let sum = checksum(self.end, &group[8..]);
+        let sum = checksum(self.end.get(), &group[8..]);
         group[..8].copy_from_slice(&sum.to_le_bytes());
         group.resize(group.capacity(), 0);
 
-        let offset = self.end;
-        self.end += group.len() as u64;
-        let write = self.file.write_at(offset, group);
+        let end = self.end.get() + group.len() as u64;
+        let write = self.file.write_at(self.end.replace(end), group);
         // The sync waits for the write, and fails if this or any earlier one did.
-        if self.syncs { self.file.sync_data().await } else { write.await }
+        let last_step = if self.syncs { self.file.sync_data() } else { write };
+        let durable = self.durable.clone();
+        Ok(async move { last_step.await.map(|()| durable.set(end.max(durable.get()))) })
+    }
+
+    /// Waits for the commits that are under way. Only then may the log be opened again.
+    pub async fn close(self) -> io::Result<()> {
+        self.file.close().await
     }
 }
 
@@ -104,7 +122,7 @@ async fn scan(file: &File) -> io::Result<(Vec<Buf>, u64)> {
         return Err(io::Error::new(ErrorKind::InvalidData, "it is not a log: name a new file"));
     }
     let (mut records, mut end) = (Vec::new(), BLOCK);
-    while let Some(mut group) = group_at(&bytes, end) {
+    while let Some((_, mut group)) = group_at(&bytes, end) {
         end += (HEAD + group.len()).next_multiple_of(BLOCK);
         while let Some(&len) = group.first_chunk() {
             group.advance(4);
@@ -112,20 +130,22 @@ async fn scan(file: &File) -> io::Result<(Vec<Buf>, u64)> {
         }
     }
     // No crash does this, and cutting the log here would destroy acknowledged records.
-    if (end..bytes.len()).step_by(BLOCK).any(|later| group_at(&bytes, later).is_some()) {
+    let mut later = (end..bytes.len()).step_by(BLOCK).filter_map(|at| group_at(&bytes, at));
+    if later.any(|(durable, _)| durable > end as u64) {
         let message = format!("it is damaged at byte {end}, before its end: restore a copy");
         return Err(io::Error::new(ErrorKind::InvalidData, message));
     }
     Ok((records, end as u64))
 }
 
-/// What follows the head of the group at `offset`, if a whole one is there.
-fn group_at(bytes: &Buf, offset: usize) -> Option<Buf> {
+/// The `durable` and the records of the group at `offset`, if a whole one is there.
+fn group_at(bytes: &Buf, offset: usize) -> Option<(u64, Buf)> {
     let (sum, rest) = bytes.get(offset..)?.split_first_chunk()?;
     let len = u32::from_le_bytes(*rest.first_chunk()?) as usize;
     let covered = rest.get(..len.checked_sub(8)?).filter(|_| (HEAD..=MAX_GROUP).contains(&len))?;
+    let durable = u64::from_le_bytes(*covered[4..].first_chunk()?);
     (checksum(offset as u64, covered) == u64::from_le_bytes(*sum))
-        .then(|| bytes.slice(offset + HEAD..offset + len))
+        .then(|| (durable, bytes.slice(offset + HEAD..offset + len)))
 }
 
 /// FNV-1a. It covers the offset, so a record that holds a copy of a group is not taken for one.

@@ -13,23 +13,29 @@ use std::path::Path;
 use std::process::ExitCode;
 
 const MAX_LINE: usize = 1 << 20;
+/// Commits that may be under way before the input has to wait.
+const MAX_COMMITS: usize = 64;
 
 async fn append(path: &Path) -> io::Result<()> {
     let (input, output) = (stdio::stdin()?, stdio::stdout()?);
-    let (mut log, records) = Log::open(path).await?;
+    let (log, records) = Log::open(path).await?;
     let mut durable = records.len();
     drop(records);
+    let (started, commits) = async_channel::bounded(MAX_COMMITS);
+    // It does not wait for a commit, so those that start during one sync share the next.
+    let reader = lapio::spawn(async move {
+        while let Some(lines) = Some(waiting_lines(&input).await?).filter(|it| !it.is_empty()) {
+            let lines = lines.strip_suffix(b"\n").unwrap_or(&lines);
+            let group = Vec::from_iter(lines.split(|&byte| byte == b'\n'));
+            drop(started.send((log.commit(&group)?, group.len())).await);
+        }
+        log.close().await
+    });
     loop {
         output.send(format!("durable {durable}\n")).await?;
-        // Whatever came during the last commit shares the next, so a slow disk makes larger groups.
-        let lines = waiting_lines(&input).await?;
-        if lines.is_empty() {
-            return Ok(());
-        }
-        let lines = lines.strip_suffix(b"\n").unwrap_or(&lines);
-        let group: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
-        log.commit(&group).await?;
-        durable += group.len();
+        let Ok((commit, count)) = commits.recv().await else { return reader.await? };
+        commit.await?;
+        durable += count;
     }
 }
 

@@ -1,64 +1,66 @@
 //! Open files: a sync or a close waits for the changes called before it, and failures stick.
-//!
-//! Each sync or close starts an *epoch*, to which it and the writes after it belong. Writes start
-//! at once. The sync starts when every earlier epoch has finished. That also keeps two syncs from
-//! running together, when the kernel would tell only one of them of a failure.
 
+use super::barriers::{Barriers, Epoch};
 use super::endpoint::closed;
 use super::waiter::Waiter;
 use super::{Begun, Engine, Purpose, Ticket, duplicate, limits};
 use lapio_driver::proactor::{Handle, Outcome, Request};
 use lapio_driver::slots::Key;
-use std::collections::VecDeque;
 use std::io;
 
 pub(super) struct FileState {
     /// `None` once `close` has been called.
     handle: Option<Handle>,
     users: usize,
-    /// The first failure of a change.
-    error: Option<io::Error>,
-    unwritten: usize,
-    /// Only those with something unfinished, oldest first.
-    epochs: VecDeque<Epoch>,
-    /// The number of `epochs[0]`. It wraps.
-    first_epoch: u32,
+    /// The first failure that lost data.
+    pub error: Option<io::Error>,
+    pub unwritten: usize,
+    barriers: Barriers<Barrier>,
     pub appends: Option<Box<super::append::Appends>>,
 }
 
-#[derive(Default)]
-struct Epoch {
-    unfinished: usize,
-    /// The sync or close that opens the epoch, until it starts.
-    barrier: Option<(Request, Purpose)>,
+struct Barrier {
+    /// `None` once it has started.
+    request: Option<Request>,
+    waiter: Key,
+    sticks: bool,
 }
 
-/// A write, a sync or a close that has not finished.
+/// A write, or the like, that has not finished.
 #[derive(Clone, Copy)]
-pub(crate) struct Change {
+pub(super) struct Change {
     file: Key,
+    epoch: Epoch,
+    pub bytes: u32,
+}
+
+/// A change that is one operation's alone.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnChange {
+    change: Change,
     waiter: Key,
-    epoch: u32,
-    bytes: u32,
-    is_barrier: bool,
-    /// Its failure loses data, and so fails later syncs.
     sticks: bool,
+}
+
+/// Whether its failure loses data, and so fails later syncs.
+fn sticks(request: &Request) -> bool {
+    !matches!(
+        request,
+        Request::Allocate { .. } | Request::SetAttribute { .. } | Request::TryLock { .. }
+    )
 }
 
 impl Engine {
     /// Takes over `handle`, with one user.
     pub fn add_file(&mut self, handle: Handle) -> Key {
-        let (handle, epochs) = (Some(handle), VecDeque::new());
-        let state = FileState {
-            handle,
+        self.files.insert(FileState {
+            handle: Some(handle),
             users: 1,
             error: None,
             unwritten: 0,
-            epochs,
-            first_epoch: 0,
+            barriers: Barriers::new(),
             appends: None,
-        };
-        self.files.insert(state)
+        })
     }
 
     pub fn add_file_user(&mut self, key: Key) {
@@ -71,8 +73,12 @@ impl Engine {
     }
 
     fn remove_file_if_unused(&mut self, key: Key) {
-        if self.files[key].users == 0 && self.files[key].epochs.is_empty() {
-            self.files.remove(key);
+        let file = &self.files[key];
+        if file.barriers.is_idle() {
+            assert!(file.unwritten == 0 && file.appends.is_none(), "a write was lost track of");
+            if file.users == 0 {
+                self.files.remove(key);
+            }
         }
     }
 
@@ -88,25 +94,70 @@ impl Engine {
         bytes: usize,
         request: impl FnOnce(Handle) -> io::Result<Request>,
     ) -> Begun {
-        let handle = match self.file_handle(key) {
-            Ok(handle) => handle,
+        let request = match self.admit_change(key, bytes, |file| request(file.clone())) {
+            Ok(request) => request,
             Err(error) => return Begun::failed(error),
         };
-        let unwritten = self.files[key].unwritten;
-        let request = if self.is_full() {
+        let (change, waiter) =
+            (self.begin_change(key, bytes), self.waiters.insert(Waiter::PATIENT));
+        let purpose = Purpose::Change(OwnChange { change, waiter, sticks: sticks(&request) });
+        self.queued.push_back((request, purpose));
+        self.start_queued();
+        Begun::Pending(Ticket::Work(waiter))
+    }
+
+    /// Checks the limits, and then asks `check`. A refusal sticks, unless the file is closed.
+    #[inline]
+    pub(super) fn admit_change<T>(
+        &mut self,
+        key: Key,
+        bytes: usize,
+        check: impl FnOnce(&Handle) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (is_full, file) = (self.is_full(), &mut self.files[key]);
+        let (handle, unwritten) = (file.handle.as_ref().ok_or_else(closed)?, file.unwritten);
+        let admitted = if is_full {
             Err(limits::too_many_operations())
         } else if unwritten > 0 && unwritten + bytes > limits::UNWRITTEN_BYTES {
             let message = format!("{unwritten} bytes are waiting for the disk: await some writes");
             Err(io::Error::new(io::ErrorKind::QuotaExceeded, message))
         } else {
-            request(handle)
+            check(handle)
         };
-        match (request, &self.files[key].error) {
-            // It would leave a gap in what the file says.
-            (Ok(Request::Append { .. }), Some(error)) => Begun::failed(duplicate(error)),
-            (Ok(request), _) => self.track(key, request, bytes, false),
-            (Err(error), _) => Begun::failed(duplicate_into(&mut self.files[key].error, error)),
+        admitted.inspect_err(|error| _ = file.error.get_or_insert_with(|| duplicate(error)))
+    }
+
+    pub(super) fn begin_change(&mut self, key: Key, bytes: usize) -> Change {
+        let (file, bytes) = (&mut self.files[key], u32::try_from(bytes).unwrap_or(u32::MAX));
+        file.unwritten += bytes as usize;
+        self.owed += 1;
+        Change { file: key, epoch: file.barriers.begin_change(), bytes }
+    }
+
+    pub(super) fn end_change(&mut self, change: Change) {
+        let file = &mut self.files[change.file];
+        file.unwritten -= change.bytes as usize;
+        file.barriers.end_change(change.epoch);
+        self.owed -= 1;
+        self.queue_barriers(change.file);
+        self.remove_file_if_unused(change.file);
+    }
+
+    pub(super) fn on_changed(&mut self, own: OwnChange, result: io::Result<Outcome>) {
+        if let (Err(error), true) = (&result, own.sticks) {
+            self.note_loss(own.change.file, error, &[own.waiter]);
         }
+        self.resolve(own.waiter, result);
+        self.end_change(own.change);
+    }
+
+    /// Makes `error` stick, and logs it unless each of `waiters` is there to hear of it.
+    #[cold]
+    pub(super) fn note_loss(&mut self, key: Key, error: &io::Error, waiters: &[Key]) {
+        if waiters.iter().any(|&waiter| self.waiters.get(waiter).is_none()) {
+            self.warnings.push(format!("a change to a file failed, with nobody waiting: {error}"));
+        }
+        self.files[key].error.get_or_insert_with(|| duplicate(error));
     }
 
     pub fn sync_file(&mut self, key: Key, data_only: bool) -> Begun {
@@ -116,8 +167,10 @@ impl Engine {
     /// Starts `request` once the changes called before it are done. It fails if one of them did.
     pub fn after_changes(&mut self, key: Key, request: impl FnOnce(Handle) -> Request) -> Begun {
         match self.file_handle(key) {
-            _ if self.is_full() => Begun::failed(limits::too_many_operations()),
-            Ok(file) => self.track(key, request(file), 0, true),
+            _ if self.is_full() || self.files[key].barriers.len() >= limits::OPERATIONS => {
+                Begun::failed(limits::too_many_operations())
+            }
+            Ok(file) => self.add_barrier(key, request(file)),
             Err(error) => Begun::failed(error),
         }
     }
@@ -125,74 +178,60 @@ impl Engine {
     /// Closes the file for all its handles.
     pub fn close_file(&mut self, key: Key) -> Begun {
         let file = self.files[key].handle.take();
-        self.track(key, Request::Close { file }, 0, true)
+        self.add_barrier(key, Request::Close { file })
     }
 
     /// As `close_file`, but the descriptor is handed over.
     pub fn give_up_file(&mut self, key: Key) -> Begun {
         match self.files[key].handle.take() {
             None => Begun::failed(closed()),
-            file => self.track(key, Request::IntoStd { file }, 0, true),
+            file => self.add_barrier(key, Request::IntoStd { file }),
         }
     }
 
-    fn track(&mut self, key: Key, request: Request, bytes: usize, is_barrier: bool) -> Begun {
-        let file = &mut self.files[key];
-        let must_wait = is_barrier && !file.epochs.is_empty();
-        if is_barrier || file.epochs.is_empty() {
-            file.epochs.push_back(Epoch::default());
-        }
+    fn add_barrier(&mut self, key: Key, request: Request) -> Begun {
         let waiter = self.waiters.insert(Waiter::PATIENT);
-        let epoch = file.first_epoch.wrapping_add(file.epochs.len() as u32 - 1);
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let sticks = !matches!(
-            request,
-            Request::Allocate { .. } | Request::SetAttribute { .. } | Request::TryLock { .. }
-        );
-        let change = Change { file: key, waiter, epoch, bytes, is_barrier, sticks };
-        file.unwritten += bytes as usize;
+        let (is_sync, sticks) = (matches!(request, Request::Sync { .. }), sticks(&request));
+        self.files[key].barriers.push(Barrier { request: Some(request), waiter, sticks }, is_sync);
         self.owed += 1;
-        let epoch = file.epochs.back_mut().expect("there is one by now");
-        epoch.unfinished += 1;
-        match request {
-            Request::Append { file, data } => self.queue_append(key, file, data, change),
-            _ if must_wait => epoch.barrier = Some((request, Purpose::Change(change))),
-            _ => self.queued.push_back((request, Purpose::Change(change))),
-        }
+        self.queue_barriers(key);
         self.start_queued();
         Begun::Pending(Ticket::Work(waiter))
     }
 
-    pub(super) fn on_changed(&mut self, change: Change, result: io::Result<Outcome>) {
-        self.owed -= 1;
-        let file = &mut self.files[change.file];
-        file.unwritten -= change.bytes as usize;
-        let result = match (result, &file.error) {
-            (_, Some(earlier)) if change.is_barrier => Err(duplicate(earlier)),
-            (Err(error), _) if change.sticks => {
-                if self.waiters.get(change.waiter).is_none() {
-                    let warning =
-                        format!("a change to a file failed, with nobody waiting: {error}");
-                    self.warnings.push(warning);
-                }
-                Err(duplicate_into(&mut file.error, error))
-            }
-            (done, _) => done,
+    /// Queues one request for the barriers that can start.
+    fn queue_barriers(&mut self, key: Key) {
+        let file = &mut self.files[key];
+        let Some(group) = file.barriers.start(file.unwritten <= limits::GATHERED_WRITES) else {
+            return;
         };
-        file.epochs[change.epoch.wrapping_sub(file.first_epoch) as usize].unfinished -= 1;
-        // A later epoch cannot be finished yet, since its barrier has not started.
-        if file.epochs[0].unfinished == 0 {
-            file.epochs.pop_front();
-            file.first_epoch = file.first_epoch.wrapping_add(1);
-            self.queued.extend(file.epochs.front_mut().and_then(|next| next.barrier.take()));
-        }
-        self.resolve(change.waiter, result);
-        self.remove_file_if_unused(change.file);
+        let requests = group.map(|barrier| barrier.request.take().expect("it starts once"));
+        // A full sync does for all of a group.
+        let request = requests.reduce(|chosen, next| match chosen {
+            Request::Sync { data_only: true, .. } => next,
+            _ => chosen,
+        });
+        self.queued.push_back((request.expect("a group has a member"), Purpose::Barriers(key)));
     }
-}
 
-/// Keeps a copy of `error` if it is the first.
-fn duplicate_into(first: &mut Option<io::Error>, error: io::Error) -> io::Error {
-    first.get_or_insert_with(|| duplicate(&error));
-    error
+    pub(super) fn on_barriers_answered(&mut self, key: Key, result: io::Result<Outcome>) {
+        let (mut outcome, failure) = match result {
+            Ok(outcome) => (Some(outcome), None),
+            Err(error) => (None, Some(error)),
+        };
+        while let Some(Barrier { waiter, sticks, .. }) = self.files[key].barriers.pop_answered() {
+            if let (None, Some(error), true) = (&self.files[key].error, &failure, sticks) {
+                self.note_loss(key, error, &[waiter]);
+            }
+            let result = match self.files[key].error.as_ref().or(failure.as_ref()) {
+                Some(error) => Err(duplicate(error)),
+                // Only syncs share an answer.
+                None => Ok(outcome.take().unwrap_or(Outcome::Done)),
+            };
+            self.resolve(waiter, result);
+            self.owed -= 1;
+        }
+        self.queue_barriers(key);
+        self.remove_file_if_unused(key);
+    }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// Operations that one loop may have unfinished or unclaimed, receives apart, and receives likewise.
+/// Operations that one loop may have unfinished or unclaimed, receives apart, and receives
+/// likewise.
 pub const OPERATIONS: usize = 1 << 22;
 /// The default for the bytes that a stream may have queued.
 pub const QUEUED_BYTES: usize = 64 << 20;
@@ -12,6 +13,8 @@ pub const QUEUED_SENDS: usize = 1 << 22;
 pub const UNWRITTEN_BYTES: usize = 1 << 30;
 /// Bytes of small appends that are copied into one write.
 pub const JOINED_APPENDS: usize = 256 << 10;
+/// Bytes of later writes that a sync waits for, so that their syncs can share its call.
+pub const GATHERED_WRITES: usize = 256 << 10;
 /// Bytes of small sends that are copied into one write to a stream that a thread serves.
 pub const JOINED_SENDS: usize = 64 << 10;
 /// How soon a datagram is offered again to a Unix socket that had no room.

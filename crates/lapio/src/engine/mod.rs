@@ -4,6 +4,7 @@
 //! `tracing` subscriber: wakers and warnings are set aside until it is no longer borrowed.
 
 mod append;
+mod barriers;
 mod cipher;
 mod closing;
 mod connect;
@@ -32,7 +33,7 @@ pub(crate) use inbox::Want;
 pub(crate) use load::{Closing, Load, Place};
 pub(crate) use outbox::Content;
 
-use lapio_driver::proactor::{Config, Outcome, Proactor, Request, Started};
+use lapio_driver::proactor::{BackendKind, Config, Outcome, Proactor, Request, Started};
 use lapio_driver::slots::{Key, Slots};
 use lapio_driver::timers::Timers;
 use std::collections::VecDeque;
@@ -77,7 +78,8 @@ pub(crate) enum Purpose {
     Inbox(Key),
     Outbox(Key),
     Connect(connect::Attempt),
-    Change(file::Change),
+    Change(file::OwnChange),
+    Barriers(Key),
     Appends(Key),
 }
 
@@ -170,8 +172,12 @@ impl Engine {
         let proactor = Proactor::new(config)?;
         Ok(Engine {
             awake_since: proactor.now(),
+            // A simulation's wake-ups cost nothing, and its tests can count on exact times.
+            timers: match proactor.kind() {
+                BackendKind::Sim => Timers::new(proactor.now()),
+                _ => Timers::coalescing(proactor.now()),
+            },
             proactor,
-            timers: Timers::default(),
             woken: Vec::new(),
             yielded: Vec::new(),
             warnings: Vec::new(),
@@ -242,6 +248,7 @@ impl Engine {
             Purpose::Outbox(endpoint) => self.on_sent(endpoint, result),
             Purpose::Connect(attempt) => self.on_attempt_ended(attempt, result),
             Purpose::Change(change) => self.on_changed(change, result),
+            Purpose::Barriers(file) => self.on_barriers_answered(file, result),
             Purpose::Appends(file) => self.on_appended(file, result),
         }
     }

@@ -94,7 +94,8 @@ impl File {
 
     /// Reads `range` in order, `chunk` bytes at a time, with `depth` reads in flight from now on.
     ///
-    /// It holds `chunk × depth` bytes of memory. A depth of 8 and chunks of 256 KiB suit most disks.
+    /// It holds `chunk × depth` bytes of memory. A depth of 8 and chunks of 256 KiB suit most
+    /// disks.
     pub fn read_ahead(
         &self,
         range: impl RangeBounds<u64>,
@@ -128,8 +129,8 @@ impl File {
     ///
     /// A file may have 1 GiB waiting to be written. Past that, a write fails with `QuotaExceeded`.
     ///
-    /// A written [`BufMut`]'s memory goes back to the thread's pool, and the next buffer of its size
-    /// comes from there. To reuse the very same one, keep a clone of the [`Buf`], and call
+    /// A written [`BufMut`]'s memory goes back to the thread's pool, and the next buffer of its
+    /// size comes from there. To reuse the very same one, keep a clone of the [`Buf`], and call
     /// [`Buf::try_into_mut`] when the write is done.
     pub fn write_at(&self, offset: u64, data: impl Into<Buf>) -> Op<()> {
         let data = data.into();
@@ -159,17 +160,13 @@ impl File {
         Op::start(|engine| Ok(File::begin_append(engine, self.key, data)), drop)
     }
 
+    #[inline]
     pub(crate) fn begin_append(engine: &mut Engine, key: Key, data: Buf) -> Begun {
-        let len = data.len();
-        let request = |file: Handle| {
-            require(
-                file.open_flags().append,
-                "the file is not open to append: add `append(true)`",
-            )?;
-            check_direct(&file, 0, len, data.as_ptr())?;
-            Ok(Request::Append { file, data })
-        };
-        engine.change_file(key, len, request)
+        engine.append_to_file(key, data, |file, data| {
+            let is_open_to_append = file.open_flags().append;
+            require(is_open_to_append, "the file is not open to append: add `append(true)`")?;
+            check_direct(file, 0, data.len(), data.as_ptr())
+        })
     }
 
     /// Shortens the file, or extends it with zeros. It counts as a write: it races with those in
@@ -202,6 +199,10 @@ impl File {
     /// Makes the content and the metadata durable, once the writes called before it are done.
     /// Later writes do not wait for it. Dropping it does not stop it.
     ///
+    /// Syncs that wait together share one call to the kernel, so many tasks can each write a record
+    /// and sync it (group commit). To gather them, a sync may wait for up to 256 KiB of later
+    /// writes.
+    ///
     /// A failure sticks, since the kernel may have discarded what it could not write.
     pub fn sync_all(&self) -> Op<()> {
         Op::start(|engine| Ok(engine.sync_file(self.key, false)), drop)
@@ -213,8 +214,8 @@ impl File {
     }
 
     /// Closes the file for every clone, once the writes called before it are done. It fails if any
-    /// of them did. It does not sync. A read or a `send_file` that is under way keeps the descriptor
-    /// open until it ends.
+    /// of them did. It does not sync. A read or a `send_file` that is under way keeps the
+    /// descriptor open until it ends.
     pub fn close(self) -> Op<()> {
         Op::start(|engine| Ok(engine.close_file(self.key)), drop)
     }
@@ -248,8 +249,9 @@ impl File {
     /// Whether the page cache holds changes to the file, by any process, that have not set out for
     /// the disk. `Some(false)` does not mean that they are durable: only a sync does.
     ///
-    /// It is `None` if none of the file is cached, or the system will not say. Linux does since 6.5,
-    /// of a file on a local disk that the caller owns or may write to, outside a seccomp filter.
+    /// It is `None` if none of the file is cached, or the system will not say. Linux does since
+    /// 6.5, of a file on a local disk that the caller owns or may write to, outside a seccomp
+    /// filter.
     pub fn is_dirty(&self) -> Option<bool> {
         let answer = current::try_engine(|engine| {
             engine.proactor.call(Request::IsDirty { file: engine.file_handle(self.key)? })

@@ -27,6 +27,7 @@ pub fn cases() -> Vec<Case> {
         Case::task(read_into_fills_the_callers_buffer),
         Case::task(overlapping_writes_race),
         Case::task(sync_and_close_wait_for_earlier_writes),
+        Case::task(each_of_many_syncs_waits_for_the_appends_before_it),
         Case::task(later_write_does_not_wait_for_a_sync).real_os(),
     ]
 }
@@ -286,4 +287,30 @@ async fn later_write_does_not_wait_for_a_sync() -> io::Result<()> {
         std::fs::read(folder.path("data")).unwrap() == b"before after"
     });
     before.await.and(sync.await).and(after.await)
+}
+
+async fn each_of_many_syncs_waits_for_the_appends_before_it() -> io::Result<()> {
+    let (folder, mut random) = (Folder::new(), Random(1));
+    drop(folder.file("log", b"").await?);
+    let file = lapio::fs::OpenOptions::new().append(true).open(folder.path("log")).await?;
+    let (mut appended, mut tasks) = (Vec::new(), Vec::new());
+    for seed in 0..100 {
+        let record = pattern(seed, [0, 100, 5000, 200_000][random.below(4) as usize]);
+        appended.extend_from_slice(&record);
+        let (mut append, sync) = (file.append(record), file.sync_data());
+        tasks.push(lapio::spawn(async move {
+            sync.await?;
+            assert!(poll_once(&mut append).await.is_ready());
+            io::Result::Ok(())
+        }));
+        if random.below(8) == 0 {
+            lapio::task::yield_now().await;
+        }
+    }
+    file.close().await?;
+    for task in tasks {
+        task.await??;
+    }
+    assert_bytes(&folder.read("log").await?, &appended);
+    Ok(())
 }

@@ -23,6 +23,8 @@ pub fn cases() -> Vec<Case> {
         Case::task(no_timer_fires_early),
         Case::task(sleep_counts_from_the_call_however_long_the_turn_has_been).real_os(),
         Case::task(reset_moves_a_timer_either_way),
+        Case::task(timers_fire_in_order_of_deadline_however_they_were_moved).real_os(),
+        Case::task(blocking_call_never_waits_for_one_that_is_running).real_os(),
         Case::task(sleep_wakes_whoever_polled_it_last),
         Case::task(endless_timeout_is_allowed),
         Case::task(idle_loop_does_not_wake),
@@ -72,6 +74,44 @@ async fn reset_moves_a_timer_either_way() -> io::Result<()> {
         timer.reset(deadline);
         timer.await;
         assert!(time::now() >= deadline);
+    }
+    Ok(())
+}
+
+async fn timers_fire_in_order_of_deadline_however_they_were_moved() -> io::Result<()> {
+    let (mut random, start, (notes, fired)) = (Random(2), time::now(), mpsc::channel());
+    let mut deadline = || start + Duration::from_micros(random.below(50_000));
+    let timers = Vec::from_iter((0..500).map(|_| [deadline(), deadline()]));
+    struct Note(Instant, mpsc::Sender<Instant>);
+    impl Wake for Note {
+        fn wake(self: Arc<Self>) {
+            assert!(Instant::now() >= self.0);
+            self.1.send(self.0).unwrap();
+        }
+    }
+    let set = |[first, second]: [Instant; 2]| {
+        let (mut timer, waker) = (sleep_until(first), Arc::new(Note(second, notes.clone())).into());
+        assert!(std::pin::Pin::new(&mut timer).poll(&mut Context::from_waker(&waker)).is_pending());
+        timer.reset(second);
+        timer
+    };
+    let timers = Vec::from_iter(timers.into_iter().map(set));
+    sleep(Duration::from_millis(50)).await;
+    let fired = Vec::from_iter(fired.try_iter());
+    assert!(fired.len() == timers.len() && fired.is_sorted());
+    Ok(())
+}
+
+/// The pool calls few threads at a time, and a thread that has just finished spins for a moment.
+async fn blocking_call_never_waits_for_one_that_is_running() -> io::Result<()> {
+    for count in (1..=64).chain([2, 3].repeat(200)) {
+        let meeting = Arc::new(std::sync::Barrier::new(count));
+        let meet = |meeting: Arc<std::sync::Barrier>| lapio::spawn_blocking(move || meeting.wait());
+        let mut leaders = 0;
+        for call in Vec::from_iter(std::iter::repeat_n(meeting, count).map(meet)) {
+            leaders += usize::from(call.await?.is_leader());
+        }
+        assert_eq!(leaders, 1);
     }
     Ok(())
 }
@@ -155,7 +195,8 @@ fn waker_may_outlive_its_loop() -> io::Result<()> {
         lapio::run(async { [own_waker().await, lapio::spawn(own_waker()).await.unwrap()] })
     });
     let wakers = wakers.join().unwrap();
-    // These may get the numbers of the ended loop's descriptors, which a late wake must not write to.
+    // These may get the numbers of the ended loop's descriptors, which a late wake must not write
+    // to.
     let pairs = [lapio::run(pair())?, lapio::run(pair())?];
     wakers.into_iter().for_each(Waker::wake);
     for (near, far) in pairs {

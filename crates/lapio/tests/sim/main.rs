@@ -7,6 +7,7 @@ mod control;
 mod disk;
 mod faults;
 mod files;
+mod group_commit;
 mod network;
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod replay;

@@ -7,6 +7,7 @@ use crate::support::{on, pattern, pause};
 use lapio::Buf;
 use lapio::sim::{self, Faults, Host, Simulator};
 use log::Log;
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -37,15 +38,24 @@ async fn write(ledger: &Mutex<Ledger>, syncs: bool) -> io::Result<Infallible> {
     sim::note(format_args!("recovered {} records", found.len()));
     ledger.lock().unwrap().audit(&found);
     ledger.lock().unwrap().submitted.truncate(found.len());
+    // Whatever a recovery has shown must stay, as if it had been acknowledged.
+    let (mut count, mut commits) = (found.len(), VecDeque::new());
     loop {
-        // Whatever a recovery has shown must stay, as if it had been acknowledged.
-        let count = ledger.lock().unwrap().submitted.len();
         ledger.lock().unwrap().acknowledged = count;
         sim::note(format_args!("acknowledged {count} records"));
-        let record = |_| pattern(sim::random(0..1000), sim::random(0..2500) as usize);
-        let group: Vec<_> = (0..sim::random(1..4)).map(record).collect();
-        ledger.lock().unwrap().submitted.extend(group.clone());
-        log.commit(&group).await?;
+        while commits.len() < sim::random(1..5) as usize {
+            let record = |_| pattern(sim::random(0..1000), sim::random(0..2500) as usize);
+            let group: Vec<_> = (0..sim::random(1..4)).map(record).collect();
+            let commit = log.commit(&Vec::from_iter(group.iter().map(Vec::as_slice)))?;
+            commits.push_back((commit, group.len()));
+            ledger.lock().unwrap().submitted.extend(group);
+        }
+        let (commit, records) = commits.pop_front().unwrap();
+        if let Err(error) = commit.await {
+            drop(log.close().await);
+            return Err(error);
+        }
+        count += records;
     }
 }
 

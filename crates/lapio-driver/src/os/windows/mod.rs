@@ -14,6 +14,7 @@ pub(crate) mod signal;
 pub(crate) mod stream;
 
 pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
+pub(crate) use super::opaque_cache::{copy_cached, lane_of_cached_copy};
 pub(crate) use super::opaque_cache::{
     is_cached, is_dirty, metadata_cached, open_cached, read_cached,
 };

@@ -12,12 +12,14 @@ use super::offload::Offload;
 use super::{Handle, Outcome, Request, perform};
 use crate::buf::BufMut;
 use crate::os::{self, opaque_cache};
+use crate::parker::Parker;
 use crate::slots::Key;
 use call::Call;
 use forwarder::Forwarder;
 use port::Port;
 use std::io::{self, IoSlice};
 use std::mem;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use windows_sys::Win32::Foundation::ERROR_OPERATION_ABORTED;
@@ -200,7 +202,11 @@ impl Backend for Iocp {
     }
 
     fn waker(&self) -> Waker {
-        self.port.waker()
+        self.offload.parker.clone().into()
+    }
+
+    fn parker(&self) -> Option<Arc<Parker>> {
+        Some(self.offload.parker.clone())
     }
 }
 

@@ -63,7 +63,7 @@ impl World {
             doing: None,
             origin,
             now: origin,
-            agenda: Timers::default(),
+            agenda: Timers::new(origin),
             hosts: Vec::new(),
             running: 0,
             pending: Slots::default(),

@@ -13,6 +13,7 @@ use super::backend::{Backend, ByKey, Completions, Finished, cancelled};
 use super::offload::Offload;
 use super::{Handle, Outcome, Request, perform};
 use crate::os;
+use crate::parker::Parker;
 use crate::slots::Key;
 use buffers::ProvidedBuffers;
 use entry::Receives;
@@ -21,6 +22,7 @@ use io_uring::{cqueue, opcode};
 use registered::RegisteredBuffers;
 use ring::Ring;
 use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -305,7 +307,11 @@ impl Backend for Uring {
     }
 
     fn waker(&self) -> Waker {
-        self.ring.waker()
+        self.offload.parker.clone().into()
+    }
+
+    fn parker(&self) -> Option<Arc<Parker>> {
+        Some(self.offload.parker.clone())
     }
 }
 

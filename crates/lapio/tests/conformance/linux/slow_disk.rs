@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         Case::plain(file_operations_reach_the_disk_at_the_call),
         Case::plain(reads_are_in_flight_together),
         Case::plain(sync_waits_for_earlier_writes_and_holds_up_no_later_one),
+        Case::plain(syncs_called_during_one_share_the_next_and_its_failure),
         Case::plain(close_waits_for_earlier_writes),
         Case::plain(loop_waits_for_no_kind_of_file_operation),
         Case::plain(slow_reads_hold_up_nothing_else_and_use_few_threads),
@@ -93,6 +94,27 @@ fn sync_waits_for_earlier_writes_and_holds_up_no_later_one() -> io::Result<()> {
         disk.release();
         all([sync, before, after]).await?;
         assert_eq!(disk.seen(Call::Sync), 1);
+        Ok(())
+    })
+}
+
+fn syncs_called_during_one_share_the_next_and_its_failure() -> io::Result<()> {
+    on_disk(async |disk, file| {
+        disk.hold(&[Call::Sync]);
+        let first = file.sync_data();
+        disk.compute_until_holding(1);
+        let mut group = [file.sync_data(), file.sync_all(), file.sync_data()];
+        disk.fail_next_sync();
+        disk.release_oldest();
+        first.await?;
+        for sync in &mut group {
+            assert!(stays_pending(sync).await, "a sync that began before it answered it");
+        }
+        disk.release();
+        for sync in group {
+            assert_eq!(sync.await.unwrap_err().raw_os_error(), Some(libc::EIO));
+        }
+        assert_eq!(disk.seen(Call::Sync), 2);
         Ok(())
     })
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 pub fn cases() -> Vec<Case> {
     vec![
         Case::task(private_file_stays_private).simulated_too(),
+        Case::task(copies_to_new_names_keep_the_content_and_the_whole_mode).simulated_too(),
         Case::task(links_are_followed_only_where_that_is_asked).simulated_too(),
         Case::task(link_has_times_of_its_own).simulated_too(),
         Case::task(replace_through_a_link_keeps_the_link).simulated_too(),
@@ -122,5 +123,25 @@ async fn whole_read_of_a_fifo_waits_for_its_writer() -> io::Result<()> {
     assert!(stays_pending(&mut read).await);
     fs::write(&fifo, pattern(1, LARGE)).await?;
     assert_bytes(&read.await?, &pattern(1, LARGE));
+    Ok(())
+}
+
+/// Small ones that are in memory take a way of their own.
+async fn copies_to_new_names_keep_the_content_and_the_whole_mode() -> io::Result<()> {
+    let (folder, mut copies) = (Folder::new(), Vec::new());
+    for len in [0, 1, 4096, 32 << 10, (32 << 10) + 1] {
+        for mode in [0o400, 0o644, 0o666, 0o777] {
+            let [from, to] = ["from", "to"].map(|end| folder.path(&format!("{end}-{len}-{mode}")));
+            fs::write(&from, pattern(1, len)).await?;
+            fs::set_permissions(&from, mode).await?;
+            copies.push((fs::copy(from, &to), to, len, mode));
+        }
+    }
+    for (copy, to, len, mode) in copies {
+        assert_eq!((copy.await?, mode_of(&to).await), (len as u64, mode));
+        assert_bytes(&fs::read(&to).await?, &pattern(1, len));
+    }
+    let lost = fs::copy(folder.path("to-1-256"), folder.path("missing/to")).await;
+    assert_eq!(error_kind(lost), io::ErrorKind::NotFound);
     Ok(())
 }
