@@ -106,7 +106,7 @@ fn secure<S, T>(ends: Ends<S>, accept: fn(S) -> Result<T>) -> Result<Ends<T, imp
 
 pub fn lapio_tls(count: usize) -> Result<Ends<lapio::net::TcpStream, impl Peer>> {
     secure(lapio_tcp(count)?, |tcp| {
-        Ok(lapio::run(lapio::tls::TlsStream::accept(tcp, TLS.0.clone()))?.into_tcp())
+        Ok(lapio::run(lapio::tls::TlsStream::accept(tcp, TLS.0.clone()))?.into())
     })
 }
 

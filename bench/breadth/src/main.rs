@@ -14,11 +14,12 @@ use std::{env, io, panic, process};
 use works::Work;
 
 const USAGE: &str = "\
-usage: breadth [WORK...] [--seconds S] [--need RATIO | --only SIDE]
+usage: breadth [WORK...] [--seconds S] [--need RATIO | --only SIDE [--on-demand]]
   WORK          a name, or the start of several
   --seconds S   the time for each work (5)
   --need RATIO  exits with 1 if a ratio is lower
-  --only SIDE   runs one side, for a profiler";
+  --only SIDE   runs one side, for a profiler
+  --on-demand   takes one turn for each line of input, and prints its cost, for bench/run";
 
 const FEWEST_ROUNDS: usize = 5;
 
@@ -26,6 +27,7 @@ struct Options {
     works: Vec<Work>,
     time_for_a_work: Duration,
     need: Option<f64>,
+    is_on_demand: bool,
 }
 
 fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
@@ -33,16 +35,25 @@ fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }
 
+fn take_turn(work: &Work, side: usize) -> io::Result<f64> {
+    let cost = work.sides[side].1()?;
+    lapio::drain(); // or its streams would finish closing in the next turn
+    Ok(if work.name.ends_with("-wall") { cost.wall } else { cost.cpu })
+}
+
+fn take_turns_on_demand(work: &Work) -> io::Result<()> {
+    for line in io::stdin().lines() {
+        println!(r#"{{"ns": {}}}"#, line.and_then(|_| take_turn(work, 0))?);
+    }
+    Ok(())
+}
+
 /// Gives each side's cost in each round. Round 0 only warms up.
 fn measure(work: &Work, time: Duration) -> io::Result<Vec<Vec<f64>>> {
     let (mut costs, start) = (vec![Vec::new(); work.sides.len()], Instant::now());
     for round in (0..).take_while(|&round| round <= FEWEST_ROUNDS || start.elapsed() < time) {
         for side in (0..costs.len()).map(|turn| (round + turn) % work.sides.len()) {
-            let cost = work.sides[side].1()?;
-            lapio::drain(); // or its streams would finish closing in the next turn
-            if round > 0 {
-                costs[side].push(if work.name.ends_with("-wall") { cost.wall } else { cost.cpu });
-            }
+            costs[side].extend(Some(take_turn(work, side)?).filter(|_| round > 0));
         }
     }
     Ok(costs)
@@ -67,14 +78,19 @@ fn report(work: &Work, costs: &[Vec<f64>]) -> Option<f64> {
 
 fn parse(mut args: impl Iterator<Item = String>) -> Option<Options> {
     let (all, mut only) = (works::all(), None);
-    let mut options =
-        Options { works: Vec::new(), time_for_a_work: Duration::from_secs(5), need: None };
+    let mut options = Options {
+        works: Vec::new(),
+        time_for_a_work: Duration::from_secs(5),
+        need: None,
+        is_on_demand: false,
+    };
     while let Some(arg) = args.next() {
         let mut number = || args.next()?.parse().ok().filter(|number: &f64| number.is_finite());
         let named = all.iter().filter(|work| work.name.starts_with(&arg)).cloned();
         match arg.as_str() {
             "--need" => options.need = Some(number()?),
             "--seconds" => options.time_for_a_work = Duration::try_from_secs_f64(number()?).ok()?,
+            "--on-demand" => options.is_on_demand = true,
             "--only" => only = Some(args.next()?),
             _ if named.clone().next()?.name == arg => options.works.extend(named.take(1)),
             _ => options.works.extend(named),
@@ -102,6 +118,9 @@ fn main() {
         process::exit(2)
     }));
     let _tokio = meter::TOKIO.enter();
+    if options.is_on_demand {
+        return take_turns_on_demand(&options.works[0]).expect("the work fails");
+    }
     let run = |work: &Work| match measure(work, options.time_for_a_work) {
         Ok(costs) => report(work, &costs),
         Err(error) => panic!("{}: {error}", work.name),

@@ -2,9 +2,11 @@
 
 mod bulk;
 mod echo;
+mod files;
 mod log;
 mod pipelined;
 mod relay;
+mod short_tasks;
 mod sockets;
 mod tasks;
 mod threads;
@@ -47,6 +49,7 @@ pub fn all() -> Vec<Work> {
     network
         .iter()
         .chain(&[tasks::works, threads::works, log::works, tree::works])
+        .chain(&[short_tasks::works, files::works])
         .flat_map(|works| works())
         .collect()
 }
