@@ -52,11 +52,6 @@ impl Host {
         let wildcard = self.0.find('.').map(|dot| format!("*{}", &self.0[dot..]));
         wildcard.into_iter().chain([self.0.trim_matches(['[', ']']).into()])
     }
-
-    /// Whether a certificate with this name is good for it.
-    pub(crate) fn is_covered_by(&self, name: &str) -> bool {
-        self.certified_names().any(|own| own.eq_ignore_ascii_case(name))
-    }
 }
 
 impl fmt::Display for Host {

@@ -9,6 +9,7 @@ use lapio::tls::rustls::server::{ClientHello, ResolvesServerCert};
 use lapio::tls::rustls::sign::CertifiedKey;
 use lapio::tls::{self, Identity};
 
+use super::key_cache::KeyCache;
 use crate::cache::secrets;
 use crate::config::TlsFiles;
 use crate::handlers::proofs::{Proof, Proofs};
@@ -35,11 +36,15 @@ pub struct Certificates {
 #[derive(Debug)]
 struct ProofOrCertificate(Proofs, Arc<dyn ResolvesServerCert>);
 
-pub async fn load(all: impl Iterator<Item = &TlsFiles>) -> io::Result<Vec<Identity>> {
-    let mut identities = Vec::new();
+pub async fn load(all: &[TlsFiles], cache: &KeyCache) -> io::Result<Vec<Identity>> {
+    let mut identities = Vec::with_capacity(all.len());
     for files in all {
-        identities.push(Identity::load(&files.certificate, &files.key).await?);
-        secrets::declare(&files.key).await;
+        let loading = async {
+            let identity = Identity::load(&files.certificate, &files.key).await?;
+            secrets::declare(&files.key).await;
+            io::Result::Ok(identity)
+        };
+        identities.push(cache.get_or(files, loading).await?);
     }
     Ok(identities)
 }

@@ -80,7 +80,7 @@ impl HttpServer {
     #[must_use = "the errors say what was not reloaded"]
     pub async fn reload(&self) -> Vec<io::Error> {
         let opened = self.opened.get();
-        let identities = certificates::load(opened.model.certificates.iter()).await;
+        let identities = certificates::load(&opened.model.certificates, &opened.keys).await;
         let renewed = identities.and_then(|identities| match identities.is_empty() {
             true => Ok(()),
             false => self.shared.certificates.set(Origin::Files, identities),

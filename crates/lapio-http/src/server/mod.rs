@@ -6,6 +6,7 @@ mod certificates;
 mod current;
 mod file_server;
 mod http_server;
+mod key_cache;
 mod log;
 mod metrics;
 mod opened;

@@ -11,6 +11,7 @@ use lapio::tls::Identity;
 
 use super::acme::{self, Plan};
 use super::certificates;
+use super::key_cache::KeyCache;
 use crate::cache::secrets;
 use crate::config::Config;
 use crate::config::model::{Model, Route, Source};
@@ -29,6 +30,7 @@ pub struct ByKey<K, V>(LinkedHashMap<K, Arc<V>>);
 
 pub struct Opened {
     pub model: Model,
+    pub keys: Arc<KeyCache>,
     /// By the index of the site, and of the route.
     pub folders: BTreeMap<(usize, usize), Arc<files::Site>>,
     pub users: ByKey<PathBuf, Reloadable<Users>>,
@@ -53,17 +55,19 @@ impl Prepared {
         earlier: Option<&Opened>,
     ) -> io::Result<Self> {
         let model = config.resolve(has_handler)?;
-        let identities = certificates::load(model.certificates.iter()).await?;
+        let keys = earlier.map(|earlier| earlier.keys.clone()).unwrap_or_default();
+        let identities = certificates::load(&model.certificates, &keys).await?;
         let hosts: Vec<_> = model.sites.iter().flat_map(|site| &site.hosts).collect();
         let plan = match acme_settings(&model.config) {
-            Some(settings) => Some(Plan::open(&settings, &hosts, &identities).await?),
+            Some(settings) => Some(Plan::open(&settings, &hosts, &identities, &keys).await?),
             None => None,
         };
+        keys.forget_unused();
         if model.config.has_tls() {
             let names = identities.iter().flat_map(Identity::names);
             warn_of_uncovered(&model, names.chain(plan.iter().flat_map(Plan::names)));
         }
-        Ok(Prepared { opened: Opened::new(model, earlier).await?, identities, plan })
+        Ok(Prepared { opened: Opened::new(model, keys, earlier).await?, identities, plan })
     }
 }
 
@@ -88,7 +92,7 @@ fn warn_of_uncovered<'a>(model: &Model, names: impl Iterator<Item = &'a String>)
 
 impl Opened {
     /// What is known of clients and backends is taken over from `earlier`, where it still holds.
-    async fn new(model: Model, earlier: Option<&Opened>) -> io::Result<Self> {
+    async fn new(model: Model, keys: Arc<KeyCache>, earlier: Option<&Opened>) -> io::Result<Self> {
         let (mut users, mut pages) = (ByKey::new(), ByKey::new());
         let (mut backends, mut allowances) = (ByKey::new(), ByKey::new());
         let mut folders = BTreeMap::new();
@@ -127,7 +131,7 @@ impl Opened {
             secrets::declare(path).await;
         }
         let compressed = compressed_cache(&model, earlier)?;
-        Ok(Opened { model, folders, users, pages, backends, allowances, compressed })
+        Ok(Opened { model, keys, folders, users, pages, backends, allowances, compressed })
     }
 }
 

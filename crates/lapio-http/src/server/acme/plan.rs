@@ -1,6 +1,6 @@
 //! Which certificates to keep, where, and from whom.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -15,6 +15,7 @@ use super::store::Store;
 use crate::conn::upstream;
 use crate::error::invalid;
 use crate::handlers::sites::Host;
+use crate::server::key_cache::KeyCache;
 
 /// Automatic HTTPS.
 #[derive(Clone, Debug)]
@@ -45,6 +46,7 @@ impl Plan {
         settings: &Settings,
         hosts: &[&Host],
         given: &[Identity],
+        keys: &KeyCache,
     ) -> io::Result<Self> {
         if !order::IS_BUILT {
             return Err(invalid("automatic HTTPS needs the feature `acme` of lapio-http"));
@@ -54,7 +56,7 @@ impl Plan {
         let store = Store::open(&settings.folder, &server).await?;
         let mut names = BTreeMap::new();
         for name in wanted_names(hosts, given)? {
-            let stored = store.certificate(&name).await?;
+            let stored = store.cached_certificate(&name, keys).await?;
             names.insert(name, stored);
         }
         let tls = upstream::client_tls(settings.ca.as_deref()).await?;
@@ -96,7 +98,9 @@ fn wanted_names(hosts: &[&Host], given: &[Identity]) -> io::Result<Vec<String>> 
             "automatic HTTPS needs a site with a public name, such as example.com",
         ));
     }
-    public.retain(|host| !given.iter().flat_map(Identity::names).any(|it| host.is_covered_by(it)));
+    let covered = given.iter().flat_map(Identity::names).map(|name| name.to_ascii_lowercase());
+    let covered: HashSet<_> = covered.collect();
+    public.retain(|host| !host.certified_names().any(|name| covered.contains(&name)));
     let names: Vec<_> = public.iter().map(ToString::to_string).collect();
     match names.iter().find(|name| name.starts_with('*')) {
         Some(wildcard) => Err(invalid(format!(

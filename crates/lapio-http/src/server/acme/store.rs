@@ -13,9 +13,11 @@ use lapio::{Buf, time};
 use serde_json::{Value, json};
 
 use crate::cache::secrets;
+use crate::config::TlsFiles;
 use crate::error::{context, invalid};
 use crate::limits::acme as limits;
 use crate::reload;
+use crate::server::key_cache::KeyCache;
 
 const ACCOUNT: &str = "account.key";
 
@@ -80,15 +82,31 @@ impl Store {
 
     /// A damaged one counts as none, since another can be had.
     pub async fn certificate(&self, name: &str) -> io::Result<Option<Identity>> {
-        let file = format!("{name}.pem");
+        let file = certificate_file(name);
         let Some(text) = self.read(&file).await? else { return Ok(None) };
         let warn = |error: &_| tracing::warn!("{}: {error}", self.folder.join(&file).display());
         Ok(identity_for(name, &text).inspect_err(warn).ok())
     }
 
+    pub async fn cached_certificate(
+        &self,
+        name: &str,
+        keys: &KeyCache,
+    ) -> io::Result<Option<Identity>> {
+        let path = self.folder.join(certificate_file(name));
+        let loading = async {
+            match self.certificate(name).await {
+                Ok(Some(identity)) => Ok(identity),
+                nothing_to_keep => Err(nothing_to_keep),
+            }
+        };
+        let files = TlsFiles { certificate: path.clone(), key: path };
+        keys.get_or(&files, loading).await.map(Some).or_else(|outcome| outcome)
+    }
+
     /// `pem` has both the chain and the key, so that no crash can leave one without the other.
     pub async fn save_certificate(&self, name: &str, pem: String) -> io::Result<()> {
-        self.save(&format!("{name}.pem"), pem).await
+        self.save(&certificate_file(name), pem).await
     }
 
     pub async fn account_key(&self) -> io::Result<Option<Buf>> {
@@ -167,6 +185,10 @@ impl Store {
     fn cannot_write(&self, error: io::Error) -> io::Error {
         context(format_args!("cannot keep certificates in {}", self.folder.display()), error)
     }
+}
+
+fn certificate_file(name: &str) -> String {
+    format!("{name}.pem")
 }
 
 fn order_file(name: &str) -> String {
