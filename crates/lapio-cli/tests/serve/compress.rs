@@ -87,14 +87,14 @@ fn only_what_gains_is_compressed_and_only_where_that_is_asked_for() {
     let content = text("line", 2000);
     let names = ["a.css", "a.png", "off/a.css", "packed.css"];
     let site = Site::new(&names.map(|name| (name, &*content)));
-    site.write("packed.css.br", "from the build");
+    site.write("packed.css.br", packed_as(".br", &content));
     let settings = "dir = 'root'\ncompress = true\n[path.'/off']\ncompress = false";
     let server = Server::start(&mut site.configure(settings));
     let get = |target| server.http1().get_with(target, &[("Accept-Encoding", "gzip, br")]);
     assert_eq!(decoded(&fetch(&server.http1(), "/a.css", "gzip, br"), "br"), content);
     get("/a.png").assert(200, &content);
     get("/off/a.css").assert(200, &content);
-    get("/packed.css").assert(200, "from the build");
+    get("/packed.css").assert(200, packed_as(".br", &content));
     site.serve(&[]).http1().get_with("/a.css", &[("Accept-Encoding", "br")]).assert(200, &content);
 }
 

@@ -159,83 +159,28 @@ fn content_types_follow_the_extension() {
 }
 
 #[test]
-fn precompressed_files_are_chosen_by_weight() {
-    let files =
-        [("app.js", "plain"), ("app.js.br", "br"), ("app.js.zst", "zstd"), ("app.js.gz", "gzip")];
-    let site = Site::new(&files);
-    for client in &site.serve(&[]).clients() {
-        let mut tags = std::collections::HashSet::new();
-        for (accepted, encoding) in [
-            ("gzip, deflate, br, zstd", "br"),
-            ("br;q=0, *", "zstd"),
-            ("br;q=0.1, gzip;q=0.9", "gzip"),
-            ("gzip;q=0", ""),
-        ] {
-            let accept = ("Accept-Encoding", accepted);
-            let reply = client.get_with("/app.js", &[accept]);
-            reply.assert(200, if encoding.is_empty() { "plain" } else { encoding });
-            assert_eq!(reply.header("content-encoding"), encoding);
-            assert_eq!(reply.header("content-type"), "text/javascript; charset=utf-8");
-            assert!(tags.insert(reply.header("etag")));
-            let cached =
-                client.get_with("/app.js", &[accept, ("If-None-Match", &reply.header("etag"))]);
-            assert_eq!(cached.status, 304);
-            assert_eq!([reply.header("vary"), cached.header("vary")], ["Accept-Encoding"; 2]);
-        }
-        let direct = client.get_with("/app.js.gz", &[("Accept-Encoding", "gzip")]);
-        assert_eq!(direct.header("content-encoding"), "");
-    }
-    let server = site.serve(&["--no-precompressed"]);
-    server.http1().get_with("/app.js", &[("Accept-Encoding", "br")]).assert(200, "plain");
-}
-
-#[test]
-fn a_precompressed_file_older_than_its_original_is_not_used() {
-    let site = Site::new(&[("app.js", "new"), ("app.js.gz", "old")]);
-    site.set_modified("app.js.gz", 1_000_000_000);
-    site.serve(&[]).http1().get_with("/app.js", &[("Accept-Encoding", "gzip")]).assert(200, "new");
-}
-
-/// The start and the end of a gzip file that unpacks to `len` bytes.
-fn gzip_of(len: u32) -> Vec<u8> {
-    [&b"\x1f\x8b\x08 packed "[..], &len.to_le_bytes()].concat()
-}
-
-#[test]
-fn an_archive_beside_a_download_stands_for_it_only_if_it_was_made_from_it() {
-    let site = Site::new(&[]);
-    let cases = [
-        ("other-length.sql", ".gz", gzip_of(99), 0, false),
-        ("later.sql", ".gz", gzip_of(5), 3600, false),
-        ("unproven.sql", ".br", b"packed".into(), 0, false),
-        ("other-length.js", ".gz", gzip_of(99), 0, false),
-        ("same.sql", ".gz", gzip_of(5), 0, true),
-        ("later.js", ".gz", gzip_of(5), 3600, true),
+fn text_is_labelled_utf8_unless_it_says_otherwise() {
+    let cases: [(&str, &[u8], &str); 6] = [
+        ("plain.txt", "caf\u{e9}".as_bytes(), "text/plain; charset=utf-8"),
+        ("modern.html", b"<meta charset=utf-8>", "text/html; charset=utf-8"),
+        ("old.html", b"<meta charset=\"euc-kr\">", "text/html"),
+        ("old.xml", b"<?xml version='1.0' encoding='latin1'?>", "application/xml"),
+        ("old.css", b"@charset \"koi8-r\";", "text/css"),
+        ("wide.txt", b"\xff\xfea\0", "text/plain"),
     ];
+    let site = Site::new(&[]);
     let server = site.serve(&[]);
-    for (name, suffix, packed, lag, is_used) in cases {
-        site.write(name, "plain");
-        site.set_modified(name, 1_000_000_000);
-        site.write(format!("{name}{suffix}"), &packed);
-        site.set_modified(&format!("{name}{suffix}"), 1_000_000_000 + lag);
-        let reply =
-            server.http1().get_with(&format!("/{name}"), &[("Accept-Encoding", "gzip, br")]);
-        reply.assert(200, if is_used { &packed[..] } else { b"plain" });
+    for ((name, start, expected), padding) in cases.iter().flat_map(|it| [(it, 0), (it, 50_000)]) {
+        let bytes = [*start, &vec![b' '; padding]].concat();
+        site.write(name, &bytes);
+        site.write(format!("{name}.gz"), packed_as(".gz", &bytes));
+        for encoding in ["", "gzip"] {
+            let accept = [("Accept-Encoding", encoding)];
+            let reply = server.http1().get_with(&format!("/{name}"), &accept);
+            let labels = ["content-type", "content-encoding"].map(|name| reply.header(name));
+            assert_eq!(labels, [*expected, encoding], "{name} and {padding} spaces");
+        }
     }
-}
-
-#[test]
-fn a_resumed_download_goes_on_with_the_bytes_that_it_began_with() {
-    let site = Site::new(&[("data.csv", "plain")]);
-    site.write("data.csv.gz", gzip_of(5));
-    ["data.csv", "data.csv.gz"].iter().for_each(|name| site.set_modified(name, 1_000_000_000));
-    let (server, accept, rest) =
-        (site.serve(&[]), ("Accept-Encoding", "gzip"), ("Range", "bytes=2-"));
-    let get = |headers: &[(&str, &str)]| server.http1().get_with("/data.csv", headers);
-    let [plain, packed] = [&[][..], &[accept]].map(|headers| get(headers).header("etag"));
-    get(&[accept, rest]).assert(206, "ain");
-    get(&[accept, rest, ("If-Range", &plain)]).assert(206, "ain");
-    get(&[accept, rest, ("If-Range", &packed)]).assert(206, &gzip_of(5)[2..]);
 }
 
 #[cfg(unix)]

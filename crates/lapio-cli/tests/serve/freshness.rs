@@ -104,15 +104,13 @@ fn siblings_and_index_files_come_and_go() {
     let site = Site::new(&[("d/index.htm", "htm")]);
     let server = site.serve(&["--index", "index.html,index.htm"]);
     let accept = [("Accept-Encoding", "gzip, br")];
-    for (name, text) in
-        [("d/index.html", "html"), ("d/index.html.gz", "gzip"), ("d/index.html.br", "br")]
-    {
+    let html = |name| packed_as(name, "html");
+    for name in ["d/index.html", "d/index.html.gz", "d/index.html.br"] {
         server.warm("/d/", &accept);
-        site.write(name, text);
-        site.set_modified(name, 1);
-        server.http1().get_with("/d/", &accept).assert(200, text);
+        site.write(name, html(name));
+        server.http1().get_with("/d/", &accept).assert(200, html(name));
     }
-    for (name, left) in [("d/index.html.br", "gzip"), ("d/index.html", "htm")] {
+    for (name, left) in [("d/index.html.br", html(".gz")), ("d/index.html", "htm".into())] {
         server.warm("/d/", &accept);
         fs::remove_file(site.path(name)).unwrap();
         server.http1().get_with("/d/", &accept).assert(200, left);

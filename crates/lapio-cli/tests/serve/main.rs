@@ -43,6 +43,7 @@ mod proxy_limits;
 #[cfg(unix)]
 mod secrets;
 mod settings;
+mod siblings;
 mod site;
 mod sites;
 mod stress;

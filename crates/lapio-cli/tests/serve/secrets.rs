@@ -64,3 +64,35 @@ fn a_cached_file_that_becomes_a_secret_is_no_longer_served() {
     server.message("Reloaded");
     assert_eq!(server.http1().get_with("/second", &[LOGIN]).status, 404);
 }
+
+#[test]
+fn logs_that_were_rotated_before_the_start_are_secret() {
+    let old = ["access.log.1", "access.log.2.gz", "access.log-20270101", "access-2027-01-01.log"];
+    let site = Site::new(&[("access.html", "page"), ("other/access.log.1", "page")]);
+    old.iter().for_each(|name| site.write(name, "GET /reset?token=1"));
+    let server = site.serve(&["--list", "--access-log", site.path("access.log").to_str().unwrap()]);
+    old.iter().for_each(|name| assert_eq!(server.http1().get(&format!("/{name}")).status, 404));
+    assert!(server.http1().get("/").text().contains("<p>1 folder · 1 file "));
+    server.http1().get("/other/access.log.1").assert(200, "page");
+}
+
+#[test]
+fn the_files_that_output_is_redirected_to_are_secret() {
+    let site = Site::new(&[("a", "a"), ("out.log.1", "GET /reset?token=1")]);
+    let file = |name| fs::File::create(site.path(name)).unwrap();
+    let mut command = lapio();
+    command.arg("serve").arg(site.path("")).stdout(file("out.log")).stderr(file("nohup.out"));
+    let mut process = command.spawn().unwrap();
+    let statuses = std::panic::catch_unwind(|| {
+        let said = || fs::read_to_string(site.path("nohup.out")).unwrap();
+        eventually("it has started", || said().contains("/metrics"));
+        let address = said().split("://").nth(1).unwrap().split('/').next().unwrap().parse();
+        fs::hard_link(site.path("out.log"), site.path("link")).unwrap();
+        let client = Client::new(address.unwrap(), Protocol::Http1);
+        ["/a", "/out.log", "/nohup.out", "/link", "/out.log.1"].map(|it| client.get(it).status)
+    });
+    process.kill().and_then(|()| process.wait()).unwrap();
+    // Only Linux says what the file is called.
+    let rotated = if cfg!(target_os = "linux") { 404 } else { 200 };
+    assert_eq!(statuses.unwrap(), [200, 404, 404, 404, rotated]);
+}

@@ -205,19 +205,51 @@ fn a_write_through_a_mapping_to_a_clean_page_is_seen_in_a_file_that_is_kept_open
     assert_mapped_write_is_seen("1 flush");
 }
 
-fn assert_mapped_write_is_seen(first_write: &str) {
+#[test]
+#[ignore = "needs python3"]
+fn a_write_through_a_mapping_is_seen_in_a_large_file_in_demand() {
+    let site = Site::new(&[("f", &"0".repeat(100_000))]);
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
+    write("1");
+    let mut connection = server.connect();
+    for text in ["2", "3"] {
+        (0..100).for_each(|_| drop(connection.ask("/f").reply()));
+        write(text);
+        eventually("it is seen", || connection.ask("/f").reply().body.starts_with(text.as_bytes()));
+    }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_write_through_a_mapping_fails_a_download() {
+    let site = Site::new(&[("f", &"0".repeat(HUGE))]);
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
+    write("1");
+    let mut connection = server.connect();
+    let head = connection.ask("/f").head();
+    std::io::BufRead::fill_buf(&mut connection.0).unwrap();
+    write("2");
+    assert!(connection.body(head).is_err());
+}
+
+/// Sets the first byte of the file `f` through a mapping, which lasts as long as the result does.
+fn mapped_writer(site: &Site) -> impl FnMut(&str) + use<> {
     // Only the first write to a mapped page moves the file's time stamps.
     let script = "import mmap, sys\nf = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0)\n\
                   for line in sys.stdin: m[0] = ord(line[0]); 'flush' in line and m.flush(); print(flush=True)";
-    let site = Site::new(&[("f", "0")]);
-    let server = site.serve(&[]);
     let mut writer = Command::new("python3");
     writer.args(["-c", script]).arg(site.path("f")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    #[expect(clippy::zombie_processes, reason = "it ends when its input is closed")]
     let mut writer = writer.spawn().unwrap();
-    let mut write = |text: &str| {
+    move |text| {
         writeln!(writer.stdin.as_mut().unwrap(), "{text}").unwrap();
         writer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    };
+    }
+}
+
+fn assert_mapped_write_is_seen(first_write: &str) {
+    let site = Site::new(&[("f", "0")]);
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
     write(first_write);
     keep_open(&server, &site, "f");
     for text in ["2", "3"] {
@@ -226,7 +258,6 @@ fn assert_mapped_write_is_seen(first_write: &str) {
         std::thread::sleep(std::time::Duration::from_secs(1));
         server.http1().get("/f").assert(200, text);
     }
-    writer.wait().unwrap();
 }
 
 #[test]

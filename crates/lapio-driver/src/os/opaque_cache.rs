@@ -36,7 +36,7 @@ pub(crate) fn read_whole_cached(
     None
 }
 
-pub(crate) fn metadata_cached(_: &Path, _device: u64) -> Option<io::Result<Metadata>> {
+pub(crate) fn metadata_cached(_: &Path) -> Option<io::Result<Metadata>> {
     None
 }
 
@@ -87,10 +87,6 @@ pub(crate) fn read_cached(
 /// Bytes that are not in memory for sure are best read ahead, so they count as not cached.
 pub(crate) fn is_cached(file: &Handle, _offset: u64, _len: u64) -> Option<bool> {
     Some(file.traits().volume == Volume::Memory)
-}
-
-pub(crate) fn is_dirty(_: &Handle) -> Option<bool> {
-    None
 }
 
 pub(crate) fn send_cached(

@@ -50,7 +50,6 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::IsCached { file, offset, len } => {
             Ok(Outcome::Known(os::is_cached(file, *offset, *len)))
         }
-        Request::IsDirty { file } => Ok(Outcome::Known(os::is_dirty(file))),
         Request::WatchSignals { signals } => os::signal::watch(signals).map(Outcome::Opened),
         Request::Accept { listener } => {
             socket::accept(listener).map(|(stream, peer)| Outcome::Accepted(stream, peer))
@@ -92,9 +91,7 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::Sync { file, data_only } => file::sync(file, *data_only).map(done),
         Request::Close { file } => file.take().map_or(Ok(()), |file| file.close()).map(done),
         Request::FileMetadata { file } => file::metadata(file).map(Outcome::Metadata),
-        Request::PathMetadata { path, local_device } => {
-            file::path_metadata(path, *local_device).map(Outcome::Metadata)
-        }
+        Request::PathMetadata { path } => file::path_metadata(path, None).map(Outcome::Metadata),
         Request::Canonicalize { path } => file::canonicalize(path).map(Outcome::Path),
         Request::ReadDir { path } => file::read_dir(path).map(Outcome::Entries),
         Request::ScanDir { path, cursor } => {
@@ -200,8 +197,7 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         | Request::ShutdownRead { .. }
         | Request::Unacknowledged { .. }
         | Request::WatchSignals { .. }
-        | Request::IsCached { .. }
-        | Request::IsDirty { .. } => true,
+        | Request::IsCached { .. } => true,
         #[cfg(unix)]
         Request::Accept { listener } if socket::has_empty_backlog(listener) => false,
         Request::Accept { .. }
@@ -228,8 +224,8 @@ pub(super) fn attempt(request: &mut Request) -> Option<io::Result<Outcome>> {
         Request::FileMetadata { file } | Request::TryLock { file, .. } => {
             file.traits().metadata.local
         }
-        Request::PathMetadata { path, local_device: Some(device) } => {
-            return os::metadata_cached(path, *device).map(|found| found.map(Outcome::Metadata));
+        Request::PathMetadata { path } => {
+            return os::metadata_cached(path).map(|found| found.map(Outcome::Metadata));
         }
         _ => false,
     };

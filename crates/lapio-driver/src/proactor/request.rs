@@ -41,8 +41,6 @@ pub enum Request {
     Unacknowledged { socket: Handle },
     /// Whether a range of a file is in memory. Never waits. `Known`.
     IsCached { file: Handle, offset: u64, len: u64 },
-    /// Whether a file has changes in memory that are not on their way to the disk. Never waits. `Known`.
-    IsDirty { file: Handle },
     /// Makes a stream that gets the byte `signal as u8` for each of these signals that comes, and
     /// never ends. Never waits. `Opened`.
     WatchSignals { signals: Box<[Signal]> },
@@ -87,8 +85,8 @@ pub enum Request {
     Close { file: Option<Handle> },
     /// `Metadata`.
     FileMetadata { file: Handle },
-    /// `local_device` is the local device that `path` was last seen on, if any. `Metadata`.
-    PathMetadata { path: Arc<Path>, local_device: Option<u64> },
+    /// `Metadata`.
+    PathMetadata { path: Arc<Path> },
     /// `Path`.
     Canonicalize { path: Arc<Path> },
     /// `Entries`.
@@ -208,7 +206,7 @@ impl Request {
             | Self::ReadWhole { path, .. } => Lane::Data(os::device_of(path)),
             Self::Open { path, .. }
             | Self::ChangePath { path, .. }
-            | Self::PathMetadata { path, .. }
+            | Self::PathMetadata { path }
             | Self::Canonicalize { path }
             | Self::LinkMetadata { path }
             | Self::ReadLink { path }

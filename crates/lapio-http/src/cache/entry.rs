@@ -9,7 +9,7 @@ use std::time::{Instant, SystemTime};
 use smallvec::SmallVec;
 
 use super::Moment;
-use super::witness::Witness;
+use super::validator::Validator;
 use crate::limits;
 use crate::message::Piece;
 
@@ -26,7 +26,7 @@ pub struct Entry<T> {
     pub(super) key: SmallVec<[u8; 48]>,
     /// `None` if nothing could show a change, so the entry is not kept. It is dropped before the
     /// file, since a watch that was the last hold on a deleted file would free its blocks on the loop.
-    pub(super) witness: Option<Rc<Witness>>,
+    pub(super) validator: Option<Rc<Validator>>,
     pub kind: Kind<T>,
     pub(super) loaded: Instant,
     /// Roughly the memory that keeping it takes.
@@ -61,7 +61,7 @@ impl<T> Entry<T> {
         key: &[u8],
         kind: Kind<T>,
         cost_of_notes: usize,
-        witness: Option<Rc<Witness>>,
+        validator: Option<Rc<Validator>>,
         began: Moment,
     ) -> Rc<Self> {
         let mut entry = Entry {
@@ -72,12 +72,12 @@ impl<T> Entry<T> {
             is_refreshing: Cell::new(false),
             key: SmallVec::from_slice(key),
             kind,
-            witness,
+            validator,
             loaded: began.time,
             cost: size_of::<Self>() + limits::ENTRY_OVERHEAD_BYTES + key.len() + cost_of_notes,
         };
         entry.cost += entry.bytes().map_or(0, <[u8]>::len);
-        entry.cost += entry.witness.as_ref().map_or(0, |witness| witness.cost());
+        entry.cost += entry.validator.as_ref().map_or(0, |validator| validator.cost());
         Rc::new(entry)
     }
 

@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use lapio::fs::{self, File, Metadata};
-use lapio::time;
+use lapio::fs::{File, Metadata};
+use lapio::{Buf, time};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::entry::{Content, Entry, Kind, Version};
 use super::root::{self, Fault};
+use super::validator::{Began, Validator};
 use super::view::{Finder, Found};
-use super::witness::{Began, Witness};
 use super::{key, secrets};
 use crate::message::{FileRange, OpenFile, Piece};
 use crate::{limits, os};
@@ -27,14 +27,14 @@ enum Look<T> {
 }
 
 impl<T: 'static> Finder<T> {
-    /// `climb` is how many folders up to look for one that can witness an absence.
+    /// `climb` is how many folders up to look for one whose change would end an absence.
     pub async fn load(self: &Rc<Self>, key: &[u8], climb: usize) -> Found<T> {
         let full: Arc<Path> = self.root.locate(key).ok_or(Fault::Hidden)?.into();
         let (generation, began) = (secrets::generation(), self.begin());
         let mut attempt = 0;
         let mut found = loop {
             attempt += 1;
-            match self.look(key, &full, attempt == 1).await {
+            match self.look(key, &full, attempt).await {
                 Ok(Look::Found(entry)) => break Ok(entry),
                 Ok(Look::Refused(fault)) => break Err(fault),
                 Ok(Look::Changing(wait)) if attempt < limits::LOAD_ATTEMPTS => {
@@ -43,22 +43,22 @@ impl<T: 'static> Finder<T> {
                 Ok(Look::Changing(_)) => break Err(Fault::Busy),
                 Err(error) => match self.report(key, &error) {
                     Fault::Hidden => {
-                        let witness = Box::pin(self.witness_absence(key, climb)).await;
-                        break Ok(self.entry(key, Kind::Missing, 0, witness, began));
+                        let validator = Box::pin(self.absence_validator(key, climb)).await;
+                        break Ok(self.entry(key, Kind::Missing, 0, validator, began));
                     }
                     fault => break Err(fault),
                 },
             }
         };
         match &mut found {
-            Ok(entry) if entry.witness.is_some() && generation == secrets::generation() => {
+            Ok(entry) if entry.validator.is_some() && generation == secrets::generation() => {
                 self.cache.keep(entry);
             }
             _ => self.cache.table.borrow_mut().remove(self.id, key),
         }
-        let witness = found.as_ref().ok().and_then(|entry| entry.witness.as_ref());
+        let validator = found.as_ref().ok().and_then(|entry| entry.validator.as_ref());
         // Once the folder is known, the files beside this one need not follow its symlinks again.
-        if witness.is_some_and(|it| it.is_local() && !Arc::ptr_eq(&it.path, &it.real))
+        if validator.is_some_and(|it| it.metadata.is_local() && !Arc::ptr_eq(&it.path, &it.real))
             && found.as_ref().is_ok_and(|entry| entry.content().is_some())
             && let Some(folder) = key::parent(key)
         {
@@ -67,7 +67,7 @@ impl<T: 'static> Finder<T> {
         found
     }
 
-    async fn look(&self, key: &[u8], full: &Arc<Path>, may_wait: bool) -> io::Result<Look<T>> {
+    async fn look(&self, key: &[u8], full: &Arc<Path>, attempt: usize) -> io::Result<Look<T>> {
         let _permit = self.cache.loads.acquire().await;
         let began = self.begin();
         let opened = match self.open_in_known_folder(key, full).await? {
@@ -88,15 +88,16 @@ impl<T: 'static> Finder<T> {
         } else if !metadata.is_file() {
             return Ok(Look::Refused(Fault::Forbidden));
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
-            let read = file.read_at(0, metadata.len() as usize).await?;
-            if file.metadata().await? != metadata {
+            let Some(read) = read_whole(&file, &real, unsettled.is_none(), attempt).await? else {
                 return Ok(Look::Changing(Duration::from_millis(1)));
-            }
+            };
             // The key is part of the hash so that no two keys have one version.
             let hash = xxh3_64_with_seed(&read, xxh3_64(key));
             let (modified, seen) = (metadata.modified(), time::system_time());
-            self.content(key, Piece::Bytes(read), Version { hash, is_exact: true, modified, seen })
-        } else if let Some(wait) = unsettled.filter(|&wait| may_wait && wait <= limits::CLOCK_TICK)
+            let version = Version { hash, is_exact: true, modified, seen };
+            self.content(key, Piece::Bytes(read.clone()), version, &read)
+        } else if let Some(wait) =
+            unsettled.filter(|&wait| attempt == 1 && wait <= limits::CLOCK_TICK)
         {
             // A moment's wait earns a file that was just written an exact version.
             return Ok(Look::Changing(wait));
@@ -105,59 +106,56 @@ impl<T: 'static> Finder<T> {
             let (modified, seen) = (metadata.modified(), began.clock);
             let times = [Some(modified), Some(metadata.changed()), unsettled.and(Some(seen))];
             let hash = hash_state(key, &metadata, times);
-            self.find_room_for_file()?;
-            let file = Rc::new(OpenFile::new(file, Some(real.clone())));
-            let body = Piece::File(FileRange::new(file, 0..metadata.len()));
-            self.content(key, body, Version { hash, is_exact: unsettled.is_none(), modified, seen })
+            let version = Version { hash, is_exact: unsettled.is_none(), modified, seen };
+            let start = match self.annotator.needs_start(key) {
+                true => file.read_at(0, limits::SMALL_FILE_BYTES as usize).await?,
+                false => Buf::new(),
+            };
+            self.cache.find_room_for_file()?;
+            let mut file = OpenFile::new(file, Some(real.clone()));
+            // A remote entry does not last long enough to pay for a snapshot.
+            if version.is_exact && metadata.is_local() {
+                file = file.with_snapshot_in(&self.cache.table.borrow().snapshots);
+            }
+            let body = Piece::File(FileRange::new(Rc::new(file), 0..metadata.len()));
+            self.content(key, body, version, &start)
         };
-        // A remote entry needs no evidence, since it is fetched again every second.
-        let witness = (unsettled.is_none() || !metadata.is_local())
-            .then(|| Witness::new(full.clone(), real, metadata, began));
-        Ok(Look::Found(self.entry(key, kind, cost, witness, began)))
+        // A write may leave an unsettled stamp as it is. A remote entry does not rely on its stamp.
+        let validator = (unsettled.is_none() || !metadata.is_local())
+            .then(|| Validator::new(full.clone(), real, metadata, began));
+        Ok(Look::Found(self.entry(key, kind, cost, validator, began)))
     }
 
     /// Opens `key` by way of its folder, if that is watched: then no symlink above it need be
-    /// followed. If the name is not there, it gives the folder's witness. `None` if it cannot tell.
+    /// followed. If the name is not there, it gives the folder's validator. `None` if it cannot tell.
     async fn open_in_known_folder(
         &self,
         key: &[u8],
         full: &Arc<Path>,
-    ) -> io::Result<Option<Result<(File, Arc<Path>), Rc<Witness>>>> {
+    ) -> io::Result<Option<Result<(File, Arc<Path>), Rc<Validator>>>> {
         let folder = key::parent(key).and_then(|key| self.cache.table.borrow().get(self.id, key));
         let folder = folder.filter(|entry| matches!(entry.kind, Kind::Folder(_)));
-        let witness = folder.and_then(|entry| entry.witness.clone()).filter(|it| it.is_local());
-        let (Some(folder), Some(name)) = (witness, full.file_name()) else { return Ok(None) };
-        if !(folder.holds(&self.cache.watcher, self.cache.now(), None).await && folder.is_watched())
-        {
+        let validator =
+            folder.and_then(|entry| entry.validator.clone()).filter(|it| it.metadata.is_local());
+        let (Some(folder), Some(name)) = (validator, full.file_name()) else { return Ok(None) };
+        if !(folder.holds(&self.cache, None).await && folder.is_watched()) {
             return Ok(None);
         }
         let is_direct = Arc::ptr_eq(&folder.path, &folder.real);
         let real = if is_direct { full.clone() } else { folder.real.join(name).into() };
         match root::open_exactly(&real).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(Err(folder))),
-            Err(error) if fs::is_symlink_refusal(&error) => Ok(None),
+            Err(error) if root::met_symlink(&error) => Ok(None),
             opened => Ok(Some(Ok((opened?, real)))),
         }
-    }
-
-    fn find_room_for_file(&self) -> io::Result<()> {
-        let most = self.cache.most_open_files;
-        if OpenFile::count() >= most {
-            self.cache.close_files();
-        }
-        if OpenFile::count() < most {
-            return Ok(());
-        }
-        let why = format!("{most} files are being sent (raise the limit on descriptors)");
-        Err(io::Error::new(ErrorKind::QuotaExceeded, why))
     }
 
     fn begin(&self) -> Began {
         Began { turn: lapio::runtime::turn(), moment: self.cache.now(), clock: time::system_time() }
     }
 
-    fn content(&self, key: &[u8], body: Piece, version: Version) -> (Kind<T>, usize) {
-        let (notes, cost) = (self.annotate)(key, version);
+    fn content(&self, key: &[u8], body: Piece, version: Version, start: &[u8]) -> (Kind<T>, usize) {
+        let (notes, cost) = self.annotator.annotate(key, version, start);
         (Kind::File(Content { body, notes }), cost)
     }
 
@@ -166,16 +164,16 @@ impl<T: 'static> Finder<T> {
         key: &[u8],
         kind: Kind<T>,
         cost: usize,
-        witness: Option<Rc<Witness>>,
+        validator: Option<Rc<Validator>>,
         began: Began,
     ) -> Rc<Entry<T>> {
-        Entry::new(self.id, key, kind, cost, witness, began.moment)
+        Entry::new(self.id, key, kind, cost, validator, began.moment)
     }
 
     /// Finds the folder that will change when `key` comes to exist.
-    async fn witness_absence(self: &Rc<Self>, key: &[u8], climb: usize) -> Option<Rc<Witness>> {
+    async fn absence_validator(self: &Rc<Self>, key: &[u8], climb: usize) -> Option<Rc<Validator>> {
         let parent = self.find(key::parent(key)?, climb.checked_sub(1)?).await.ok()?;
-        let witness = parent.witness.clone()?;
+        let validator = parent.validator.clone()?;
         if let Kind::Folder(folder) = &parent.kind {
             // Asked again, because the name may have appeared before the folder was looked at, or be
             // a dangling symlink, which comes to life with no change to this folder.
@@ -184,8 +182,27 @@ impl<T: 'static> Finder<T> {
             let error = root::open_exactly(&folder.join(name)).await.err()?;
             (error.kind() == ErrorKind::NotFound).then_some(())?;
         }
-        Some(witness)
+        Some(validator)
     }
+}
+
+/// All of a small file. `None` if it is being written, so that the bytes may be of two versions.
+async fn read_whole(
+    file: &File,
+    real: &Arc<Path>,
+    is_settled: bool,
+    attempt: usize,
+) -> io::Result<Option<Buf>> {
+    let opened = file.opened_metadata();
+    let read = file.read_at(0, opened.len() as usize).await?;
+    if !is_settled && opened.is_local() {
+        // A write moves the stamp as it begins, so the one that did may not have ended.
+        os::wait_for_writes(real).await;
+        // A file that has grown may be half written. One that never stops growing is a log.
+        let beyond = usize::from(attempt < limits::LOAD_ATTEMPTS);
+        return Ok((file.read_at(0, read.len() + beyond).await? == read).then_some(read));
+    }
+    Ok((file.metadata().await? == *opened).then_some(read))
 }
 
 /// How much longer another write could leave the time stamp `changed` as it is.

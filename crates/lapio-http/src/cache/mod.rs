@@ -1,43 +1,39 @@
 //! Finds what a key names, through a cache that never hides a change. Nothing here knows of HTTP.
 //!
-//! Every request that is read in a turn of the loop was sent before the turn began, so one check in
-//! each turn serves them all. How an entry is checked depends on what the system offers:
-//!
-//! | Entry | In each turn | Once a second, if it is used |
-//! |---|---|---|
-//! | local, and watched | one look at the loop's queue of events, for all entries | `stat` |
-//! | local, and not watched | `stat` | it is opened again |
-//! | remote | nothing | it is loaded again |
+//! **An entry is good for a second, unless its file is seen to change.** A local one is checked in
+//! each turn of the loop: by its watches, for which one look at the queue of events serves all
+//! entries, or else by a `stat`. Every request that is read in a turn was sent before the turn began,
+//! so that is enough. After its second, a watched entry is renewed if the file is the same, and any
+//! other is loaded again.
 //!
 //! A loop has one [`Cache`], which holds the limits and the watches. Each folder that it serves is a
 //! [`View`] of that cache.
 
+mod descriptors;
 mod entry;
 mod flights;
 pub mod key;
 mod load;
 mod root;
 pub mod secrets;
-mod spares;
 mod table;
+mod validator;
 mod view;
 mod watch;
-mod witness;
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lapio::task::JoinSet;
 use lapio::time;
 use tokio::sync::Semaphore;
 
+use self::descriptors::Descriptors;
 pub use self::entry::{Content, Entry, Kind, Version};
 pub use self::root::{Fault, Root};
-use self::spares::Spares;
 use self::table::Table;
-pub use self::view::{Absence, View};
+pub use self::view::{Absence, Annotate, View};
 use self::watch::Watcher;
 use crate::counters::Counters;
 use crate::error::Warnings;
@@ -50,14 +46,11 @@ pub struct Cache<T> {
     table: RefCell<Table<T>>,
     counters: Arc<Counters>,
     watcher: Rc<Watcher>,
-    spares: Rc<Spares>,
+    descriptors: Descriptors,
     /// The generation of secrets that the entries were checked against.
     secrets: Cell<u64>,
     views: Cell<u64>,
     loads: Semaphore,
-    /// Half of the descriptors, since each file that is being sent has a connection too.
-    most_open_files: usize,
-    sweeper: RefCell<JoinSet<()>>,
     warnings: Warnings,
 }
 
@@ -84,12 +77,10 @@ impl<T: 'static> Cache<T> {
             table: RefCell::new(Table::new(counters.clone())),
             counters,
             watcher: Watcher::new(),
-            spares: Spares::new(),
+            descriptors: Descriptors::new(),
             secrets: Cell::new(secrets::generation()),
             views: Cell::new(0),
             loads: Semaphore::new(limits::LOADS),
-            most_open_files: crate::os::descriptor_limit().unwrap_or(usize::MAX) / 2,
-            sweeper: RefCell::default(),
             warnings: Warnings::default(),
         })
     }
@@ -104,7 +95,7 @@ impl<T: 'static> Cache<T> {
 
     /// A moment in this turn. Only the turn's first call reads the clock and the queue of events.
     #[inline]
-    fn now(&self) -> Moment {
+    fn now(self: &Rc<Self>) -> Moment {
         let turn = lapio::runtime::turn();
         if self.turn.replace(turn) != turn {
             self.catch_up();
@@ -112,42 +103,19 @@ impl<T: 'static> Cache<T> {
         self.moment.get()
     }
 
-    fn catch_up(&self) {
+    fn catch_up(self: &Rc<Self>) {
         let generation = secrets::generation();
         if self.secrets.replace(generation) != generation {
             self.table.borrow_mut().retain(|_| false);
         }
-        self.spares.give_way();
+        self.give_way();
         self.moment.set(Moment { epoch: self.watcher.catch_up(), time: time::now() });
     }
 
     fn keep(self: &Rc<Self>, entry: &mut Rc<Entry<T>>) {
         self.table.borrow_mut().offer(entry);
         if entry.holds_descriptor() {
-            let mut sweeper = self.sweeper.borrow_mut();
-            sweeper.try_join_next();
-            if sweeper.is_empty() {
-                sweeper.spawn(sweep(Rc::downgrade(self)));
-            }
-        }
-    }
-
-    fn close_files(&self) {
-        self.table.borrow_mut().retain_open(|_| false);
-    }
-}
-
-/// Closes files that are not in use. It runs only while some are open, so an idle server sets no timer.
-async fn sweep<T>(cache: Weak<Cache<T>>) {
-    loop {
-        let began = time::now();
-        time::sleep(limits::UNUSED_FILE_SWEEP).await;
-        let Some(cache) = cache.upgrade() else { return };
-        let mut table = cache.table.borrow_mut();
-        // An entry in use is confirmed every second.
-        table.retain_open(|entry| entry.witness.as_ref().is_some_and(|it| it.confirmed() >= began));
-        if table.open_files() == 0 {
-            return;
+            self.start_sweeping();
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lapio::Op;
 use lapio::fs::{self, File, OpenOptions};
 
-use super::key;
+use super::{key, secrets};
 use crate::os::{self, OpenFailure};
 
 /// A folder that is served, and what of it may be.
@@ -45,6 +45,7 @@ impl Root {
             let why = "it is not a folder (name the folder that holds it)";
             return Err(refuse(ErrorKind::NotADirectory, &why));
         }
+        secrets::declare_own_output().await;
         Ok(Root { path, dotfiles: false, external_symlinks: false })
     }
 
@@ -73,7 +74,7 @@ impl Root {
         // An alias hides a file's real name just as a symlink does, and no open refuses one.
         if !os::NAMES_HAVE_ALIASES {
             match open_exactly(full).await {
-                Err(error) if fs::is_symlink_refusal(&error) => {}
+                Err(error) if met_symlink(&error) => {}
                 opened => return Ok(Some((opened?, full.clone()))),
             }
         }
@@ -100,6 +101,11 @@ pub fn open_exactly(path: &Path) -> Op<File> {
     OpenOptions::new().read(true).follow_symlinks(false).open(path)
 }
 
+/// Whether that is why [`open_exactly`] failed.
+pub fn met_symlink(error: &io::Error) -> bool {
+    matches!(os::open_failure(error), Some(OpenFailure::Symlink))
+}
+
 fn key_under(root: &Path, path: &Path) -> Option<Vec<u8>> {
     let names = path.strip_prefix(root).ok()?.iter();
     Some(names.flat_map(|name| b"/".iter().chain(name.as_encoded_bytes())).copied().collect())
@@ -109,10 +115,9 @@ impl From<&io::Error> for Fault {
     fn from(error: &io::Error) -> Self {
         match (error.kind(), os::open_failure(error)) {
             (ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename, _)
-            | (_, Some(OpenFailure::SymlinkLoop)) => Fault::Hidden,
+            | (_, Some(OpenFailure::Symlink)) => Fault::Hidden,
             (ErrorKind::PermissionDenied, _) | (_, Some(OpenFailure::Special)) => Fault::Forbidden,
             (ErrorKind::QuotaExceeded, _) | (_, Some(OpenFailure::OutOfDescriptors)) => Fault::Busy,
-            _ if fs::is_symlink_refusal(error) => Fault::Hidden,
             _ => Fault::Failed,
         }
     }

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::Entry;
 use crate::counters::{Counters, Metric};
 use crate::limits;
+use crate::message::SnapshotMemory;
 
 pub struct Table<T> {
     entries: HashTable<Rc<Entry<T>>>,
@@ -23,6 +24,8 @@ pub struct Table<T> {
     pools: [Pool<T>; 2],
     /// Part of the hash of each key that was lately turned away, in a slot chosen by the rest.
     turned_away: Vec<u32>,
+    /// They may take up to half of the memory, and the entries make way.
+    pub snapshots: Arc<SnapshotMemory>,
     counters: Arc<Counters>,
 }
 
@@ -51,11 +54,13 @@ impl<T> Table<T> {
             hasher: DefaultHashBuilder::default(),
             pools: [Metric::CacheBytes, Metric::CacheFiles].map(pool),
             turned_away: Vec::new(),
+            snapshots: Arc::default(),
             counters,
         }
     }
 
     pub fn set_limits(&mut self, bytes: usize, files: usize) {
+        self.snapshots.set_limit(bytes / 2);
         for (pool, limit) in [(IN_MEMORY, bytes), (OPEN, files)] {
             self.pools[pool].limit = limit;
             self.make_room(pool, 0);
@@ -78,7 +83,7 @@ impl<T> Table<T> {
     pub fn offer(&mut self, entry: &mut Rc<Entry<T>>) {
         let was_known = self.take(entry.view, &entry.key);
         let (index, size) = share(entry);
-        let Pool { used, limit, .. } = self.pools[index];
+        let (used, limit) = (self.pools[index].used, self.limit(index));
         if size > limit || (used + size > limit && !was_known && !self.has_asked_before(entry)) {
             return;
         }
@@ -114,6 +119,11 @@ impl<T> Table<T> {
         unwanted.iter().for_each(|entry| self.remove(entry.view, &entry.key));
     }
 
+    fn limit(&self, pool: usize) -> usize {
+        let lent = if pool == IN_MEMORY { self.snapshots.used() } else { 0 };
+        self.pools[pool].limit.saturating_sub(lent)
+    }
+
     fn take(&mut self, view: u64, key: &[u8]) -> bool {
         let hash = self.hasher.hash_one((view, key));
         let found = self.entries.find_entry(hash, |it| it.view == view && *it.key == *key);
@@ -130,7 +140,7 @@ impl<T> Table<T> {
 
     fn make_room(&mut self, pool: usize, size: usize) {
         let mut spared = 0;
-        while self.pools[pool].used + size > self.pools[pool].limit
+        while self.pools[pool].used + size > self.limit(pool)
             && let Some(oldest) = self.pools[pool].queue.pop_front()
         {
             let Some(entry) = oldest.upgrade().filter(|it| it.is_in_table.get()) else { continue };

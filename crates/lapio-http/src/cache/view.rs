@@ -7,15 +7,22 @@ use std::rc::Rc;
 use lapio::task::JoinSet;
 
 use super::flights::Flights;
-use super::witness::{Held, Witness};
+use super::validator::Validator;
 use super::{Cache, Entry, Fault, Kind, Moment, Root, Version};
 use crate::counters::Metric;
 use crate::limits;
 use crate::os::{self, OpenFailure};
 
 pub type Found<T> = Result<Rc<Entry<T>>, Fault>;
-/// Makes the notes for a key's file, and says roughly how much memory they may come to take.
-type Annotate<T> = Box<dyn Fn(&[u8], Version) -> (T, usize)>;
+
+/// Makes what the cache's user keeps with each file.
+pub trait Annotate<T> {
+    /// Whether the notes depend on the file's first bytes, which for a large file cost a read.
+    fn needs_start(&self, key: &[u8]) -> bool;
+
+    /// The notes, and roughly how much memory they may come to take.
+    fn annotate(&self, key: &[u8], version: Version, start: &[u8]) -> (T, usize);
+}
 
 /// Dropping it drops its entries, and ends its tasks.
 pub struct View<T: 'static>(Rc<Finder<T>>);
@@ -25,15 +32,15 @@ pub(super) struct Finder<T> {
     pub id: u64,
     pub cache: Rc<Cache<T>>,
     pub root: Root,
-    pub annotate: Annotate<T>,
+    pub annotator: Box<dyn Annotate<T>>,
     flights: Flights<Found<T>>,
     refreshes: RefCell<JoinSet<()>>,
 }
 
-/// Evidence that keys are missing. Those of one folder have the same, and it is cheaper to ask than
+/// The validator of missing keys. Those of one folder have the same, and it is cheaper to ask than
 /// they are to look up.
 #[derive(Clone)]
-pub struct Absence(Rc<Witness>);
+pub struct Absence(Rc<Validator>);
 
 impl PartialEq for Absence {
     fn eq(&self, other: &Self) -> bool {
@@ -43,22 +50,19 @@ impl PartialEq for Absence {
 
 impl<T> Entry<T> {
     pub fn absence(&self) -> Option<Absence> {
-        let witness = self.witness.as_ref().filter(|witness| witness.is_local())?;
-        matches!(self.kind, Kind::Missing).then(|| Absence(witness.clone()))
+        let validator =
+            self.validator.as_ref().filter(|validator| validator.metadata.is_local())?;
+        matches!(self.kind, Kind::Missing).then(|| Absence(validator.clone()))
     }
 }
 
 impl<T: 'static> View<T> {
-    pub fn new(
-        cache: &Rc<Cache<T>>,
-        root: Root,
-        annotate: impl Fn(&[u8], Version) -> (T, usize) + 'static,
-    ) -> Self {
+    pub fn new(cache: &Rc<Cache<T>>, root: Root, annotator: impl Annotate<T> + 'static) -> Self {
         View(Rc::new(Finder {
             id: cache.views.replace(cache.views.get() + 1),
             cache: cache.clone(),
             root,
-            annotate: Box::new(annotate),
+            annotator: Box::new(annotator),
             flights: Flights::new(),
             refreshes: RefCell::default(),
         }))
@@ -72,7 +76,7 @@ impl<T: 'static> View<T> {
 
     #[inline]
     pub fn still_holds(&self, absence: &Absence) -> impl Future<Output = bool> {
-        absence.0.holds(&self.0.cache.watcher, self.0.cache.now(), None)
+        absence.0.holds(&self.0.cache, None)
     }
 
     /// What an error means. One that is the server's own is also reported.
@@ -121,16 +125,15 @@ impl<T: 'static> Finder<T> {
     }
 
     async fn is_fresh(self: &Rc<Self>, entry: &Rc<Entry<T>>) -> bool {
-        let Some(witness) = &entry.witness else { return false };
-        let now = self.cache.now();
-        if witness.is_local() {
-            let held = entry.bytes().map(|bytes| Held { bytes, spares: &self.cache.spares });
-            let holds = witness.holds(&self.cache.watcher, now, held).await;
+        let Some(validator) = &entry.validator else { return false };
+        if validator.metadata.is_local() {
+            let holds = validator.holds(&self.cache, entry.bytes()).await;
             if holds {
-                entry.trusted.set(witness.trusted());
+                entry.trusted.set(validator.trusted.get());
             }
             return holds;
         }
+        let now = self.cache.now();
         let age = now.time.saturating_duration_since(entry.loaded);
         if age < limits::REFRESH_AFTER {
             entry.trusted.set(Moment { time: entry.loaded + limits::REFRESH_AFTER, ..now });
@@ -157,7 +160,7 @@ impl<T: 'static> Finder<T> {
         }
         if matches!(os::open_failure(error), Some(OpenFailure::OutOfDescriptors)) {
             os::note_shortage();
-            self.cache.spares.give_way();
+            self.cache.give_way();
         }
         if matches!(fault, Fault::Busy | Fault::Failed) {
             self.cache.warnings.emit(format_args!("cannot read {}: {error}", key.escape_ascii()));

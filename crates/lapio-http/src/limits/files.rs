@@ -10,20 +10,24 @@ pub const OVERLAPPING_RANGES: usize = 16;
 
 // Downloads.
 
-/// A file that was written this lately may be appended to while it is sent.
-pub const GROWING: Duration = Duration::from_secs(60 * 60);
-/// Such a file is hashed in blocks of this size.
-pub const HASHED_BLOCK_BYTES: u64 = 256 * KIB as u64;
-/// A file that was sent this lately is taken to be in memory, so that a short one goes out at once.
-pub const IN_DEMAND: Duration = Duration::from_millis(500);
+/// A file that was written longer ago is at rest: its pages have been written back, so the next
+/// write through a mapping moves its time stamps.
+pub const WRITE_BACK: Duration = Duration::from_secs(60);
+/// What is sent is hashed in blocks of this size.
+pub const HASHED_BLOCK_BYTES: u64 = 1024 * KIB as u64;
+/// The reads of one file that are under way to check it, and those of one check in a turn of the loop.
+pub const CHECKING_READS: usize = 4;
+pub const CHUNKS_IN_A_TURN: usize = 4;
+/// A file gets a snapshot once this many times its length is asked for within a second.
+pub const SNAPSHOT_DEMAND: u64 = 3;
 
 // The cache.
 
-/// The largest file kept in memory. Above this, `sendfile` costs less than the copy to the socket.
+/// The largest file that is read whole when it is first asked for.
 pub const SMALL_FILE_BYTES: u64 = 32 * KIB as u64;
 /// How long a copy is trusted where `stat` is too slow to ask, or would miss the change.
 pub const MAX_STALENESS: Duration = Duration::from_secs(1);
-/// When a file on a remote file system is fetched again in the background, so no request waits.
+/// When a remote file or a snapshot is read again in the background, so that no request waits.
 pub const REFRESH_AFTER: Duration = Duration::from_millis(750);
 /// An open file is closed once unused for between one and two of these, which frees the disk space
 /// of a deleted one.
@@ -40,7 +44,7 @@ pub const ENTRY_OVERHEAD_BYTES: usize = 512;
 pub const ROUTE_STEPS: usize = 64;
 /// Files being opened at once.
 pub const LOADS: usize = 256;
-/// Tries to read a small file while it is not being written.
+/// Tries to read a file while it is not being written.
 pub const LOAD_ATTEMPTS: usize = 4;
 /// How many missing folders above a missing file still let its absence be cached.
 pub const MISSING_DEPTH: usize = 4;
@@ -48,10 +52,20 @@ pub const MISSING_DEPTH: usize = 4;
 pub const CLOCK_TICK: Duration = Duration::from_millis(25);
 /// The same where time stamps have no fraction. FAT counts in steps of two seconds.
 pub const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
-/// A precompressed file that is older than its original by more than this is out of date.
-pub const SIBLING_LAG: Duration = Duration::from_secs(2);
-/// The files of one secret folder that are known by identity, and as many that were secret earlier.
-pub const SECRET_FILES: usize = 4096;
+/// The secrets that are looked at again before a new file is served.
+pub const SECRETS_IN_A_LOOK: usize = 64;
+/// Files that stay secret after another has taken their place.
+pub const FORMER_SECRETS: usize = 4096;
+
+// Precompressed siblings.
+
+/// How long a request waits for a sibling's check before it gets the original.
+pub const SIBLING_WAIT: Duration = Duration::from_secs(2);
+/// Siblings being unpacked at once, of originals up to `SMALL_ORIGINAL_BYTES` and of larger ones.
+pub const UNPACKINGS: usize = 2;
+pub const SMALL_ORIGINAL_BYTES: u64 = 4096 * KIB as u64;
+/// Pairs of a sibling and an original whose verdict a loop remembers.
+pub const SIBLING_VERDICTS: usize = 16_384;
 
 // Listings.
 

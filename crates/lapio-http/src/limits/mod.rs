@@ -119,10 +119,6 @@ pub const FLOOR_BYTES: usize = 16 * KIB;
 pub const FLOOR_FILL_BYTES: usize = 15 * KIB;
 /// A longer range goes out in sends of this size, which the access log counts as they finish.
 pub const WINDOW_BYTES: u64 = 16 * MIB as u64;
-/// Up to this size a range goes out in one `sendfile`, with no tail held back.
-pub const ONE_SEND_BYTES: u64 = 256 * KIB as u64;
-/// The end of a longer range, which is sent only once the file is known not to have changed.
-pub const TAIL_BYTES: u64 = 4 * KIB as u64;
 
 // Passwords and the log.
 

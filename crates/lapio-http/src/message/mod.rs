@@ -19,7 +19,7 @@ pub(crate) use self::body::{Part, Piece};
 pub use self::budget::{Budget, Lease};
 pub use self::connection::{ClientCertificates, ConnectionState};
 pub(crate) use self::fault::BodyFault;
-pub use self::file::OpenFile;
+pub use self::file::{OpenFile, SnapshotMemory};
 pub use self::headers::Headers;
 pub(crate) use self::headers::SharedHeaders;
 pub use self::hints::Hints;

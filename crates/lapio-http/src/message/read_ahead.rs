@@ -1,6 +1,7 @@
 //! Reads a range of a file ahead of its socket. It keeps more reads in flight while the disk is what
 //! it waits for, and fewer while the socket is.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
@@ -12,8 +13,11 @@ use futures_util::future::LocalBoxFuture;
 use lapio::{Buf, Op};
 
 use super::budget::{Budget, Lease};
-use super::file::{OpenFile, changed};
-use crate::limits::{CHUNK_BYTES, FLOOR_FILL_BYTES, READ_AHEAD_DEPTH};
+use super::file::{Fingerprint, Hasher, OpenFile, changed};
+use crate::limits::{
+    CHUNK_BYTES, FLOOR_FILL_BYTES, HASHED_BLOCK_BYTES as BLOCK, READ_AHEAD_DEPTH, WINDOW_BYTES,
+};
+use crate::os;
 
 pub struct FileRange {
     pub source: Rc<OpenFile>,
@@ -21,6 +25,22 @@ pub struct FileRange {
     pub range: Range<u64>,
     /// Absent while nothing is being read, so that a transfer that waits its turn stays small.
     ahead: Option<Box<Ahead>>,
+    /// Chosen when the first bytes are asked for.
+    origin: Option<Origin>,
+}
+
+enum Origin {
+    /// What is left of the range.
+    Snapshot(Box<Buf>),
+    File(Box<Sent>),
+}
+
+/// What has been handed out of the file itself.
+struct Sent {
+    hasher: Hasher,
+    was_at_rest: bool,
+    /// Shared by the ranges of one response. Each leaves its fingerprint, and the last checks all.
+    together: Option<Rc<RefCell<Vec<Fingerprint>>>>,
 }
 
 /// What memory a transfer holds.
@@ -42,8 +62,6 @@ struct Ahead {
     depth: usize,
     /// Counts this transfer among those that wait for the disk.
     waiting: Option<Rc<()>>,
-    /// No read starts until this has made it possible to check what is read.
-    preparing: Option<LocalBoxFuture<'static, io::Result<()>>>,
     /// The last chunk is withheld until this has shown that the file did not change.
     check: Option<LocalBoxFuture<'static, io::Result<()>>>,
 }
@@ -56,7 +74,17 @@ struct Read {
 
 impl FileRange {
     pub fn new(source: Rc<OpenFile>, range: Range<u64>) -> Self {
-        FileRange { source, range, ahead: None }
+        FileRange { source, range, ahead: None, origin: None }
+    }
+
+    /// Makes ranges that are sent one after another come from one version of their file.
+    pub fn bind_together<'a>(ranges: impl Iterator<Item = &'a mut FileRange>) {
+        let together = Rc::default();
+        for file in ranges {
+            let mut sent = Sent::new(&file.source, file.range.start);
+            sent.together = Some(Rc::clone(&together));
+            file.origin = Some(Origin::File(sent));
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -78,6 +106,27 @@ impl FileRange {
         self.ahead = None;
     }
 
+    /// Hands out the next blocks as a range for `send_file`, if they are safe to send so.
+    ///
+    /// That leaves the file's own pages in the sockets, where a write still reaches them. So they must
+    /// be followed by more copied bytes than sockets hold: then they have been read before the check.
+    pub fn take_uncopied(&mut self) -> Option<Range<u64>> {
+        let Some(Origin::File(sent)) = &mut self.origin else { return None };
+        let (start, blocks) = (self.range.start, self.source.blocks.borrow());
+        if !(sent.was_at_rest && blocks.contains_key(&start)) {
+            return None;
+        }
+        let copied = os::socket_buffer_bytes()? + BLOCK;
+        let end = self.range.end.saturating_sub(copied).min(start + WINDOW_BYTES);
+        while self.range.start + BLOCK <= end
+            && let Some(&hash) = blocks.get(&self.range.start)
+        {
+            sent.hasher.push_block(hash);
+            (self.range.start, self.ahead) = (self.range.start + BLOCK, None);
+        }
+        Some(start..self.range.start).filter(|taken| !taken.is_empty())
+    }
+
     /// The next bytes of a range that is not empty, at most `most`. Without `may_lease` it reads no
     /// more than those. It fails in place of the last chunk if the file has changed, so that a client
     /// never holds a complete response made of two versions.
@@ -88,15 +137,25 @@ impl FileRange {
         budget: &Rc<Budget>,
         may_lease: bool,
     ) -> Poll<io::Result<Buf>> {
-        let FileRange { source, range, ahead: slot } = self;
+        let FileRange { source, range, ahead: slot, origin } = self;
+        let origin = origin.get_or_insert_with(|| match source.recall(range) {
+            Some(bytes) => Origin::Snapshot(Box::new(bytes)),
+            None => Origin::File(Sent::new(source, range.start)),
+        });
+        let sent = match origin {
+            Origin::File(sent) => sent,
+            Origin::Snapshot(rest) => {
+                let part = rest.split_to(most.min(budget.batch_bytes()).min(rest.len()));
+                range.start += part.len() as u64;
+                return Poll::Ready(Ok(part));
+            }
+        };
         let ahead = slot.get_or_insert_with(|| Box::new(Ahead::new(source, range.clone())));
         if ahead.chunk.is_empty() {
-            ready!(ahead.poll_prepared(source, cx))?;
             ahead.start_reads(source, most, may_lease.then_some(budget));
             ready!(ahead.poll_chunk(cx, budget))?;
-            if ahead.unread.is_empty() && ahead.reads.is_empty() {
-                let source = source.clone();
-                ahead.check = Some(Box::pin(async move { source.check_unchanged().await }));
+            if ahead.unread.is_empty() && ahead.reads.is_empty() && sent.is_last() {
+                ahead.check = Some(sent.check(source.clone(), ahead.chunk.clone()));
             }
         }
         if let Some(check) = &mut ahead.check {
@@ -106,6 +165,7 @@ impl FileRange {
         }
         let part = ahead.chunk.split_to(most.min(ahead.chunk.len()));
         range.start += part.len() as u64;
+        sent.note(source, &part, range.is_empty());
         if ahead.chunk.is_empty() {
             ahead.lease = None;
             if ahead.reads.is_empty() && ahead.depth == 1 {
@@ -116,38 +176,47 @@ impl FileRange {
     }
 }
 
+impl Sent {
+    fn new(source: &OpenFile, start: u64) -> Box<Self> {
+        let (hasher, was_at_rest) = (Hasher::at(start), source.is_at_rest());
+        Box::new(Sent { hasher, was_at_rest, together: None })
+    }
+
+    fn is_last(&self) -> bool {
+        self.together.as_ref().is_none_or(|together| Rc::strong_count(together) == 1)
+    }
+
+    fn note(&mut self, source: &OpenFile, part: &[u8], is_end: bool) {
+        if !is_end {
+            let keeps = self.was_at_rest && source.file.opened_metadata().is_local();
+            let mut blocks = source.blocks.borrow_mut();
+            self.hasher.push(part, |at, hash| blocks.extend(keeps.then_some((at, hash))));
+        } else if let Some(together) = self.together.take() {
+            together.borrow_mut().push(self.hasher.clone().finish_with(part));
+        }
+    }
+
+    /// Shows that all that has been sent, and then `last`, are one version of the file.
+    fn check(&self, source: Rc<OpenFile>, last: Buf) -> LocalBoxFuture<'static, io::Result<()>> {
+        let (hasher, was_at_rest) = (self.hasher.clone(), self.was_at_rest);
+        let earlier = self.together.as_ref().map(|it| it.borrow().clone()).unwrap_or_default();
+        let sent = move || [earlier, vec![hasher.finish_with(&last)]].concat();
+        Box::pin(async move { source.check(was_at_rest, sent).await })
+    }
+}
+
 impl Ahead {
     fn new(source: &OpenFile, unread: Range<u64>) -> Self {
         let depth = if source.file.opened_metadata().is_local() { 1 } else { READ_AHEAD_DEPTH / 4 };
         let (reads, chunk) = Default::default();
-        Ahead {
-            unread,
-            reads,
-            chunk,
-            lease: None,
-            depth,
-            waiting: None,
-            preparing: None,
-            check: None,
-        }
-    }
-
-    fn poll_prepared(&mut self, source: &Rc<OpenFile>, cx: &mut Context) -> Poll<io::Result<()>> {
-        let reach = self.unread.start + (READ_AHEAD_DEPTH * CHUNK_BYTES) as u64;
-        let next = self.unread.start..self.unread.end.min(reach);
-        if self.preparing.is_none() && !source.is_prepared(&next) {
-            let source = source.clone();
-            self.preparing = Some(Box::pin(async move { source.prepare(next).await }));
-        }
-        let prepared =
-            ready!(self.preparing.as_mut().map_or(Poll::Ready(Ok(())), |it| it.poll_unpin(cx)));
-        self.preparing = None;
-        Poll::Ready(prepared)
+        Ahead { unread, reads, chunk, lease: None, depth, waiting: None, check: None }
     }
 
     fn start_reads(&mut self, source: &OpenFile, most: usize, budget: Option<&Rc<Budget>>) {
         while self.reads.len() < self.depth && !self.unread.is_empty() {
-            let wanted = (self.unread.end - self.unread.start).min(CHUNK_BYTES as u64) as usize;
+            // No read crosses a block's end, so `take_uncopied` gets its chance at each.
+            let end = self.unread.end.min((self.unread.start + 1).next_multiple_of(BLOCK));
+            let wanted = (end - self.unread.start).min(CHUNK_BYTES as u64) as usize;
             let budget = budget.filter(|budget| match self.reads.back() {
                 Some(last) => last.lease.is_some() && budget.allows_depth(),
                 None => true,

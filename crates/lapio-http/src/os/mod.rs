@@ -1,15 +1,17 @@
 //! What differs between platforms: mostly file names, which each spells in its own way.
 
+#[cfg(target_os = "linux")]
+mod linux;
 pub mod notify;
 mod windows_names;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+#[cfg(target_os = "linux")]
+pub use self::linux::{socket_buffer_bytes, wait_for_writes};
+
 /// Whether a file usually answers to names besides its own: another letter case, or a short name.
 pub const NAMES_HAVE_ALIASES: bool = cfg!(any(windows, target_vendor = "apple"));
-
-/// Whether `send_file` spares a copy. Elsewhere it would only lose the check before the last bytes.
-pub const HAS_SENDFILE: bool = cfg!(target_os = "linux");
 
 /// Whether `name` means an entry of a folder here, and not a path, a device or a stream.
 pub fn is_plain_name(name: &[u8]) -> bool {
@@ -25,6 +27,16 @@ pub fn file_name(bytes: &[u8]) -> Option<&std::ffi::OsStr> {
 pub fn file_name(bytes: &[u8]) -> Option<&std::ffi::OsStr> {
     str::from_utf8(bytes).ok().map(std::ffi::OsStr::new)
 }
+
+/// Elsewhere `send_file` spares no copy.
+#[cfg(not(target_os = "linux"))]
+pub fn socket_buffer_bytes() -> Option<u64> {
+    None
+}
+
+/// POSIX and Windows make a read wait for a write that is under way.
+#[cfg(not(target_os = "linux"))]
+pub async fn wait_for_writes(_: &std::sync::Arc<std::path::Path>) {}
 
 /// How many descriptors the process may have, if there is a limit.
 pub fn descriptor_limit() -> Option<usize> {
@@ -48,7 +60,8 @@ pub fn shortages() -> u64 {
 
 /// What a failed open means, where `io::ErrorKind` does not say.
 pub enum OpenFailure {
-    SymlinkLoop,
+    /// A loop of symlinks, or one where none was to be followed.
+    Symlink,
     /// A socket, or a device with no driver.
     Special,
     OutOfDescriptors,
@@ -57,7 +70,7 @@ pub enum OpenFailure {
 #[cfg(unix)]
 pub fn open_failure(error: &std::io::Error) -> Option<OpenFailure> {
     match error.raw_os_error()? {
-        libc::ELOOP => Some(OpenFailure::SymlinkLoop),
+        libc::ELOOP => Some(OpenFailure::Symlink),
         libc::ENXIO | libc::ENODEV | libc::EOPNOTSUPP => Some(OpenFailure::Special),
         libc::EMFILE | libc::ENFILE => Some(OpenFailure::OutOfDescriptors),
         _ => None,
@@ -69,10 +82,40 @@ pub fn open_failure(error: &std::io::Error) -> Option<OpenFailure> {
     const TOO_MANY_OPEN_FILES: i32 = 4;
     const CANT_ACCESS_FILE: i32 = 1920;
     const CANT_RESOLVE_FILENAME: i32 = 1921;
+    const REPARSE_POINT_ENCOUNTERED: i32 = 4395;
     match error.raw_os_error()? {
-        CANT_RESOLVE_FILENAME => Some(OpenFailure::SymlinkLoop),
+        CANT_RESOLVE_FILENAME | REPARSE_POINT_ENCOUNTERED => Some(OpenFailure::Symlink),
         CANT_ACCESS_FILE => Some(OpenFailure::Special),
         TOO_MANY_OPEN_FILES => Some(OpenFailure::OutOfDescriptors),
         _ => None,
     }
+}
+
+/// The regular files that standard output and standard error are, and where, if the system says.
+pub fn output_files() -> Vec<(std::fs::File, Option<std::path::PathBuf>)> {
+    let (stdout, stderr) = (std::io::stdout(), std::io::stderr());
+    #[cfg(unix)]
+    let streams = [std::os::fd::AsFd::as_fd(&stdout), std::os::fd::AsFd::as_fd(&stderr)];
+    #[cfg(windows)]
+    let streams = {
+        use std::os::windows::io::AsHandle;
+        [stdout.as_handle(), stderr.as_handle()]
+    };
+    let file_of = |(number, stream): (u8, std::io::Result<_>)| {
+        let file: std::fs::File = stream.ok()?;
+        file.metadata().ok().filter(|it| it.is_file())?;
+        Some((file, std::fs::read_link(format!("/proc/self/fd/{number}")).ok()))
+    };
+    (1..)
+        .zip(streams.map(|it| it.try_clone_to_owned().map(Into::into)))
+        .filter_map(file_of)
+        .collect()
+}
+
+/// Whether this process may read the file or list the folder. It may wait for the disk.
+pub fn may_read(path: &std::path::Path) -> bool {
+    #[cfg(unix)]
+    return rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok();
+    #[cfg(not(unix))]
+    path.exists()
 }

@@ -228,7 +228,7 @@ async fn open_log(log: &AccessLog) -> io::Result<Option<Arc<log::Writer>>> {
 
 async fn hide(log: &AccessLog) {
     if let AccessLog::File(path) = log {
-        secrets::declare(path).await;
+        secrets::declare_log(path).await;
     }
 }
 

@@ -246,19 +246,6 @@ impl File {
         answer.ok().and_then(outcome!(Outcome::Known(cached) => cached))
     }
 
-    /// Whether the page cache holds changes to the file, by any process, that have not set out for
-    /// the disk. `Some(false)` does not mean that they are durable: only a sync does.
-    ///
-    /// It is `None` if none of the file is cached, or the system will not say. Linux does since
-    /// 6.5, of a file on a local disk that the caller owns or may write to, outside a seccomp
-    /// filter.
-    pub fn is_dirty(&self) -> Option<bool> {
-        let answer = current::try_engine(|engine| {
-            engine.proactor.call(Request::IsDirty { file: engine.file_handle(self.key)? })
-        });
-        answer.ok().and_then(outcome!(Outcome::Known(dirty) => dirty))
-    }
-
     /// The handle, if the file is still open and could have such a range.
     #[inline]
     pub(crate) fn range(&self, engine: &Engine, offset: u64, len: u64) -> io::Result<Handle> {

@@ -32,9 +32,7 @@ pub use whole::{copy, read, read_to_string, replace, write};
 
 use crate::op::{Op, outcome};
 use lapio_driver::proactor::{Outcome, PathChange, Request};
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 /// Starts a request that changes nothing, and is cancelled if its operation is dropped.
 #[inline]
@@ -42,21 +40,11 @@ fn query<T>(request: Request, convert: fn(Outcome) -> T) -> Op<T> {
     Op::start(|engine| Ok(engine.query(request)), convert)
 }
 
-/// The metadata of what `path` leads to.
+/// The metadata of what `path` leads to. It is done within the call where Linux has a local path
+/// in memory.
 pub fn metadata(path: impl AsRef<Path>) -> Op<Metadata> {
-    path_metadata(path.as_ref().into(), None)
-}
-
-/// As [`metadata`], for a path that gave `earlier` before. If that was on a local file system and
-/// Linux has the path in memory, it is done within the call: cheap enough to check a cache with.
-#[inline]
-pub fn revalidate(path: &Arc<Path>, earlier: &Metadata) -> Op<Metadata> {
-    path_metadata(path.clone(), earlier.is_local().then_some(earlier.id().0))
-}
-
-#[inline]
-fn path_metadata(path: Arc<Path>, local_device: Option<u64>) -> Op<Metadata> {
-    query(Request::PathMetadata { path, local_device }, outcome!(Outcome::Metadata(found) => found))
+    let request = Request::PathMetadata { path: path.as_ref().into() };
+    query(request, outcome!(Outcome::Metadata(found) => found))
 }
 
 /// The absolute form of `path`, with every symbolic link followed.
@@ -112,9 +100,4 @@ pub fn remove_dir_all(path: impl AsRef<Path>) -> Op<()> {
 pub fn sync_dir(path: impl AsRef<Path>) -> Op<()> {
     let path = Some(path.as_ref()).filter(|path| !path.as_os_str().is_empty());
     change(path.unwrap_or(Path::new(".")), PathChange::SyncDir)
-}
-
-/// Whether an open failed because of [`OpenOptions::follow_symlinks`].
-pub fn is_symlink_refusal(error: &io::Error) -> bool {
-    lapio_driver::os::is_symlink_refusal(error)
 }

@@ -73,7 +73,7 @@ impl OpenOptions {
     }
 
     /// With `false`, a symbolic link anywhere in the path fails the open, even one that is put
-    /// there meanwhile. [`is_symlink_refusal`](super::is_symlink_refusal) tells that error.
+    /// there meanwhile. The error is `ELOOP`, and on Windows `ERROR_REPARSE_POINT_ENCOUNTERED`.
     pub fn follow_symlinks(&mut self, follow: bool) -> &mut Self {
         self.0.no_symlinks = !follow;
         self

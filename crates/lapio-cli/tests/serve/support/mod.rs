@@ -4,7 +4,7 @@ mod backend;
 mod client;
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -199,6 +199,20 @@ pub fn pattern(len: usize) -> Vec<u8> {
     }
     bytes.truncate(len);
     bytes
+}
+
+/// `bytes` as the file with this name would hold them: packed if it ends in `.br`, `.zst` or `.gz`.
+pub fn packed_as(name: &str, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let bytes = bytes.as_ref();
+    let mut reader: Box<dyn Read> = match name.rsplit('.').next() {
+        Some("br") => Box::new(brotli::CompressorReader::new(bytes, 4096, 1, 22)),
+        Some("zst") => Box::new(zstd::stream::read::Encoder::new(bytes, 1).unwrap()),
+        Some("gz") => Box::new(flate2::read::GzEncoder::new(bytes, flate2::Compression::fast())),
+        _ => Box::new(bytes),
+    };
+    let mut packed = Vec::new();
+    reader.read_to_end(&mut packed).unwrap();
+    packed
 }
 
 /// More than the kernel buffers for a client that does not read.

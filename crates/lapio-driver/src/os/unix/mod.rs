@@ -52,11 +52,6 @@ pub fn borrow(handle: &Handle) -> BorrowedFd<'_> {
     handle.descriptor().as_fd()
 }
 
-/// Whether an open failed because it was told not to follow a symbolic link, and met one.
-pub fn is_symlink_refusal(error: &io::Error) -> bool {
-    error.raw_os_error() == Some(libc::ELOOP)
-}
-
 #[cfg(feature = "sim")]
 pub(crate) fn symlink_refusal() -> io::Error {
     io::Error::from_raw_os_error(libc::ELOOP)

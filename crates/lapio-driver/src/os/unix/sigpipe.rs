@@ -4,7 +4,7 @@ use std::mem::{self, MaybeUninit};
 use std::ptr;
 
 /// It is in a Rust program, unless the program has changed that.
-pub(super) fn is_ignored() -> bool {
+fn is_ignored() -> bool {
     // SAFETY: the call only writes `action`, for which all zeroes is valid.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();

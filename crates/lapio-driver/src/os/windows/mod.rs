@@ -15,9 +15,7 @@ pub(crate) mod stream;
 
 pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
 pub(crate) use super::opaque_cache::{copy_cached, lane_of_cached_copy};
-pub(crate) use super::opaque_cache::{
-    is_cached, is_dirty, metadata_cached, open_cached, read_cached,
-};
+pub(crate) use super::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
 pub(crate) use super::opaque_cache::{location_of, open_regular_cached, std_metadata_cached};
 pub(crate) use super::opaque_cache::{prefetch, read_into_cached};
 pub use cores::pin_thread;
@@ -32,8 +30,7 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, HandleOrInvalid, HandleOrNull, OwnedHandle, OwnedSocket};
 use std::path::Path;
 use windows_sys::Win32::Foundation::{
-    ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_REPARSE_POINT_ENCOUNTERED,
-    ERROR_TOO_MANY_OPEN_FILES, HANDLE,
+    ERROR_NO_SYSTEM_RESOURCES, ERROR_NOT_ENOUGH_MEMORY, ERROR_TOO_MANY_OPEN_FILES, HANDLE,
 };
 use windows_sys::Win32::Networking::WinSock::{WSAEMFILE, WSAENOBUFS};
 use windows_sys::Win32::Storage::FileSystem::{
@@ -57,13 +54,9 @@ pub fn disown<T: From<OwnedSocket>>(handle: Handle) -> io::Result<T> {
     Ok(OwnedSocket::from(socket).into())
 }
 
-/// Whether an open failed because it was told not to follow a link or a junction, and met one.
-pub fn is_symlink_refusal(error: &io::Error) -> bool {
-    is(error, ERROR_REPARSE_POINT_ENCOUNTERED)
-}
-
 #[cfg(feature = "sim")]
 pub(crate) fn symlink_refusal() -> io::Error {
+    use windows_sys::Win32::Foundation::ERROR_REPARSE_POINT_ENCOUNTERED;
     io::Error::from_raw_os_error(ERROR_REPARSE_POINT_ENCOUNTERED as i32)
 }
 

@@ -18,7 +18,6 @@ impl World {
             | Request::ShutdownWrite { .. }
             | Request::Unacknowledged { .. }
             | Request::IsCached { .. }
-            | Request::IsDirty { .. }
             | Request::Pair { .. }
             | Request::Standard { .. }
             | Request::SetPeer { .. }
@@ -29,12 +28,12 @@ impl World {
             | Request::SendTo { .. }
             | Request::TryLock { .. }
             | Request::FileMetadata { .. } => true,
-            Request::PathMetadata { local_device, .. } => local_device.is_some(),
             Request::Read { len, .. } => *len <= INLINE_COPY && self.random.coin(),
             Request::Open { flags, .. } => !flags.writes() && self.random.coin(),
             Request::Accept { .. }
             | Request::RecvFrom { .. }
             | Request::SendFile { .. }
+            | Request::PathMetadata { .. }
             | Request::ReadWhole { .. }
             | Request::Close { .. } => self.random.coin(),
             _ => false,
@@ -87,7 +86,6 @@ impl World {
             Request::IsCached { .. } => {
                 Ok(Outcome::Known([None, Some(false), Some(true)][self.random.index(3)]))
             }
-            Request::IsDirty { .. } => Ok(Outcome::Known(None)),
 
             Request::Accept { listener } => self.accept(self.socket_of(listener)?),
             Request::Connect { address, source, socket } => {
@@ -143,7 +141,7 @@ impl World {
             Request::FileMetadata { file } => {
                 Ok(Outcome::Metadata(self.file_metadata(self.file_of(file)?)))
             }
-            Request::PathMetadata { path, .. } => {
+            Request::PathMetadata { path } => {
                 self.disk(host)?.path_metadata(path).map(Outcome::Metadata)
             }
             Request::Canonicalize { path } => {

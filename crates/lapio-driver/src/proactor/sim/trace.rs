@@ -120,7 +120,7 @@ impl World {
             Request::TryLock { file, lock } => format!("lock {} {lock:?}", name(file)),
             Request::ChangePath { path, change } => format!("{change:?} {path:?}"),
             Request::Sync { file, .. } => format!("sync {}", name(file)),
-            Request::PathMetadata { path, .. }
+            Request::PathMetadata { path }
             | Request::LinkMetadata { path }
             | Request::ReadLink { path } => format!("look at {path:?}"),
             Request::ReadDir { path } | Request::ScanDir { path, .. } => format!("list {path:?}"),

@@ -13,9 +13,9 @@ use super::probe::{LEADING_ZEROS, Probe};
 use super::{End, Session};
 use crate::conn::record::Recorder;
 use crate::conn::stopping;
+use crate::limits;
 use crate::message::{Body, FileRange, OpenFile, Piece, Request, Response};
 use crate::proto::h1::{self, Framing, Head, Persistence};
-use crate::{limits, os};
 
 /// Records a response when dropped, so also one that was cut short.
 struct Progress<'a> {
@@ -195,42 +195,15 @@ impl Session<'_> {
         is_chunked: bool,
         progress: &mut Progress<'_>,
     ) -> io::Result<()> {
-        let source = &*file.source;
-        let zero_copy = os::HAS_SENDFILE
-            && !(self.client.is_encrypted || is_chunked)
-            && source.file.opened_metadata().is_local();
-        // With no tail held back, a change can be found only after the client has the whole file. So
-        // this is for a send that is all but sure to end at once.
-        if zero_copy
-            && file.len() <= limits::ONE_SEND_BYTES
-            && progress.sent + progress.gathered == 0
-            && source.is_in_demand()
-            && source.is_prepared(&file.range)
-        {
-            // The file was checked in this turn, so it is checked again only if the socket took longer.
-            let (turn, range) = (lapio::runtime::turn(), file.range.clone());
-            file.range.start = range.end;
-            self.send_uncopied(source, range, progress).await?;
-            return if turn == lapio::runtime::turn() {
-                Ok(())
-            } else {
-                source.check_unchanged().await
-            };
-        }
-        self.socket.disable_nagle();
-        let tail = file.range.end.saturating_sub(limits::TAIL_BYTES);
-        while zero_copy && file.range.start < tail {
-            let window = file.range.start..tail.min(file.range.start + limits::WINDOW_BYTES);
-            file.range.start = window.end;
-            if !source.is_prepared(&window) {
-                Box::pin(source.prepare(window.clone())).await?;
-            }
-            self.send_uncopied(source, window, progress).await?;
-        }
-        let budget = &self.resources.budget;
+        let (is_plain, budget) =
+            (!(self.client.is_encrypted || is_chunked), &self.resources.budget);
         while file.len() > 0 {
-            let chunk = poll_fn(|cx| file.poll_read(cx, usize::MAX, budget, true)).await?;
-            self.send_bytes(chunk, is_chunked, progress).await?;
+            if is_plain && let Some(range) = file.take_uncopied() {
+                self.send_uncopied(&file.source, range, progress).await?;
+            } else {
+                let chunk = poll_fn(|cx| file.poll_read(cx, usize::MAX, budget, true)).await?;
+                self.send_bytes(chunk, is_chunked, progress).await?;
+            }
         }
         Ok(())
     }

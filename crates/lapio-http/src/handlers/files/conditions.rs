@@ -12,7 +12,8 @@ use crate::message::syntax::items;
 pub struct Validators {
     /// The tag in its weak form. Without the `W/` it is the strong one.
     weak_tag: [u8; 20],
-    is_strong: bool,
+    /// What the tag says, if other bytes are sure to have another.
+    pub exact_version: Option<u64>,
     /// In whole seconds, as `Last-Modified` gives it.
     pub modified: SystemTime,
     /// Whether the date is old enough to show that the file was not written twice in that second.
@@ -34,14 +35,14 @@ impl Validators {
         write!(&mut weak_tag[..], "W/\"{hash:016x}\"").expect("it has room");
         Validators {
             weak_tag,
-            is_strong: strong,
+            exact_version: strong.then_some(hash),
             modified,
             date_is_strong: strong && modified + Duration::from_secs(1) <= now,
         }
     }
 
     pub fn etag(&self) -> &[u8] {
-        &self.weak_tag[if self.is_strong { 2 } else { 0 }..]
+        &self.weak_tag[if self.exact_version.is_some() { 2 } else { 0 }..]
     }
 
     pub fn evaluate(&self, request: &Request) -> Verdict {
@@ -78,7 +79,7 @@ impl Validators {
     }
 
     fn matches_strongly(&self, tag: &[u8]) -> bool {
-        self.is_strong && tag == self.etag()
+        self.exact_version.is_some() && tag == self.etag()
     }
 }
 

@@ -22,18 +22,6 @@ pub fn own_encoding(key: &[u8]) -> Option<&'static str> {
     path::extension(key).filter(|extension| extension.eq_ignore_ascii_case(b"svgz")).map(|_| "gzip")
 }
 
-/// Whether browsers load such files as parts of pages, so that builds compress them ahead of time.
-#[rustfmt::skip]
-pub fn is_part_of_site(key: &[u8]) -> bool {
-    matches!(
-        &lower_case(path::extension(key).unwrap_or_default())[..],
-        b"html" | b"htm" | b"xhtml" | b"css" | b"js" | b"mjs" | b"cjs" | b"map" | b"json" | b"wasm"
-            | b"svg" | b"ico" | b"bmp" | b"xml" | b"rss" | b"atom" | b"txt" | b"md" | b"webmanifest"
-            | b"ttf" | b"otf" | b"eot" | b"vtt" | b"gltf" | b"glb" | b"geojson" | b"data" | b"dat"
-            | b"dll" | b"pck"
-    )
-}
-
 fn lower_case(name: &[u8]) -> SmallVec<[u8; 64]> {
     // A name that is not UTF-8 keeps its extension.
     name.iter().map(|byte| if byte.is_ascii() { byte.to_ascii_lowercase() } else { b'?' }).collect()

@@ -54,25 +54,6 @@ fn ranked(header: &[u8]) -> [Option<usize>; ENCODINGS.len()] {
     ranked.map(|(weight, index)| (weight > 0.0 && weight >= floor).then_some(index))
 }
 
-/// The low 32 bits of the length that a compressed file says it unpacks to, from its first bytes and
-/// its last four. gzip always says (RFC 1952), Zstandard may (RFC 8878), and Brotli does not.
-pub fn stated_len(start: &[u8], end: &[u8]) -> Option<u32> {
-    match *start {
-        [0x1f, 0x8b, ..] => Some(u32::from_le_bytes(end.try_into().ok()?)),
-        [0x28, 0xb5, 0x2f, 0xfd, flags, ref rest @ ..] => {
-            let has_window = flags & 0x20 == 0;
-            let field =
-                rest.get(usize::from(has_window) + [0, 1, 2, 4][usize::from(flags & 3)]..)?;
-            match flags >> 6 {
-                0 => field.first().filter(|_| !has_window).map(|&len| len.into()),
-                1 => Some(u32::from(u16::from_le_bytes(*field.first_chunk()?)) + 256),
-                _ => Some(u32::from_le_bytes(*field.first_chunk()?)),
-            }
-        }
-        _ => None,
-    }
-}
-
 fn weight(parameter: &[u8]) -> Option<f32> {
     let (name, value) = split_once(parameter, b'=')?;
     let weight = str::from_utf8(value.trim_ascii()).ok()?.parse().ok()?;
@@ -82,21 +63,6 @@ fn weight(parameter: &[u8]) -> Option<f32> {
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn the_unpacked_length_is_read_where_the_format_has_one() {
-        for (start, expected) in [
-            (&b"\x1f\x8b\x08"[..], Some(0x0107)),
-            (b"\x28\xb5\x2f\xfd\x24\x05", Some(5)),
-            (b"\x28\xb5\x2f\xfd\x64\xe8\x02", Some(1000)),
-            (b"\x28\xb5\x2f\xfd\x84\x58\x00\x00\x40\x00", Some(4 << 20)),
-            (b"\x28\xb5\x2f\xfd\x04\x58\x29", None),
-            (b"\x28\xb5\x2f\xfd\x84", None),
-            (b"other", None),
-        ] {
-            assert_eq!(super::stated_len(start, b"\x07\x01\0\0"), expected, "{start:x?}");
-        }
-    }
-
     #[test]
     fn weights_decide_and_size_breaks_ties() {
         for (header, expected) in [

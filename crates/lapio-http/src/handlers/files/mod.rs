@@ -1,5 +1,6 @@
 //! Serves a folder: finds the file, the page or the redirect that a path stands for.
 
+mod charset;
 mod conditions;
 mod content_type;
 pub mod encoding;
@@ -9,6 +10,7 @@ mod range;
 mod represent;
 mod siblings;
 mod site;
+mod unpack;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -20,6 +22,7 @@ use http::{Method, StatusCode};
 use self::listing::Listings;
 use self::notes::Notes;
 pub use self::site::{Settings, Site};
+use self::unpack::Verdicts;
 use super::error_page::{error_page, wants_html};
 use super::path::{self, Target};
 use super::{headers, open_files, redirect};
@@ -40,6 +43,7 @@ pub struct Files {
 struct Shared {
     cache: Rc<Cache<Notes>>,
     listings: Listings,
+    verdicts: Verdicts,
 }
 
 thread_local! {
@@ -124,16 +128,17 @@ impl Files {
             let known =
                 all.iter().filter_map(Weak::upgrade).find(|it| it.cache.counts_in(&counters));
             known.unwrap_or_else(|| {
-                let shared =
-                    Rc::new(Shared { cache: Cache::new(counters), listings: Listings::new() });
+                let shared = Rc::new(Shared {
+                    cache: Cache::new(counters),
+                    listings: Listings::new(),
+                    verdicts: Verdicts::new(),
+                });
                 all.push(Rc::downgrade(&shared));
                 shared
             })
         });
         shared.cache.set_limits(&site.settings.limits);
-        let described = site.clone();
-        let annotate = move |key: &[u8], version| Notes::new(&described, key, version);
-        Files { view: View::new(&shared.cache, site.root.clone(), annotate), site, shared }
+        Files { view: View::new(&shared.cache, site.root.clone(), site.clone()), site, shared }
     }
 
     /// Whether a request's answer gives nothing away, and so needs neither TLS nor a password. A

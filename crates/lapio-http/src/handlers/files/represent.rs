@@ -9,7 +9,7 @@ use super::conditions::Verdict;
 use super::notes::Heads;
 use super::range::{self, Selection};
 use super::{Answer, File};
-use crate::message::{Body, Piece, Request, Response};
+use crate::message::{Body, FileRange, Piece, Request, Response};
 
 pub fn represent(request: &Request, sent: &File, heads: &Heads) -> Answer {
     let (validators, mut response) = (&sent.notes.validators, Response::new(StatusCode::OK));
@@ -54,6 +54,10 @@ fn multipart(mut response: Response, file: &File, parts: &[Range<u64>]) -> Respo
         pieces.extend([Piece::Bytes(head.into()), file.body.slice(part.clone())]);
     }
     pieces.push(Piece::Bytes(format!("\r\n--{boundary}--\r\n").into()));
+    FileRange::bind_together(pieces.iter_mut().filter_map(|piece| match piece {
+        Piece::File(range) => Some(range),
+        Piece::Bytes(_) => None,
+    }));
     response.headers.insert("Content-Type", format!("multipart/byteranges; boundary={boundary}"));
     response.with_status(StatusCode::PARTIAL_CONTENT).with_body(Body::joining(pieces))
 }

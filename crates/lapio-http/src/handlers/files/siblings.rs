@@ -1,13 +1,14 @@
 //! Chooses between a file and its precompressed siblings, such as `app.js.br` for `app.js`.
 
+use std::rc::Rc;
+
 use super::encoding::{self, Encoding};
 use super::notes::{Heads, Sibling};
 use super::represent::represent;
 use super::{Answer, File, Files, content_type};
 use crate::cache::Absence;
 use crate::handlers::path;
-use crate::limits;
-use crate::message::{Piece, Request};
+use crate::message::Request;
 
 impl Files {
     /// Sends `original`, or the sibling that the client prefers.
@@ -49,32 +50,44 @@ impl Files {
                 entry.absence().into_iter().for_each(|it| note_missing(original, encoding, it));
                 continue;
             };
-            let sibling = match file.notes.as_sibling.get() {
-                Some(known) => known,
-                None => Box::pin(self.examine(key, file, encoding)).await,
-            };
             // A download that is resumed has the original's bytes so far, unless it says otherwise.
-            let validators = &file.notes.validators;
             let resumes_another = request.headers.get("range").is_some()
-                && request.headers.get("if-range") != Some(validators.etag());
-            if !resumes_another && is_made_from(original, key, file, sibling) {
+                && request.headers.get("if-range") != Some(file.notes.validators.etag());
+            if resumes_another {
+                continue;
+            }
+            let version = original.notes.validators.exact_version?;
+            let known = file.notes.as_sibling.borrow().clone().filter(|it| it.original == version);
+            let sibling = match known {
+                None => Box::pin(self.examine(key, original, file, encoding)).await,
+                known => known,
+            };
+            if let Some(sibling) = sibling {
                 return Some(represent(request, file, &sibling.heads));
             }
         }
         None
     }
 
-    async fn examine<'a>(&self, key: &[u8], file: &'a File, encoding: &Encoding) -> &'a Sibling {
-        let len = file.body.len();
-        let (start, end) = (0..len.min(32), len.saturating_sub(4)..len);
-        let stated_len =
-            match (read(file.body.slice(start)).await, read(file.body.slice(end)).await) {
-                (Some(start), Some(end)) => encoding::stated_len(&start, &end),
-                _ => None,
-            };
-        let headers = self.site.file_headers(key, &file.notes.validators, Some(encoding.name));
-        let sibling = Sibling { heads: Heads::new(headers), stated_len };
-        file.notes.as_sibling.get_or_init(|| Box::new(sibling))
+    /// `None` unless `file` is known to unpack to `original`.
+    async fn examine(
+        &self,
+        key: &[u8],
+        original: &File,
+        file: &File,
+        encoding: &'static Encoding,
+    ) -> Option<Rc<Sibling>> {
+        let [ours, theirs] = [original, file].map(|it| it.notes.validators.exact_version);
+        let (ours, theirs, verdicts) = (ours?, theirs?, &self.shared.verdicts);
+        verdicts
+            .is_packed_form((ours, &original.body), (theirs, &file.body), encoding)
+            .await
+            .then_some(())?;
+        let kind = (content_type::of(key), original.notes.has_own_charset);
+        let heads = Heads::new(&self.site, key, kind, &file.notes.validators, Some(encoding.name));
+        let sibling = Rc::new(Sibling { original: ours, heads });
+        file.notes.as_sibling.replace(Some(sibling.clone()));
+        Some(sibling)
     }
 }
 
@@ -83,27 +96,4 @@ fn note_missing(original: &File, encoding: &Encoding, absence: Absence) {
     let is_same = notes.absence.replace(Some(absence.clone())) == Some(absence);
     let others = if is_same { notes.missing_siblings.get() } else { 0 };
     notes.missing_siblings.set(others | encoding.bit);
-}
-
-/// Beside a page or a script, a compressed file is the build's. Beside a download such as `db.sql`
-/// it may be anything, and must show that it was made from this one.
-fn is_made_from(original: &File, key: &[u8], file: &File, sibling: &Sibling) -> bool {
-    let (ours, theirs) = (original.notes.validators.modified, file.notes.validators.modified);
-    if theirs + limits::SIBLING_LAG < ours {
-        return false;
-    }
-    match sibling.stated_len {
-        Some(len) if len != original.body.len() as u32 => false,
-        _ if content_type::is_part_of_site(key) => true,
-        stated => stated.is_some() && theirs <= ours + limits::SIBLING_LAG,
-    }
-}
-
-async fn read(piece: Piece) -> Option<lapio::Buf> {
-    match piece {
-        Piece::Bytes(bytes) => Some(bytes),
-        Piece::File(part) => {
-            part.source.file.read_at(part.range.start, part.len() as usize).await.ok()
-        }
-    }
 }

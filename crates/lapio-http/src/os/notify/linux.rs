@@ -1,6 +1,6 @@
 //! inotify, and the mount table, of whose changes inotify says nothing.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -13,6 +13,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::{Notice, Volume, WatchId};
+use crate::os::linux::setting;
 
 /// The most events that are read in one go. It is what the kernel queues by default.
 const BATCH: usize = 16_384;
@@ -30,10 +31,6 @@ pub struct Notifier {
     mounts: File,
     /// Half of what the user may have, which leaves the rest to the user's other programs.
     most_watches: usize,
-}
-
-fn setting(name: &str) -> Option<u64> {
-    fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?.trim().parse().ok()
 }
 
 impl Notifier {

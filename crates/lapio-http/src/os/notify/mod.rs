@@ -40,15 +40,6 @@ impl Volume {
         })
     }
 
-    /// Whether a write through a mapping to a clean page is sure to move the file's times.
-    pub fn stamps_clean_pages(self) -> bool {
-        self.writeback.is_some() && !self.is_overlay
-    }
-
-    pub fn is_overlay(self) -> bool {
-        self.is_overlay
-    }
-
     /// An overlay does not keep one inode for a file that has several names in a lower layer.
     pub fn notifies_of_hard_links(self) -> bool {
         !self.is_overlay

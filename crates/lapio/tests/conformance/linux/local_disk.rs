@@ -167,8 +167,6 @@ async fn sent_and_evicted(path: &Path, len: usize) -> io::Result<File> {
         !has_pages_in_memory(&other, len)
     })
     .await;
-    // For a millisecond, lapio does not look again.
-    lapio::time::sleep(MOMENT).await;
     Ok(file)
 }
 
@@ -201,15 +199,12 @@ fn send_file_does_not_wait_for_a_file_that_was_just_sent_and_evicted() -> io::Re
 fn looking_at_a_path_does_not_wait_for_its_inode() -> io::Result<()> {
     on_disk(async |disk| {
         let (name, len) = FILES[0];
-        let (path, on_that_device) =
-            (disk.path(name).into(), lapio::fs::metadata(disk.path("")).await?);
-        assert!(on_that_device.is_local());
-        let look = || {
-            let revalidated = lapio::fs::revalidate(&path, &on_that_device);
-            (revalidated, lapio::fs::metadata(&path), File::open(&path))
-        };
-        let (revalidated, metadata, file) = disk.while_stuck(look).await?;
-        let found = [revalidated.await?, metadata.await?, *file.await?.opened_metadata()];
+        let (path, link) = (disk.path(name), disk.folder.path("link"));
+        std::os::unix::fs::symlink(&path, &link)?;
+        assert!(lapio::fs::metadata(disk.path("")).await?.is_local());
+        let look = || (lapio::fs::metadata(&link), lapio::fs::metadata(&path), File::open(&path));
+        let (linked, metadata, file) = disk.while_stuck(look).await?;
+        let found = [linked.await?, metadata.await?, *file.await?.opened_metadata()];
         assert_eq!(found.map(|metadata| metadata.len()), [len as u64; 3]);
         Ok(())
     })

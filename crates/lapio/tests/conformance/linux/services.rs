@@ -35,7 +35,7 @@ async fn use_files_and_sockets() -> io::Result<()> {
         drop(near.send_file(&file, 0, len as u64));
         assert_bytes(&far.recv_exact(len).await?, &pattern(1, len));
     }
-    lapio::fs::revalidate(&folder.path("data").into(), file.opened_metadata()).await.map(drop)
+    lapio::fs::metadata(folder.path("data")).await.map(drop)
 }
 
 /// The calls in one of systemd's sets, and in the sets that it names.

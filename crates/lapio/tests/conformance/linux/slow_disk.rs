@@ -139,7 +139,6 @@ fn loop_waits_for_no_kind_of_file_operation() -> io::Result<()> {
         let open = |name| File::open(disk.path(name));
         let (closed, dropped, busy) =
             (open("closed").await?, open("dropped").await?, open("busy").await?);
-        let (path, earlier) = (disk.path("file").into(), *file.opened_metadata());
         let (folder, link) = (Folder::new(), "link");
         std::os::unix::fs::symlink(disk.path("file"), folder.path(link))?;
 
@@ -154,7 +153,7 @@ fn loop_waits_for_no_kind_of_file_operation() -> io::Result<()> {
         ]);
         let opens = [open("file"), open("new"), File::open(folder.path(link))];
         let stats =
-            [file.metadata(), fs::metadata(disk.path("file")), fs::revalidate(&path, &earlier)];
+            [file.metadata(), fs::metadata(disk.path("file")), fs::metadata(folder.path(link))];
         let rest = [
             file.write_at(0, "bytes"),
             file.sync_all(),

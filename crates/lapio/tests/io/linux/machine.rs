@@ -13,7 +13,6 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::task(append_that_the_disk_refuses_fails_those_behind_it),
         Case::task(allocate_that_the_disk_refuses_does_not_stick),
-        Case::task(file_is_not_called_clean_before_its_sync_nor_dirty_after),
         Case::task(appends_to_a_full_pipe_wait_for_room),
         Case::task(ipv6_sockets_carry_data_and_take_their_own_options),
         Case::task(backlog_limits_the_waiting_connections),
@@ -32,17 +31,6 @@ async fn append_that_the_disk_refuses_fails_those_behind_it() -> io::Result<()> 
     }
     assert_eq!(error_kind(full.append("").await), ErrorKind::StorageFull);
     assert_eq!(error_kind(full.close().await), ErrorKind::StorageFull);
-    Ok(())
-}
-
-async fn file_is_not_called_clean_before_its_sync_nor_dirty_after() -> io::Result<()> {
-    let folder = Folder::new();
-    let file = folder.file("file", b"").await?;
-    file.write_at(0, "content").await?;
-    let before = file.is_dirty();
-    file.sync_all().await?;
-    let answers = (before, file.is_dirty());
-    assert!(matches!(answers, (Some(true), Some(false)) | (None, None)), "{answers:?}");
     Ok(())
 }
 

@@ -58,9 +58,9 @@ async fn links_are_followed_only_where_that_is_asked() -> io::Result<()> {
     assert!(fs::symlink_metadata(path("dir/")).await?.is_dir());
     let real = fs::canonicalize(path("real/file")).await?;
     assert_eq!(fs::canonicalize(path("dir/link")).await?, real);
-    assert!(fs::is_symlink_refusal(&File::open(path("loop")).await.unwrap_err()));
+    assert_eq!(File::open(path("loop")).await.unwrap_err().raw_os_error(), Some(libc::ELOOP));
     let refusal = OpenOptions::new().read(true).follow_symlinks(false).open(path("dir/file"));
-    assert!(fs::is_symlink_refusal(&refusal.await.unwrap_err()));
+    assert_eq!(refusal.await.unwrap_err().raw_os_error(), Some(libc::ELOOP));
     let mut scan = fs::scan_dir(path(""));
     for _ in 0..3 {
         let entry = scan.next_entry().await?.expect("there are three");

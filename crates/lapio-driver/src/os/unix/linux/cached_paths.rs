@@ -68,18 +68,22 @@ pub(crate) fn read_whole_cached(
     (count.ok()? == len).then_some(Ok(content))
 }
 
-/// The metadata of `path` if that touches no disk: every name on the way is in the kernel's cache,
-/// and it still leads to the local `device`. A plain `stat` would wait for an evicted inode.
-pub(crate) fn metadata_cached(path: &Path, device: u64) -> Option<io::Result<Metadata>> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let found = match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
-        Ok(found) => found,
-        Err(error @ (Errno::NOENT | Errno::NOTDIR)) => return Some(Err(error.into())),
-        Err(_) => return None,
+/// The metadata of `path` if that touches no disk. A plain `stat` would wait for an evicted inode.
+pub(crate) fn metadata_cached(path: &Path) -> Option<io::Result<Metadata>> {
+    let (mount, flags) = (mounts::local_mount(path)?, OFlags::PATH | OFlags::CLOEXEC);
+    let opened = match open_local(path, flags) {
+        Err(Errno::LOOP) => Ok(open_through_links(path, flags, mount.device)?),
+        opened => opened,
     };
-    // It may lead to a network file system by now, which must not be asked.
+    let status = conclusive(opened)?.and_then(|file| file.metadata());
+    Some(status.map(|status| convert(&status, status.is_file() || status.is_dir())))
+}
+
+/// Opens `path` if all its names are cached and it ends on `device`. A link may also lead to a
+/// network file system, which must not be asked.
+fn open_through_links(path: &Path, flags: OFlags, device: u64) -> Option<OwnedFd> {
+    let found = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED).ok()?;
     let unasked = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let place = rustix::fs::statx(&found, c"", unasked, StatxFlags::empty()).ok()?;
-    (rustix::fs::makedev(place.stx_dev_major, place.stx_dev_minor) == device)
-        .then(|| Ok(convert(&File::from(found).metadata()?, true)))
+    (rustix::fs::makedev(place.stx_dev_major, place.stx_dev_minor) == device).then_some(found)
 }

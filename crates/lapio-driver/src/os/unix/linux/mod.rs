@@ -11,7 +11,7 @@ mod std_file;
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
 pub(crate) use mounts::{device_of, prepare, volume_of};
 pub(crate) use page_cache::read_into_cached;
-pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, is_dirty, read_cached};
+pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, read_cached};
 pub(crate) use send_file::{send_cached, send_file};
 pub(crate) use small_copy::{copy_cached, lane_of_cached_copy};
 pub(crate) use std_file::{

@@ -148,30 +148,11 @@ pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
     }
 }
 
+/// Needs Linux 6.5, and a caller who owns the file or may write to it.
 fn has_pages(file: RawFd, offset: u64, len: u64) -> Option<bool> {
     if len == 0 {
         return Some(true);
     }
-    let page = rustix::param::page_size() as u64;
-    let pages = offset.saturating_add(len).div_ceil(page) - offset / page;
-    count_pages(file, offset, len).map(|counts| counts.cached >= pages)
-}
-
-/// Whether the file has pages that were changed since they were last written back.
-pub(crate) fn is_dirty(file: &Handle) -> Option<bool> {
-    (file.traits().volume == Volume::Disk).then_some(())?;
-    // A length of 0 means all of it. With no page at all, it may be one that bypasses the cache.
-    let counts = count_pages(file.descriptor().as_raw_fd(), 0, 0)?;
-    (counts.cached > 0).then_some(counts.dirty > 0)
-}
-
-struct Pages {
-    cached: u64,
-    dirty: u64,
-}
-
-/// Needs Linux 6.5, and a caller who owns the file or may write to it.
-fn count_pages(descriptor: RawFd, offset: u64, len: u64) -> Option<Pages> {
     // A sandbox may kill for a call that it does not know, as older systemds do for this one.
     // SAFETY: this request takes no arguments, and changes nothing.
     if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
@@ -179,6 +160,7 @@ fn count_pages(descriptor: RawFd, offset: u64, len: u64) -> Option<Pages> {
     }
     let (range, mut counts) = ([offset, len], [0u64; 5]);
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
-    let result = unsafe { libc::syscall(SYS_CACHESTAT, descriptor, &range, &mut counts, 0) };
-    (result == 0).then_some(Pages { cached: counts[0], dirty: counts[1] })
+    let result = unsafe { libc::syscall(SYS_CACHESTAT, file, &range, &mut counts, 0) };
+    let ([cached, ..], page) = (counts, rustix::param::page_size() as u64);
+    (result == 0).then_some(cached >= offset.saturating_add(len).div_ceil(page) - offset / page)
 }

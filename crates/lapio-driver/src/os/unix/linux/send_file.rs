@@ -21,9 +21,6 @@ const SLICE: u64 = 2 << 20;
 const STAYS_WARM: Duration = Duration::from_secs(1);
 /// Up to this length, reading a range to see that it is in memory costs less than a trip to the pool.
 const SHORT: u64 = 256 << 10;
-/// How long it holds that a warm file has not been evicted, and that `SIGPIPE` is ignored. Asking
-/// both again would add a twentieth to each short send of a busy file.
-const TRUST: Duration = Duration::from_millis(1);
 /// A range longer than this saves more by full packets than the two calls for them cost.
 const CORKED: u64 = 512 << 10;
 /// A slice that takes this long has waited for a disk.
@@ -35,8 +32,6 @@ const AHEAD: (u64, u64) = (512 << 10, 8 << 20);
 #[derive(Debug, Default)]
 pub(super) struct Sent {
     warm: Mutex<Option<Warm>>,
-    /// When a pool thread last found that a long range had to come from the disk.
-    found_cold: Mutex<Option<Instant>>,
     /// What the socket took of the last slice that a pool thread sent.
     taken: AtomicU64,
 }
@@ -46,8 +41,6 @@ pub(super) struct Sent {
 struct Warm {
     range: Range<u64>,
     since: Instant,
-    /// Until then, a short send makes no call but `sendfile`.
-    trusted_until: Instant,
 }
 
 impl Sent {
@@ -57,21 +50,10 @@ impl Sent {
         warm
     }
 
-    fn found_cold(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.found_cold.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// `None` unless all of `range` is warm. Otherwise whether that is taken on trust, and where the
-    /// warm bytes end.
-    fn trusts(&self, range: &Range<u64>, now: Instant) -> Option<(bool, u64)> {
-        let warm = self.warm(now);
-        let warm =
-            warm.as_ref().filter(|w| w.range.start <= range.start && range.end <= w.range.end);
-        warm.map(|warm| (now < warm.trusted_until, warm.range.end))
-    }
-
-    fn trust(&self, now: Instant) {
-        self.warm(now).iter_mut().for_each(|warm| warm.trusted_until = now + TRUST);
+    /// Where the warm bytes end, if all of `range` is among them.
+    fn warm_end(&self, range: &Range<u64>, now: Instant) -> Option<u64> {
+        let warm = self.warm(now).as_ref()?.range.clone();
+        (warm.start <= range.start && range.end <= warm.end).then_some(warm.end)
     }
 
     fn note_warm(&self, range: Range<u64>, now: Instant) {
@@ -83,7 +65,7 @@ impl Sent {
             }
             // Downloads start at the front, so that is the range worth knowing.
             Some(warm) if warm.range.start < range.start => {}
-            other => *other = Some(Warm { range, since: now, trusted_until: now }),
+            other => *other = Some(Warm { range, since: now }),
         }
     }
 
@@ -108,24 +90,16 @@ pub(crate) fn send_cached(
         return (file.traits().volume == Volume::Memory).then(|| send_slice(stream, file, at, len));
     }
     let (sent, slice, now) = (&file.traits().cache.sent, at..at + len.min(SLICE), Instant::now());
-    let is_short = len <= SHORT;
-    let result = match sent.trusts(&slice, now) {
-        Some((true, _)) if is_short => sendfile(stream, file, at, len),
-        Some((_, warm_end)) if is_evicted(file, slice.end, warm_end) => {
+    match sent.warm_end(&slice, now) {
+        Some(warm_end) if is_evicted(file, slice.end, warm_end) => {
             sent.forget(now);
             return None;
         }
-        Some(_) if sigpipe::is_ignored() => {
-            sent.trust(now);
-            sendfile(stream, file, at, len)
-        }
-        Some(_) => send_slice(stream, file, at, len),
-        None if is_short && reads_at_once(file, &slice) => {
-            sent.note_warm(slice, now);
-            send_slice(stream, file, at, len)
-        }
+        Some(_) => {}
+        None if len <= SHORT && reads_at_once(file, &slice) => sent.note_warm(slice, now),
         None => return None,
-    };
+    }
+    let result = send_slice(stream, file, at, len);
     // Where nothing tells of such an eviction, it costs the loop one slice and no more.
     if !can_tell(file) && now.elapsed() > TOO_SLOW {
         sent.forget(now);
@@ -134,7 +108,7 @@ pub(crate) fn send_cached(
 }
 
 /// Any program can have a file evicted, however warm it is. If one is reading it back, nearby pages
-/// come in any order, so the slice's own last byte is not proof enough. The last warm byte comes later.
+/// come in any order, so the slice's own last byte is not enough. The last warm byte comes later.
 fn is_evicted(file: &Handle, slice_end: u64, warm_end: u64) -> bool {
     let lacks = |end| !has_byte(file, end - 1);
     (lacks(slice_end) || (warm_end > slice_end && lacks(warm_end))) && can_tell(file)
@@ -158,48 +132,31 @@ pub(crate) fn send_file(stream: &Handle, file: &Handle, at: u64, len: u64) -> io
     // In step with the socket, so that a slow peer does not fill the page cache.
     let ahead = (4 * sent.taken.load(Ordering::Relaxed)).clamp(AHEAD.0, AHEAD.1);
     // A long range is likely to be followed by the next.
-    let is_cold = read_ahead(file, at..at + if len < SLICE { ahead.min(len) } else { ahead });
-    if is_cold && len > SHORT && can_tell(file) {
-        let now = Instant::now();
-        *sent.found_cold() = Some(now);
-        sent.forget(now);
-    }
+    read_ahead(file, at..at + if len < SLICE { ahead.min(len) } else { ahead });
     let count = send_slice(stream, file, at, len)?;
     sent.taken.store(count as u64, Ordering::Relaxed);
-    // While a file is coming from the disk, the pool keeps all its downloads. Those that follow the
-    // first would otherwise fill the loop's turns just when the disk's threads want the processor.
-    let now = Instant::now();
-    if count > 0 && sent.found_cold().is_none_or(|then| now > then + STAYS_WARM) {
-        sent.note_warm(at..at + count as u64, now);
-    }
+    sent.note_warm(at..at + count as u64, Instant::now());
     Ok(count)
 }
 
-/// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle. It says
-/// whether the range may not have been in memory.
-fn read_ahead(file: &Handle, range: Range<u64>) -> bool {
+/// By itself `sendfile` keeps two small reads in flight, and leaves a slow disk mostly idle.
+fn read_ahead(file: &Handle, range: Range<u64>) {
     let end = range.end.min(file.opened_metadata().len());
-    if end <= range.start || has_byte(file, end - 1) {
-        return false;
+    if range.start < end && !has_byte(file, end - 1) {
+        super::prefetch(file.descriptor(), range.start..end);
     }
-    super::prefetch(file.descriptor(), range.start..end);
-    true
 }
 
-fn send_slice(stream: &Handle, file: &Handle, at: u64, len: u64) -> io::Result<usize> {
-    sigpipe::suppressed(|| sendfile(stream, file, at, len))
-}
-
-/// It raises `SIGPIPE` if the peer has gone.
-#[inline]
-fn sendfile(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
+fn send_slice(stream: &Handle, file: &Handle, mut at: u64, len: u64) -> io::Result<usize> {
     if len > CORKED {
         set_cork(stream, true);
     }
     let (to, from) = (stream.descriptor(), file.descriptor());
     let slice = len.min(SLICE) as usize;
     // Unlike a send, it gives way to a signal even when it has no need to wait.
-    let count = rustix::io::retry_on_intr(|| rustix::fs::sendfile(to, from, Some(&mut at), slice))?;
+    let send =
+        || rustix::io::retry_on_intr(|| rustix::fs::sendfile(to, from, Some(&mut at), slice));
+    let count = sigpipe::suppressed(send)?;
     // Only the last slice takes the cork out. If the range fails before that, the stream is reset,
     // so no bytes are left behind it.
     if count as u64 == len {

@@ -58,7 +58,7 @@ impl Listings {
         let mut page = Page::new(site.settings.base_path.as_bytes(), key, order);
 
         let place = wait_for(&self.short, 1).await?;
-        let mut unread = Rows::scan(site, key, real).await?;
+        let mut unread = Rows::scan(site, key, real);
         let mut rows = unread.next_batch().await?;
         if unread.is_finished() {
             let rows = sorted(rows, order);
@@ -71,7 +71,7 @@ impl Listings {
                 // While it waits it holds nothing, and then it starts again.
                 drop((unread, std::mem::take(&mut rows)));
                 let room = wait_for(&self.rows, self.most_sorted).await?;
-                unread = Rows::scan(site, key, real).await?;
+                unread = Rows::scan(site, key, real);
                 room
             }
         };

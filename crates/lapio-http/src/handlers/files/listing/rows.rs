@@ -8,10 +8,11 @@ use std::time::SystemTime;
 use futures_util::stream::{self, StreamExt};
 use lapio::fs::{self, Metadata, ScanDir, ScanEntry};
 
-use crate::cache::secrets::{self, Secrets};
+use crate::cache::secrets;
 use crate::handlers::files::Site;
 use crate::handlers::path;
-use crate::limits;
+use crate::off_loop::off_loop;
+use crate::{limits, os};
 
 pub struct Row {
     pub name: Box<[u8]>,
@@ -26,7 +27,6 @@ pub struct Rows {
     site: Arc<Site>,
     key: Vec<u8>,
     real: Arc<Path>,
-    folder: Metadata,
     scan: Option<ScanDir>,
 }
 
@@ -39,9 +39,9 @@ impl Row {
 }
 
 impl Rows {
-    pub async fn scan(site: &Arc<Site>, key: &[u8], real: &Arc<Path>) -> io::Result<Self> {
-        let (scan, folder) = (Some(fs::scan_dir(real)), fs::metadata(real).await?);
-        Ok(Rows { site: site.clone(), key: key.into(), real: real.clone(), folder, scan })
+    pub fn scan(site: &Arc<Site>, key: &[u8], real: &Arc<Path>) -> Self {
+        let scan = Some(fs::scan_dir(real));
+        Rows { site: site.clone(), key: key.into(), real: real.clone(), scan }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -57,26 +57,30 @@ impl Rows {
                 None => self.scan = None,
             }
         }
-        let secrets = secrets::current().await;
-        let rows = stream::iter(&entries).map(|entry| self.row(entry, secrets.as_deref()));
+        secrets::refresh().await;
+        let rows = stream::iter(&entries).map(|entry| self.row(entry));
         Ok(rows.buffered(limits::LISTING_LOOKUPS).filter_map(async |row| row).collect().await)
     }
 
-    async fn row(&self, entry: &ScanEntry, secrets: Option<&Secrets>) -> Option<Row> {
+    async fn row(&self, entry: &ScanEntry) -> Option<Row> {
         let (root, name) = (&self.site.root, entry.name().as_encoded_bytes());
         let key = path::join(&[&self.key, b"/", name]);
         let real: Arc<Path> = match entry.is_symlink() {
             true => root.resolve(&root.locate(&key)?).await.ok()??.into(),
             false => root.permits(&key).then(|| self.real.join(entry.name()))?.into(),
         };
-        // With the folder's metadata for a hint, what the kernel has in memory needs no thread.
-        let found = fs::revalidate(&real, &self.folder).await.ok()?;
-        if let Some(secrets) = secrets
-            && secrets.include(&real, &found).await
-        {
+        let found = fs::metadata(&real).await.ok()?;
+        if secrets::are_known_to_include(&real, &found).await || !is_readable(real, &found).await {
             return None;
         }
         let size = found.is_file().then(|| found.len());
         (found.is_file() || found.is_dir()).then(|| Row::new(name, size, found.modified()))
     }
+}
+
+/// The system is asked only about what some users may not read.
+async fn is_readable(real: Arc<Path>, found: &Metadata) -> bool {
+    const READ_BY_ALL: u32 = 0o444;
+    found.mode() & READ_BY_ALL == READ_BY_ALL
+        || off_loop(move || os::may_read(&real)).await.unwrap_or(false)
 }

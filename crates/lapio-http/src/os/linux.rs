@@ -1,0 +1,35 @@
+//! What only Linux needs to be asked.
+
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use lapio::runtime::{Backend, backend};
+use rustix::fs::{Mode, OFlags, SeekFrom};
+
+/// The last number of a setting under `/proc/sys`.
+pub(super) fn setting(name: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(Path::new("/proc/sys").join(name)).ok()?;
+    text.split_whitespace().next_back()?.parse().ok()
+}
+
+/// The most that a sending and a receiving socket on this machine can hold between them.
+pub fn socket_buffer_bytes() -> Option<u64> {
+    static BYTES: LazyLock<Option<u64>> = LazyLock::new(|| {
+        // A size that a program asks for is doubled. A container may not be shown that limit.
+        let asked = |name| 2 * setting(name).unwrap_or(0);
+        let sending = setting("net/ipv4/tcp_wmem")?.max(asked("net/core/wmem_max"));
+        Some(sending + setting("net/ipv4/tcp_rmem")?.max(asked("net/core/rmem_max")))
+    });
+    *BYTES
+}
+
+/// Waits for the end of a `write` to the file that is under way. On most file systems a read does
+/// not, and sees part of it, but a search for data takes the lock that the writer holds.
+pub async fn wait_for_writes(path: &Arc<Path>) {
+    if backend() != Backend::Sim {
+        let (path, flags) = (path.clone(), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
+        let open = move || rustix::fs::open(&*path, flags | OFlags::NOFOLLOW, Mode::empty());
+        // A file that has lost its name is judged by its bytes alone.
+        drop(lapio::spawn_blocking(move || rustix::fs::seek(open()?, SeekFrom::Data(0))).await);
+    }
+}
