@@ -383,3 +383,20 @@ fn on_an_overlay_a_change_to_a_file_of_the_image_is_seen() {
         server.http1().get(&format!("/{name}")).assert(200, "new");
     }
 }
+
+#[test]
+fn a_folder_knows_what_it_lacks_until_it_changes() {
+    let site = Site::new(&[("unasked", "here")]);
+    let (server, mut names) = (site.serve(&[]), 0..);
+    let mut connection = server.connect();
+    eventually("new names need no load", || {
+        let misses = server.metric("cache_misses_total");
+        for name in names.by_ref().take(20) {
+            assert_eq!(connection.ask(&format!("/{name}")).reply().status, 404);
+        }
+        server.metric("cache_misses_total") == misses
+    });
+    connection.ask("/unasked").reply().assert(200, "here");
+    site.write("new", "new");
+    connection.ask("/new").reply().assert(200, "new");
+}

@@ -1,14 +1,13 @@
 //! What is known about one key.
 
 use std::cell::Cell;
-use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use smallvec::SmallVec;
 
 use super::Moment;
+use super::folder::Folder;
 use super::validator::Validator;
 use crate::limits;
 use crate::message::Piece;
@@ -35,8 +34,7 @@ pub struct Entry<T> {
 
 pub enum Kind<T> {
     File(Content<T>),
-    /// With its path, free of symlinks.
-    Folder(Arc<Path>),
+    Folder(Folder<T>),
     Missing,
 }
 

@@ -11,6 +11,7 @@ use lapio::{Buf, time};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::entry::{Content, Entry, Kind, Version};
+use super::folder::Folder;
 use super::root::{self, Fault};
 use super::validator::{Began, Validator};
 use super::view::{Finder, Found};
@@ -72,8 +73,12 @@ impl<T: 'static> Finder<T> {
         let began = self.begin();
         let opened = match self.open_in_known_folder(key, full).await? {
             Some(Ok(opened)) => Some(opened),
-            Some(Err(folder)) => {
-                return Ok(Look::Found(self.entry(key, Kind::Missing, 0, Some(folder), began)));
+            Some(Err(parent)) => {
+                let missing = || self.entry(key, Kind::Missing, 0, parent.validator.clone(), began);
+                if let Kind::Folder(folder) = &parent.kind {
+                    folder.note_miss(missing).await;
+                }
+                return Ok(Look::Found(missing()));
             }
             None => self.root.open(full).await?,
         };
@@ -84,7 +89,7 @@ impl<T: 'static> Finder<T> {
         }
         let unsettled = unsettled_for(metadata.changed(), began.clock);
         let (kind, cost) = if metadata.is_dir() {
-            (Kind::Folder(real.clone()), 0)
+            (Kind::Folder(Folder::new(real.clone())), limits::NAME_FILTER_BYTES)
         } else if !metadata.is_file() {
             return Ok(Look::Refused(Fault::Forbidden));
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
@@ -127,24 +132,27 @@ impl<T: 'static> Finder<T> {
     }
 
     /// Opens `key` by way of its folder, if that is watched: then no symlink above it need be
-    /// followed. If the name is not there, it gives the folder's validator. `None` if it cannot tell.
+    /// followed. If the name is not there, it gives the folder's entry. `None` if it cannot tell.
     async fn open_in_known_folder(
         &self,
         key: &[u8],
         full: &Arc<Path>,
-    ) -> io::Result<Option<Result<(File, Arc<Path>), Rc<Validator>>>> {
-        let folder = key::parent(key).and_then(|key| self.cache.table.borrow().get(self.id, key));
-        let folder = folder.filter(|entry| matches!(entry.kind, Kind::Folder(_)));
-        let validator =
-            folder.and_then(|entry| entry.validator.clone()).filter(|it| it.metadata.is_local());
-        let (Some(folder), Some(name)) = (validator, full.file_name()) else { return Ok(None) };
-        if !(folder.holds(&self.cache, None).await && folder.is_watched()) {
+    ) -> io::Result<Option<Result<(File, Arc<Path>), Rc<Entry<T>>>>> {
+        let parent = key::parent(key).and_then(|key| self.cache.table.borrow().get(self.id, key));
+        let Some((parent, name)) = parent.zip(full.file_name()) else { return Ok(None) };
+        let (Kind::Folder(_), Some(folder)) = (&parent.kind, &parent.validator) else {
+            return Ok(None);
+        };
+        if !(folder.metadata.is_local()
+            && folder.holds(&self.cache, None).await
+            && folder.is_watched())
+        {
             return Ok(None);
         }
         let is_direct = Arc::ptr_eq(&folder.path, &folder.real);
         let real = if is_direct { full.clone() } else { folder.real.join(name).into() };
         match root::open_exactly(&real).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(Err(folder))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(Err(parent))),
             Err(error) if root::met_symlink(&error) => Ok(None),
             opened => Ok(Some(Ok((opened?, real)))),
         }
@@ -179,7 +187,7 @@ impl<T: 'static> Finder<T> {
             // a dangling symlink, which comes to life with no change to this folder.
             let name = os::file_name(key::names(key).next_back()?)?;
             let _permit = self.cache.loads.acquire().await;
-            let error = root::open_exactly(&folder.join(name)).await.err()?;
+            let error = root::open_exactly(&folder.real.join(name)).await.err()?;
             (error.kind() == ErrorKind::NotFound).then_some(())?;
         }
         Some(validator)

@@ -12,6 +12,7 @@
 mod descriptors;
 mod entry;
 mod flights;
+mod folder;
 pub mod key;
 mod load;
 mod root;

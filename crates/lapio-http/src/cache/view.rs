@@ -8,7 +8,7 @@ use lapio::task::JoinSet;
 
 use super::flights::Flights;
 use super::validator::Validator;
-use super::{Cache, Entry, Fault, Kind, Moment, Root, Version};
+use super::{Cache, Entry, Fault, Kind, Moment, Root, Version, key};
 use crate::counters::Metric;
 use crate::limits;
 use crate::os::{self, OpenFailure};
@@ -102,7 +102,23 @@ impl<T: 'static> Finder<T> {
             self.cache.counters.add(Metric::CacheHits, 1);
             return Ok(entry);
         }
-        Box::pin(self.fetch(key, climb)).await
+        match self.known_to_be_missing(key, now) {
+            Some(missing) => Ok(missing),
+            None => Box::pin(self.fetch(key, climb)).await,
+        }
+    }
+
+    fn known_to_be_missing(&self, key: &[u8], now: Moment) -> Option<Rc<Entry<T>>> {
+        let folder_key = key::parent(key)?;
+        let parent = self.cache.table.borrow().get(self.id, folder_key)?;
+        let (Kind::Folder(folder), Some(validator)) = (&parent.kind, &parent.validator) else {
+            return None;
+        };
+        let missing = folder.lacks(&key[folder_key.len() + 1..])?;
+        (now.is_before(validator.trusted.get()) && self.root.permits(key)).then(|| {
+            self.cache.counters.add(Metric::CacheHits, 1);
+            missing.clone()
+        })
     }
 
     /// Loads `key`, or shares a load that is under way.

@@ -48,6 +48,10 @@ pub const LOADS: usize = 256;
 pub const LOAD_ATTEMPTS: usize = 4;
 /// How many missing folders above a missing file still let its absence be cached.
 pub const MISSING_DEPTH: usize = 4;
+/// A watched folder is read after this many misses, if it has no more names than its filter suits.
+pub const MISSES_BEFORE_SCAN: usize = 64;
+pub const FILTERED_NAMES: usize = 16_384;
+pub const NAME_FILTER_BYTES: usize = 4 * KIB;
 /// The longest step of the clock that stamps files, with a margin.
 pub const CLOCK_TICK: Duration = Duration::from_millis(25);
 /// The same where time stamps have no fraction. FAT counts in steps of two seconds.

@@ -166,8 +166,8 @@ impl Files {
         match (&entry.kind, target.trailing_slash) {
             (Kind::File(content), false) => return self.negotiate(request, key, content).await,
             (Kind::File(_), true) => return Err(StatusCode::NOT_FOUND),
-            (Kind::Folder(real), true) if settings.list => {
-                return Box::pin(self.listing(request, key, real)).await;
+            (Kind::Folder(folder), true) if settings.list => {
+                return Box::pin(self.listing(request, key, &folder.real)).await;
             }
             _ => {}
         }
