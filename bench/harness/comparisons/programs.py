@@ -38,6 +38,29 @@ def hello_world(name: str, title: str, streams: int, target: float, programs: di
     return Comparison(name, title, contestants, ["lapio", "hyper", "servers", "tools"], [Goal(CPU, target)])
 
 
+def axum_service(name: str, title: str, target: float) -> Comparison:
+    @contextlib.contextmanager
+    def serving(runtime: str, work: Workspace) -> Iterator[Turn]:
+        port, page = free_port(), b"x" * 1024
+        with contextlib.ExitStack() as stack:
+            if name == "redis":
+                redis = ["redis-server", "--bind", "127.0.0.1", "--port", (redis_port := free_port()), "--save", ""]
+                stack.enter_context(listening([*ON_LOAD_CORE, *redis, "--dir", work.folder], redis_port))
+                output(["redis-cli", "-h", "127.0.0.1", "-p", redis_port, "SET", "page", page.decode()])
+                source = f"redis://127.0.0.1:{redis_port}"
+            else:
+                (source := work.folder / "page").write_bytes(page)
+            command = [*ON_SERVER_CORE, program("axum-service"), runtime, source, f"127.0.0.1:{port}"]
+            server = stack.enter_context(listening(command, port))
+            with connect(server) as client:
+                fetch(client, "", page)
+            yield stack.enter_context(loading(server, Traffic(1, len(page), 64)))
+
+    labels = {"lapio": "hosted", "axum on tokio": "tokio"}
+    contestants = {label: Resident(partial(serving, runtime)) for label, runtime in labels.items()}
+    return Comparison(f"axum-{name}", title, contestants, ["axum-service", "redis", "tools"], [Goal(CPU, target)])
+
+
 def key_value_store(name: str, test: str, work: Workspace) -> Sample:
     port, count = free_port(), int(COMMANDS_PER_SECOND * work.seconds)
     redis = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", work.folder]
@@ -92,6 +115,8 @@ HELLO_WORLD = Section(
         hello_world("hello", "A handler, HTTP/1.1", 0, 1.2, {"lapio": ["hello"], HYPER: ["hyper-tokio"]}),
         hello_world("hello-h2c", "A handler, HTTP/2", 8, 2.0, {"lapio": ["hello"], HYPER: ["hyper-tokio", "h2c"]}),
         hello_world("hyper", "hyper through `compat`", 0, 0.95, {"lapio": ["hyper-lapio"], HYPER: ["hyper-tokio"]}),
+        axum_service("redis", "axum under `host_tokio`, calling Redis", 0.95),
+        axum_service("file", "axum under `host_tokio`, reading a cached file", 2.0),
     ],
 )
 KV = Section(

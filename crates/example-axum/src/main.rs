@@ -6,8 +6,8 @@
 //! curl -k https://127.0.0.1:8443/
 //! ```
 //!
-//! `/echo` is a WebSocket, and `/upstream` fetches the URL with reqwest. Handlers run on lapio's
-//! loops. axum gives a WebSocket to `tokio::spawn`, so its stream is used from tokio's thread.
+//! `/echo` is a WebSocket, and `/upstream` fetches the URL with reqwest. Each loop hosts a tokio of
+//! its own, for reqwest's connections and the WebSockets' tasks.
 
 mod app;
 
@@ -54,16 +54,15 @@ fn acceptor(cert: &str, key: &str) -> Result<TlsAcceptor, Error> {
 }
 
 fn serve(address: &str, cert: &str, key: &str, upstream: &str) -> Result<(), Error> {
-    let upstream = upstream.parse().map_err(|error| format!("{upstream} is no URL: {error}"))?;
-    let (tls, router) = (acceptor(cert, key)?, app::router(upstream));
-    // For reqwest's connections and the WebSockets' tasks.
-    let tokio =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let loops = lapio::runtime::Builder::new().enter_tokio(tokio.handle().clone());
+    let upstream: reqwest::Url =
+        upstream.parse().map_err(|error| format!("{upstream} is no URL: {error}"))?;
+    let tls = acceptor(cert, key)?;
+    let loops = lapio::runtime::Builder::new().host_tokio();
     let server = Server::new().runtime(loops).listen(address)?;
     println!("listening on {}", server.local_addrs()[0]);
     Ok(server.run(|_loop| {
-        |stream, peer| {
+        let (tls, router) = (tls.clone(), app::router(upstream.clone()));
+        move |stream, peer| {
             let serving = connection(stream, tls.clone(), router.clone());
             async move { serving.await.unwrap_or_else(|error| eprintln!("{peer}: {error}")) }
         }

@@ -2,7 +2,7 @@
 
 use crate::spin;
 use crate::sync::atomic::{AtomicU8, Ordering};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 
 const AWAKE: u8 = 0;
@@ -16,12 +16,20 @@ const NOTIFIED: u8 = 2;
 pub(crate) struct Parker {
     state: AtomicU8,
     interrupt: Waker,
+    /// It takes the place of `interrupt`.
+    redirected: OnceLock<Waker>,
 }
 
 impl Parker {
     /// `interrupt` ends the backend's current wait, or else its next.
     pub fn new(interrupt: Waker) -> Arc<Parker> {
-        Arc::new(Parker { state: AtomicU8::new(AWAKE), interrupt })
+        Arc::new(Parker { state: AtomicU8::new(AWAKE), interrupt, redirected: OnceLock::new() })
+    }
+
+    /// For a backend that moves to another way of waiting, which it may do once.
+    #[cfg(unix)]
+    pub fn redirect(&self, interrupt: Waker) {
+        self.redirected.get_or_init(|| interrupt);
     }
 
     /// Whether the loop may block. If not, a wake-up is waiting for `unpark`.
@@ -47,7 +55,7 @@ impl Wake for Parker {
     fn wake_by_ref(self: &Arc<Self>) {
         spin::expect_answer();
         if self.state.swap(NOTIFIED, Ordering::AcqRel) == PARKED {
-            self.interrupt.wake_by_ref();
+            self.redirected.get().unwrap_or(&self.interrupt).wake_by_ref();
         }
     }
 }

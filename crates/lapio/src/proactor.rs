@@ -18,8 +18,9 @@
 //! # std::io::Result::Ok(())
 //! ```
 
-use crate::runtime::current;
+use crate::runtime::{current, sim_hooks};
 use crate::task::{self, JoinHandle};
+use lapio_driver::proactor::{LoopDescriptor, Trigger};
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::panic::{self, AssertUnwindSafe};
@@ -58,7 +59,30 @@ impl Proactor {
     pub fn handle_events(&self, timeout: Option<Duration>) {
         current::assert_outside_loop("Proactor::handle_events", "return, and the loop goes on");
         let _unbatched = current::Batching::set(false);
-        current::with(|runtime| runtime.in_thread_context(|| runtime.turn(timeout, None)));
+        assert!(!sim_hooks::is_in_main(), "a `Proactor` cannot be simulated: use `lapio::run`");
+        current::with(|runtime| runtime.drive_once(timeout, None));
+    }
+
+    /// For driving this loop from another event loop, such as a GUI's: a descriptor that becomes
+    /// readable when there are events to handle. On Windows it is a handle that becomes signalled.
+    ///
+    /// The other loop watches it, level-triggered, and never reads it. It asks for the
+    /// [`timeout`](Self::timeout) before each wait, and afterwards calls
+    /// `handle_events(Some(Duration::ZERO))`. `examples/foreign_loop.rs` does so.
+    ///
+    /// `poll` and `select` have no descriptor, so this moves their loops to `epoll` or `kqueue`. In the
+    /// simulator it fails.
+    pub fn descriptor(&self) -> io::Result<LoopDescriptor> {
+        current::try_engine(|engine| engine.proactor.descriptor())
+    }
+
+    /// How long another event loop may wait for the [`descriptor`](Self::descriptor). `None` is no
+    /// limit.
+    ///
+    /// It must be the last call to lapio before each such wait: it is what hands queued operations to
+    /// the kernel, and has the descriptor report them.
+    pub fn timeout(&self) -> Option<Duration> {
+        current::with(|runtime| runtime.prepare_to_sleep(Trigger::Level))
     }
 
     /// Handles events until no handler is waiting or [`stop`](Self::stop) is called, and then

@@ -126,7 +126,7 @@ pub fn read_whole(path: &Path, opened: Option<File>) -> io::Result<Vec<u8>> {
 /// `WouldBlock` instead. Those that may wait belong in the file's lanes.
 #[derive(Debug)]
 pub struct StdFile {
-    /// `None` only once it is given up or closing.
+    /// `None` in the simulator, and once it is given up or closing.
     file: Option<File>,
     location: OnceLock<Location>,
     id: OnceLock<Option<FileId>>,
@@ -141,8 +141,15 @@ impl StdFile {
     /// Takes over `file` without asking anything of it. Until [`learn`](Self::learn) is called, it
     /// is taken for a stream.
     pub fn new(file: File) -> StdFile {
+        let mut new = StdFile::absent();
+        new.file = Some(file);
+        new
+    }
+
+    /// What a simulated file has in place of one. Using it panics.
+    pub fn absent() -> StdFile {
         let (location, id, is_cloned, refuses_cached_reads, position) = Default::default();
-        StdFile { file: Some(file), location, id, is_cloned, refuses_cached_reads, position }
+        StdFile { file: None, location, id, is_cloned, refuses_cached_reads, position }
     }
 
     /// Opens a regular file for reading, if that takes no waiting.
@@ -172,12 +179,12 @@ impl StdFile {
     /// The file itself.
     #[inline]
     pub fn std(&self) -> &File {
-        self.file.as_ref().expect("it is there until the end")
+        self.file.as_ref().expect("a simulated file has no descriptor, and is none of `std`'s")
     }
 
     /// Gives the file up.
     pub fn into_std(mut self) -> File {
-        self.file.take().expect("it is there until the end")
+        self.file.take().expect("a simulated file has no descriptor, and is none of `std`'s")
     }
 
     /// Another descriptor, which shares the position.

@@ -68,6 +68,17 @@ pub(super) trait Backend {
         super::perform::look_up(host, port)
     }
 
+    /// For another event loop to watch, in place of a `wait` that blocks.
+    fn descriptor(&mut self) -> io::Result<super::LoopDescriptor> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "the simulator has no descriptors"))
+    }
+
+    /// Submits, and has the descriptor become ready at the next completion or wake-up. It is false if
+    /// there is something for `wait` to report already.
+    fn arm(&mut self, _: super::Trigger, _done: &mut Completions) -> io::Result<bool> {
+        Ok(true)
+    }
+
     fn now(&self) -> Instant {
         Instant::now()
     }

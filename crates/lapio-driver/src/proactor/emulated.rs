@@ -99,6 +99,21 @@ impl Emulated {
         }
     }
 
+    /// Waits, and says how many sources were ready.
+    #[inline]
+    fn handle_events(
+        &mut self,
+        timeout: Option<Duration>,
+        done: &mut Completions,
+    ) -> io::Result<usize> {
+        let mut events = std::mem::take(&mut self.events);
+        self.demultiplexer.wait(&mut events, timeout)?;
+        let count = events.len();
+        events.drain(..).for_each(|event| self.on_event(event, done));
+        self.events = events;
+        Ok(count)
+    }
+
     fn on_event(&mut self, event: Event, done: &mut Completions) {
         let number = event.token() as usize;
         let Some(Some(watch)) = self.watches.get_mut(number) else { return };
@@ -174,11 +189,27 @@ impl Backend for Emulated {
         self.forget(number(handle), cancelled, done);
     }
 
+    fn descriptor(&mut self) -> io::Result<super::LoopDescriptor> {
+        if self.demultiplexer.descriptor().is_none() {
+            let mut native = crate::reactor::Mechanism::default().open()?;
+            for watch in self.watches.iter().flatten().filter(|it| it.registered != Interest::NONE)
+            {
+                let (source, token) = (watch.handle.descriptor().into(), number(&watch.handle));
+                native.register(source, token as u64, watch.registered)?;
+            }
+            self.offload.parker.redirect(native.waker());
+            self.demultiplexer = native;
+        }
+        self.demultiplexer.descriptor().expect("the best mechanism has one").try_clone_to_owned()
+    }
+
+    /// A source that stays ready makes no new edge, so only a wait that finds nothing will do.
+    fn arm(&mut self, _: super::Trigger, done: &mut Completions) -> io::Result<bool> {
+        Ok(self.handle_events(Some(Duration::ZERO), done)? == 0)
+    }
+
     fn wait(&mut self, timeout: Option<Duration>, done: &mut Completions) -> io::Result<()> {
-        let mut events = std::mem::take(&mut self.events);
-        self.demultiplexer.wait(&mut events, timeout)?;
-        events.drain(..).for_each(|event| self.on_event(event, done));
-        self.events = events;
+        self.handle_events(timeout, done)?;
         self.offload.collect(done);
         Ok(())
     }

@@ -13,6 +13,7 @@ mod backend;
 mod choice;
 #[cfg(unix)]
 mod emulated;
+mod hosted;
 #[cfg(windows)]
 mod iocp;
 mod offload;
@@ -33,6 +34,7 @@ pub(crate) use crate::os::{FileTraits, Volume};
 pub use crate::os::{Handle, HandleKind};
 pub use crate::os::{Signal, signal_from_byte};
 pub use choice::{BackendKind, Config};
+pub use hosted::{LoopDescriptor, Trigger};
 pub use request::{Outcome, Request};
 
 use crate::buf::BufMut;

@@ -91,8 +91,7 @@ impl Reactor {
     /// A signal or a wake-up may end the wait early. Inside a callback this fails.
     pub fn handle_events(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.refuse_nesting()?;
-        let next_timer = self.timers.next_deadline();
-        let until_timer = next_timer.map(|due| due.saturating_duration_since(Instant::now()));
+        let until_timer = self.timeout();
         self.demux.wait(&mut self.events, timeout.into_iter().chain(until_timer).min())?;
         for index in 0..self.events.len() {
             self.dispatch(self.events[index]);
@@ -100,6 +99,23 @@ impl Reactor {
         self.fire_timers();
         self.run_jobs();
         Ok(())
+    }
+
+    /// For driving the reactor from another event loop: a descriptor that is readable when there are
+    /// events to handle. That loop watches it, level-triggered, for no longer than the
+    /// [`timeout`](Self::timeout), and then calls `handle_events(Some(Duration::ZERO))`.
+    ///
+    /// Only `epoll` and `kqueue` have one, so on others it fails with `Unsupported`.
+    #[cfg(unix)]
+    pub fn descriptor(&self) -> io::Result<std::os::fd::OwnedFd> {
+        let message = "`poll` and `select` have no descriptor: use the default mechanism";
+        let none = || io::Error::new(io::ErrorKind::Unsupported, message);
+        self.demux.descriptor().ok_or_else(none)?.try_clone_to_owned()
+    }
+
+    /// The time until the next timer is due, if one is set.
+    pub fn timeout(&mut self) -> Option<Duration> {
+        self.timers.next_deadline().map(|due| due.saturating_duration_since(Instant::now()))
     }
 
     /// Makes [`run`](Self::run) return after the current turn, or else the next `run` at once.

@@ -3,7 +3,8 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `tokio` | `fs`, which stands in for `tokio::fs` and needs no loop |
-//! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` for [`Io`]; `Builder::enter_tokio` |
+//! | `tokio` | tokio's `AsyncRead`, `AsyncBufRead` and `AsyncWrite` for [`Io`] |
+//! | `tokio` | `Builder::host_tokio` and `attach_to_tokio`, which put both runtimes on one thread |
 //! | `futures-io` | the same three traits of futures, for [`Io`] |
 //! | `hyper` | hyper's `Read` and `Write` for [`Io`]; `Executor`, `LocalExecutor` and `Timer` |
 //!
@@ -20,9 +21,13 @@ mod home;
 mod hyper;
 mod io;
 mod target;
+mod this_thread;
 #[cfg(feature = "tokio")]
 mod tokio;
 
 #[cfg(feature = "hyper")]
 pub use hyper::{Executor, LocalExecutor, Timer};
 pub use io::Io;
+pub use this_thread::{OnThisThread, on_this_thread};
+#[cfg(feature = "tokio")]
+pub use tokio::attach_to_tokio;

@@ -229,6 +229,18 @@ impl Engine {
         }
     }
 
+    /// For a thread that waits elsewhere: how long it may, unless the backend's descriptor is ready.
+    pub fn prepare_to_sleep(
+        &mut self,
+        trigger: lapio_driver::proactor::Trigger,
+    ) -> Option<Duration> {
+        self.serve_stale_inboxes();
+        if self.has_news() || !self.proactor.arm(trigger).expect("the backend can wait") {
+            return Some(Duration::ZERO);
+        }
+        self.timers.next_deadline().map(|due| due.saturating_duration_since(self.awake_since))
+    }
+
     fn has_news(&self) -> bool {
         !self.woken.is_empty() || !self.yielded.is_empty() || !self.warnings.is_empty()
     }

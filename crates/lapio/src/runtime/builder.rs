@@ -1,11 +1,10 @@
 //! Starting a thread's loop with chosen settings.
 
+use super::guest::HostSetting;
 use super::{Backend, current};
 use crate::runtime::ready::Weights;
 use lapio_driver::proactor::Config;
-use std::fmt::Debug;
 use std::io;
-use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,15 +24,7 @@ pub struct Builder {
     pub(super) config: Config,
     pub(super) weights: Weights,
     pub(super) stall_threshold: Option<Duration>,
-    pub(crate) thread_context: Option<Arc<dyn ThreadContext>>,
-}
-
-/// Thread-local state of another library's, which is to be in place whenever the loop runs tasks.
-pub(crate) trait ThreadContext: Debug + Send + Sync + RefUnwindSafe {
-    /// Fails if tasks could not work within it.
-    fn check(&self) -> io::Result<()>;
-
-    fn within(&self, turns: &mut dyn FnMut());
+    pub(crate) host: Option<Arc<dyn HostSetting>>,
 }
 
 impl Builder {

@@ -1,7 +1,8 @@
 //! The thread's one loop, and its turn.
 
+use super::guest::{Host, Turn};
 use super::hang_detector::HangDetector;
-use super::{Builder, Metrics, ThreadContext};
+use super::{Builder, Metrics};
 use crate::engine::{Engine, Sleeper, Ticket};
 use crate::runtime::scheduler::{Main, Scheduler, Site};
 use crate::runtime::sim_hooks::{self, TaskOrder};
@@ -13,7 +14,7 @@ use std::io;
 use std::panic::Location;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::pin;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -31,7 +32,9 @@ pub(crate) struct Runtime {
     /// What the running task may still spend. `None` outside tasks.
     budget: Cell<Option<u32>>,
     pub(super) busy: Cell<Duration>,
-    thread_context: Option<Arc<dyn ThreadContext>>,
+    /// The time since the counters were published has been spent in a host's wait.
+    pub(super) is_resting: Cell<bool>,
+    pub host: RefCell<Option<Rc<dyn Host>>>,
     pub hang_detector: HangDetector,
     /// The endpoints of standard input, output and error, once they have been asked for.
     pub standard_streams: [Cell<Option<Key>>; 3],
@@ -41,20 +44,28 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(settings: &Builder) -> io::Result<Runtime> {
-        settings.thread_context.as_ref().map_or(Ok(()), |context| context.check())?;
         let mut engine = Engine::new(&settings.config, sim_hooks::first_generation())?;
         let order = TaskOrder::of(&mut engine);
         let interrupt = engine.proactor.waker();
-        Ok(Runtime {
+        let runtime = Runtime {
             scheduler: Scheduler::new(interrupt, settings.weights, order, settings.stall_threshold),
             engine: RefCell::new(engine),
             budget: Cell::new(None),
             busy: Cell::default(),
-            thread_context: settings.thread_context.clone(),
+            is_resting: Cell::new(false),
+            host: RefCell::new(None),
             hang_detector: HangDetector::default(),
             standard_streams: Default::default(),
             process: std::process::id(),
-        })
+        };
+        runtime.start_host(settings).map(|()| runtime)
+    }
+
+    pub fn start_host(&self, settings: &Builder) -> io::Result<()> {
+        if let Some(setting) = settings.host.as_ref().filter(|_| self.host.borrow().is_none()) {
+            self.host.replace(Some(setting.start(self)?));
+        }
+        Ok(())
     }
 
     /// One turn of the loop. It waits at most `limit` for something to happen, and not at all if a
@@ -86,7 +97,9 @@ impl Runtime {
     pub(super) fn publish_metrics(&self, engine: &mut Engine) {
         let now = engine.proactor.now();
         let awake_since = std::mem::replace(&mut engine.awake_since, now);
-        self.busy.set(self.busy.get() + now.saturating_duration_since(awake_since));
+        if !self.is_resting.replace(false) {
+            self.busy.set(self.busy.get() + now.saturating_duration_since(awake_since));
+        }
         self.scheduler.post().metrics.store(Metrics::of(self, engine));
     }
 
@@ -99,28 +112,48 @@ impl Runtime {
     /// As `block_on`, with `site` to blame if `future` stalls the loop.
     pub fn block_on_at<F: Future>(&self, site: Site, future: F) -> F::Output {
         let _unbatched = Batching::set(false);
+        if sim_hooks::is_in_main() {
+            return sim_hooks::block_on(self, future);
+        }
         let (mut future, mut output) = (pin!(future), None);
         let mut poll = |cx: &mut Context<'_>| future.as_mut().poll(cx).map(|v| output = Some(v));
         let mut main = self.scheduler.enter(&mut poll, site);
-        self.in_thread_context(|| {
-            while !main.is_done() {
-                self.turn(None, Some(&mut main));
-            }
+        self.drive(None, &mut |limit| {
+            self.turn(limit, Some(&mut main));
+            !main.is_done()
         });
         drop(main);
         output.expect("it is done")
     }
 
-    pub fn in_thread_context(&self, mut turns: impl FnMut()) {
-        match &self.thread_context {
-            Some(thread_context) => thread_context.within(&mut turns),
-            None => turns(),
+    /// Calls `turn` until it returns false, within the loop's host if it has one.
+    #[inline]
+    pub fn drive(&self, limit: Option<Duration>, turn: Turn<'_>) {
+        // If a task calls `exit`, this clone keeps the host from being dropped under it.
+        let host = self.host.borrow().clone();
+        match host {
+            Some(host) => host.drive(self, limit, turn),
+            None => while turn(limit) {},
         }
+    }
+
+    /// One turn, within the loop's host if it has one.
+    pub fn drive_once(&self, limit: Option<Duration>, mut main: Option<&mut Main<'_>>) {
+        self.drive(limit, &mut |limit| {
+            self.turn(limit, main.take());
+            false
+        });
+    }
+
+    pub fn set_draining(&self, draining: bool) {
+        self.scheduler.set_draining(draining);
+        self.engine(|engine| engine.set_draining(draining));
     }
 
     /// Borrows the engine, and then wakes whom it set aside.
     #[inline]
     pub fn engine<R>(&self, action: impl FnOnce(&mut Engine) -> R) -> R {
+        self.scheduler.guest.note_use();
         let mut engine = self.engine.borrow_mut();
         let (result, dropped_buffers) = buf::postponing_drops(|| action(&mut engine));
         let woken = (!engine.woken.is_empty()).then(|| std::mem::take(&mut engine.woken));
@@ -168,14 +201,25 @@ impl Runtime {
     /// Runs a user's code as a task: with a fresh budget, and unable to block on the loop.
     #[inline]
     pub fn as_task<R>(&self, code: impl FnOnce() -> R) -> R {
+        self.with_budget(Some(BUDGET), code)
+    }
+
+    #[inline]
+    pub fn with_budget<R>(&self, budget: Option<u32>, code: impl FnOnce() -> R) -> R {
         struct Restore<'a>(&'a Cell<Option<u32>>, Option<u32>);
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
                 self.0.set(self.1);
             }
         }
-        let _restore = Restore(&self.budget, self.budget.replace(Some(BUDGET)));
+        let _restore = Restore(&self.budget, self.budget.replace(budget));
         code()
+    }
+
+    /// Has all that runs outside the loop's own tasks count as one task with a fresh budget, or no longer.
+    #[cfg(feature = "tokio")]
+    pub fn share_thread(&self, is_shared: bool) {
+        self.budget.set(is_shared.then_some(BUDGET));
     }
 
     #[inline]
@@ -188,7 +232,7 @@ impl Runtime {
         self.budget.set(self.budget.get().map(|left| left.saturating_sub(1)));
     }
 
-    pub(super) fn is_in_task(&self) -> bool {
+    pub fn is_in_task(&self) -> bool {
         self.budget.get().is_some()
     }
 
@@ -264,6 +308,9 @@ impl Drop for Batching {
 
 #[cold]
 pub(crate) fn init(settings: &Builder) -> io::Result<()> {
+    if let Some(simulated) = sim_hooks::host_loop().filter(|_| sim_hooks::is_in_main()) {
+        return simulated.start_host(settings);
+    }
     let started = RUNTIME.try_with(|cell| match if_running(|_| ()) {
         Some(()) => Err(io::Error::new(
             io::ErrorKind::AlreadyExists,

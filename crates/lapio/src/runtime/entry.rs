@@ -1,6 +1,7 @@
 //! The ways into the loop: `run`, `drain`, `batch` and `defer`.
 
 use super::current::{self, Batching, Runtime};
+use super::sim_hooks;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::time::Duration;
 
@@ -51,16 +52,20 @@ pub fn drain() {
 }
 
 fn finish(runtime: &Runtime) {
-    runtime.in_thread_context(|| finish_in_context(runtime));
+    if sim_hooks::host_loop().is_some() {
+        return sim_hooks::drain();
+    }
+    // The host's own tasks stand still, or they could keep the loop from ever being done.
+    let host = runtime.host.borrow().clone();
+    match host {
+        Some(host) => host.enter(&mut || finish_in_context(runtime)),
+        None => finish_in_context(runtime),
+    }
 }
 
 fn finish_in_context(runtime: &Runtime) {
     let _unbatched = Batching::set(false);
-    let set_draining = |draining| {
-        runtime.scheduler.set_draining(draining);
-        runtime.engine(|engine| engine.set_draining(draining));
-    };
-    set_draining(true);
+    runtime.set_draining(true);
     // Other threads may be waiting to hear what became of their mail.
     runtime.as_task(|| runtime.scheduler.read_mail());
     while runtime.scheduler.task_count() > 0 || runtime.engine(|engine| engine.owes_work()) {
@@ -76,7 +81,7 @@ fn finish_in_context(runtime: &Runtime) {
     {
         runtime.turn(Some(left), None);
     }
-    set_draining(false);
+    runtime.set_draining(false);
     runtime.engine(|engine| runtime.publish_metrics(engine));
 }
 

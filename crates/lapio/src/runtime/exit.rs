@@ -42,12 +42,15 @@ fn finish(runtime: &Runtime) {
         || runtime.process != std::process::id()
         || os::is_process_ending()
     {
-        return;
+        // It would wait for threads that are gone.
+        return std::mem::forget(runtime.host.take());
     }
     if runtime.engine(|engine| engine.proactor.kind()) == Backend::Sim {
         return;
     }
     runtime.hang_detector.note_end();
+    // Its tasks' destructors may have something to send.
+    drop(runtime.host.take());
     // No callback runs, since the thread-locals that it would use may be gone.
     // If a task has called `exit`, the others stay as they are, and only the engine can be turned.
     if !runtime.is_in_task() {

@@ -14,8 +14,9 @@ use std::time::Duration;
 /// A program that polls by hand turns the loop within this time, and is told nothing.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-const WAY_OUT: &str = "do that inside `lapio::run`, on a thread that does nothing else, and reach \
-    that thread with `lapio::runtime::Handle::spawn`";
+const WAY_OUT: &str = "do that inside `lapio::run`, and reach its thread with \
+    `lapio::runtime::Handle::spawn`. To share a thread with tokio, see `Builder::host_tokio` and \
+    `lapio::compat::attach_to_tokio`";
 
 #[derive(Default)]
 pub(crate) struct HangDetector {

@@ -7,6 +7,7 @@ mod builder;
 pub(crate) mod current;
 pub(crate) mod entry;
 mod exit;
+pub(crate) mod guest;
 mod handle;
 mod hang_detector;
 pub(crate) mod join_error;
@@ -19,7 +20,6 @@ pub(crate) mod scheduler;
 pub(crate) mod sim_hooks;
 
 pub use builder::Builder;
-pub(crate) use builder::ThreadContext;
 pub use handle::{Handle, RemoteJoinHandle};
 pub(crate) use join_error::JoinError;
 pub use lapio_driver::proactor::BackendKind as Backend;

@@ -4,6 +4,7 @@
 //! caught. No user's code runs while `state` is borrowed.
 
 use super::JoinError;
+use super::guest::Guest;
 use super::mail::{Mail, Post, TaskWaker};
 use super::ready::{Priority, Ready, SHORTEST_POLL, Weights};
 use crate::engine::Poller;
@@ -97,6 +98,7 @@ impl State {
 }
 
 pub(crate) struct Scheduler {
+    pub guest: Guest,
     state: RefCell<State>,
     post: Arc<Post>,
     /// Kept for its capacity.
@@ -147,6 +149,7 @@ impl Scheduler {
         let post = Arc::new(Post::new(interrupt));
         let state = RefCell::new(State { ready: Ready::new(weights, order), ..State::default() });
         Scheduler {
+            guest: Guest::default(),
             state,
             post,
             mail: RefCell::default(),
@@ -194,6 +197,7 @@ impl Scheduler {
         site: Site,
         priority: Priority,
     ) -> Key {
+        self.guest.note_use();
         let mut state = self.state.borrow_mut();
         // Draining takes on nothing new, or a chain of callbacks could keep it from ending.
         let is_aborted = state.draining;
@@ -220,6 +224,7 @@ impl Scheduler {
 
     #[inline]
     pub fn schedule(&self, key: Key) {
+        self.guest.note_use();
         self.state.borrow_mut().schedule(key);
     }
 
@@ -247,6 +252,7 @@ impl Scheduler {
 
     /// Has the task dropped when its turn comes.
     pub fn abort(&self, key: Key) {
+        self.guest.note_use();
         self.state.borrow_mut().abort(key);
     }
 
@@ -334,7 +340,8 @@ impl Scheduler {
             if let Some((started, ended)) = started.zip(last_reading) {
                 spent += self.account(priority, site, ended.saturating_duration_since(started));
             }
-            if spent >= SLICE || main.as_ref().is_some_and(|main| main.is_done) {
+            let is_done = main.as_ref().is_some_and(|main| main.is_done);
+            if spent >= SLICE || is_done || self.guest.must_yield() {
                 break;
             }
         }

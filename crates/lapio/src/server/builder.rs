@@ -5,14 +5,20 @@ use super::listeners::Listeners;
 use super::listening::{Changes, Listening};
 use super::{Service, Shutdown};
 use crate::net::ToAddress;
-use crate::runtime::{self, current};
+use crate::runtime::{self, current, sim_hooks};
+use crate::time;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::task::Poll;
 use std::time::Duration;
-use std::{panic, thread};
+use std::{mem, panic, thread};
 
 const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
+/// A seed must do the same on every machine.
+const SIMULATED_CORES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 /// Accepts TCP connections and spreads them over loops. Dropping it closes its listeners.
 #[derive(Debug)]
@@ -137,6 +143,8 @@ impl Server {
     /// Serves on a thread per loop, and blocks until the shutdown has run its course. At the
     /// deadline the connections' tasks are dropped, and streams with sends still queued are reset.
     ///
+    /// No loop ends while another has connections.
+    ///
     /// `factory` is called once on each loop, with its index, so the service need not be `Send`.
     ///
     /// # Panics
@@ -145,11 +153,34 @@ impl Server {
     #[track_caller]
     pub fn run<S: Service>(self, factory: impl Fn(usize) -> S + Sync) -> io::Result<()> {
         current::assert_outside_loop("Server::run", "use `Server::serve(..).await` instead");
-        let loops = self.loops.map_or_else(thread::available_parallelism, Ok)?.get();
+        let is_simulated = sim_hooks::is_in_main();
+        let cores =
+            || if is_simulated { Ok(SIMULATED_CORES) } else { thread::available_parallelism() };
+        let loops = self.loops.map_or_else(cores, Ok)?.get();
         let mut listeners = self.listeners.into_handles()?;
         let (shutdown, changes) = (self.shutdown.clone(), self.listening.1.clone());
         let balancer = Balancer::new(loops, self.limits, shutdown, changes);
-        let run_loop = |index, listeners| {
+        // Nothing is sent: the channel closes when the last loop has let go of it.
+        let (busy, all_done) = async_channel::bounded::<()>(1);
+        // The first loop accepts, so that with one loop no connection changes threads.
+        let shares: Vec<_> =
+            (0..loops).map(|it| (it, mem::take(&mut listeners), busy.clone())).collect();
+        drop(busy);
+        let serve = async |(index, listeners, busy)| {
+            let _stop_the_others = StopOnDrop(&self.shutdown);
+            let deadline = Loop::new(&balancer, index, factory(index)).serve(listeners).await?;
+            current::engine(|engine| engine.give_up_at(deadline));
+            // Another loop's connections may still need this one's tasks.
+            drop(busy);
+            let _ = time::timeout_at(deadline, all_done.recv()).await;
+            Ok(())
+        };
+        if is_simulated {
+            self.runtime.init()?;
+            let all = shares.into_iter().map(|share| Box::pin(serve(share)));
+            return crate::run(join_in_any_order(all.collect()));
+        }
+        let run_loop = |index, share| {
             let _stop_the_others = StopOnDrop(&self.shutdown);
             if self.pin_loops {
                 lapio_driver::os::pin_thread(index).map_err(|error| {
@@ -160,27 +191,39 @@ impl Server {
                 })?;
             }
             self.runtime.init()?;
-            crate::run(async {
-                let deadline = Loop::new(&balancer, index, factory(index)).serve(listeners).await?;
-                current::engine(|engine| engine.give_up_at(deadline));
-                Ok(())
-            })
+            crate::run(serve(share))
         };
         thread::scope(|scope| {
             let _stop_those_started = StopOnDrop(&self.shutdown);
-            let start = |index| {
-                // The first loop accepts, so that with one loop no connection changes threads.
-                let listeners = std::mem::take(&mut listeners);
+            let start = |(index, share)| {
                 let thread = thread::Builder::new().name(format!("lapio-loop-{index}"));
-                thread.spawn_scoped(scope, move || run_loop(index, listeners))
+                thread.spawn_scoped(scope, move || run_loop(index, share))
             };
-            let threads = (0..loops).map(start).collect::<io::Result<Vec<_>>>()?;
+            let threads =
+                shares.into_iter().enumerate().map(start).collect::<io::Result<Vec<_>>>()?;
             let ended = threads.into_iter().map(|thread| thread.join());
             let results: Vec<_> =
                 ended.map(|end| end.unwrap_or_else(|p| panic::resume_unwind(p))).collect();
             results.into_iter().collect()
         })
     }
+}
+
+/// Awaits them all, polling them in an order that the simulator's seed picks, and gives the first error.
+async fn join_in_any_order(
+    mut all: Vec<impl Future<Output = io::Result<()>> + Unpin>,
+) -> io::Result<()> {
+    let mut errors = Vec::new();
+    poll_fn(|cx| {
+        let first = sim_hooks::random(all.len());
+        all.rotate_left(first);
+        all.retain_mut(|one| {
+            Pin::new(one).poll(cx).map(|end| errors.extend(end.err())).is_pending()
+        });
+        if all.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+    errors.into_iter().next().map_or(Ok(()), Err)
 }
 
 impl Default for Server {

@@ -1,6 +1,8 @@
 //! `Host`: one simulated machine.
 
 use super::running::{self, MAIN};
+use crate::runtime::scheduler::AtDrain;
+use crate::signal::Signal;
 use crate::task::{self, JoinHandle, Priority};
 use lapio_driver::proactor::sim::{HostId, Simulation};
 use std::io;
@@ -52,10 +54,48 @@ impl Host {
         T: Send + 'static,
     {
         let (run, site) = (running::current(), std::panic::Location::caller());
+        let program = async { program().await };
         let task =
-            run.on(self.0, |_| task::spawn_at(site, Priority::Normal, async { program().await }));
+            run.on(self.0, |_| task::spawn_as(site, Priority::Normal, AtDrain::Drop, program));
         run.world.wake(self.0);
         Process(task)
+    }
+
+    /// Runs a program's `main` on the host, booting it first if need be. Unlike a task it may block, in
+    /// [`run`](crate::run), [`Op::wait`](crate::Op::wait) or [`Server::run`](crate::server::Server::run),
+    /// and may call [`Builder::init`](crate::runtime::Builder::init). When it returns, the host's
+    /// program has exited.
+    ///
+    /// The loops of a `Server`, two unless it says, are all the host's one loop, on which the seed picks
+    /// among their tasks. A crash unwinds `main`, so it must not catch that for good.
+    ///
+    /// # Panics
+    ///
+    /// If the host is `main`, which runs the scenario.
+    #[track_caller]
+    pub fn spawn_main<T>(self, main: impl FnOnce() -> T + Send + 'static) -> Process<T>
+    where
+        T: Send + 'static,
+    {
+        assert!(self.0 != MAIN, "the host `main` runs the scenario: add another for the program");
+        let (run, site) = (running::current(), std::panic::Location::caller());
+        let task = run.on(self.0, |_| super::program::spawn(site, main));
+        run.world.wake(self.0);
+        Process(task)
+    }
+
+    /// Sends its program a signal. If no [`Signals`](crate::signal::Signals) has ever watched for it, the
+    /// default action follows, which for most is to [`kill`](Self::kill) the program.
+    ///
+    /// # Panics
+    ///
+    /// If that would kill the caller's own host, or `main`.
+    #[track_caller]
+    pub fn signal(self, signal: Signal) {
+        let is_caught = running::current().world.signal(self.0, signal);
+        if !is_caught && !matches!(signal, Signal::Child | Signal::WindowChange) {
+            self.kill();
+        }
     }
 
     /// Cuts the power, until the next [`spawn`](Self::spawn).

@@ -31,6 +31,7 @@
 
 mod failure;
 mod host;
+mod program;
 mod running;
 mod search;
 mod simulator;

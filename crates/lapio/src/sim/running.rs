@@ -34,6 +34,10 @@ pub(crate) struct Run {
     pub(super) buggifies: Cell<bool>,
     /// How many loops have been started.
     pub boots: Cell<u32>,
+    /// What each of them is started with.
+    settings: Builder,
+    /// The running host's `main` has returned in this turn.
+    has_exited: Cell<bool>,
     /// All of it but the trace. Its failure is the first thing that went wrong.
     record: RefCell<Record>,
 }
@@ -52,12 +56,15 @@ pub(super) fn current() -> Rc<Run> {
 /// The output is `None` if it failed.
 pub(super) fn run<T>(
     world: Simulation,
+    settings: Builder,
     site: &'static Location<'static>,
     max_turns: u64,
     scenario: impl AsyncFnOnce() -> T,
 ) -> (Option<T>, Record) {
-    let (machines, host, boots, record) = Default::default();
-    let run = Rc::new(Run { world, machines, host, buggifies: Cell::new(true), boots, record });
+    let (machines, host, boots, has_exited, record) = Default::default();
+    let buggifies = Cell::new(true);
+    let run =
+        Rc::new(Run { world, machines, host, buggifies, boots, settings, has_exited, record });
     run.add_host("main").expect("it is the first");
     RUN.set(Some(run.clone()));
     SIMULATION.set(Some(run.clone()));
@@ -82,7 +89,7 @@ pub(super) fn run<T>(
 
 impl sim_hooks::Simulation for Run {
     fn task_panicked(&self, site: Site, panic: &JoinError) {
-        self.fail(format!("{panic} (on {}, spawned at {site})", self.host_name()));
+        Run::fail(self, format!("{panic} (on {}, spawned at {site})", self.host_name()));
     }
 
     fn buggify(&self, name: &'static str, chance: f64) -> bool {
@@ -98,6 +105,27 @@ impl sim_hooks::Simulation for Run {
         if known.is_none_or(|has_happened| condition && !has_happened) {
             self.record.borrow_mut().cases.insert(name.to_owned(), condition);
         }
+    }
+
+    fn fail(&self, reason: &str) {
+        Run::fail(self, format!("{reason} (on {})", self.host_name()));
+    }
+
+    fn fail_on_panic(&self, is_on: bool) {
+        if let Some(panic) = panics::watch(is_on) {
+            Run::fail(
+                self,
+                format!("a task of tokio's panicked: {panic} (on {})", self.host_name()),
+            );
+        }
+    }
+
+    fn random(&self, limit: usize) -> usize {
+        self.world.random(self.host.get(), limit as u64) as usize
+    }
+
+    fn drain(&self) {
+        super::program::drain();
     }
 
     fn boots(&self) -> u32 {
@@ -124,6 +152,30 @@ impl Run {
         Ok(host)
     }
 
+    /// Has the running host's program end with this turn.
+    pub(super) fn note_exit(&self) {
+        self.has_exited.set(true);
+    }
+
+    fn turn(&self, host: HostId) {
+        self.on(host, |runtime| runtime.drive_once(None, None));
+        if self.has_exited.take() {
+            self.world.exit(host);
+            self.drop_loop(host);
+        }
+    }
+
+    /// Asks for a turn for each host on which another has woken one of tokio's tasks.
+    fn deliver_mail(&self) {
+        for (host, machine) in self.machines.borrow().iter().enumerate() {
+            let has_mail =
+                |it: &Rc<Runtime>| it.host.borrow().as_ref().is_some_and(|it| it.has_mail());
+            if machine.runtime.as_ref().is_some_and(has_mail) {
+                self.world.wake(host);
+            }
+        }
+    }
+
     fn any_host_with_a_loop(&self) -> Option<HostId> {
         self.machines.borrow().iter().rposition(|machine| machine.runtime.is_some())
     }
@@ -140,19 +192,31 @@ impl Run {
         }
         let boot = || {
             self.boots.update(|boots| boots + 1);
-            let settings = Builder::new().backend(Backend::Sim);
-            Rc::new(self.world.boot(host, || Runtime::new(&settings)).expect("it is all virtual"))
+            let mut settings = self.settings.clone().backend(Backend::Sim);
+            // That starts below, on the host's own clock.
+            settings.host = None;
+            let runtime =
+                self.world.boot(host, || Runtime::new(&settings)).expect("it is all virtual");
+            runtime.hang_detector.is_turned_by_hand.set(true);
+            Rc::new(runtime)
         };
+        let boots = self.boots.get();
         let runtime = self.machines.borrow_mut()[host].runtime.get_or_insert_with(boot).clone();
         let _leave = Leave(self, self.host.replace(host), LOOP.replace(Some(runtime.clone())));
         self.world.enter(host);
+        if boots != self.boots.get() {
+            runtime.start_host(&self.settings).unwrap_or_else(|error| panic!("{error}"));
+        }
         code(&runtime)
     }
 
     /// Drops the tasks and the loop of a host that has crashed or was killed.
     pub(super) fn drop_loop(&self, host: HostId) {
         if self.machines.borrow()[host].runtime.is_some() {
-            self.on(host, |runtime| runtime.scheduler.drop_all(runtime));
+            self.on(host, |runtime| {
+                drop(runtime.host.take());
+                runtime.scheduler.drop_all(runtime);
+            });
             let _runtime = self.machines.borrow_mut()[host].runtime.take();
         }
     }
@@ -171,13 +235,14 @@ impl Run {
         let mut turns = 0..max_turns;
         while !main.is_done() && self.record.borrow().failure.is_none() {
             self.record.borrow_mut().turns += 1;
+            self.deliver_mail();
             match self.world.next_host() {
                 _ if turns.next().is_none() => self.fail(format!(
                     "the scenario is not done after {max_turns} turns of its loops: it waits for \
                      something that never happens, or needs a higher `Simulator::max_turns`"
                 )),
-                Ok(MAIN) => main_loop.turn(None, Some(&mut main)),
-                Ok(host) => self.on(host, |runtime| runtime.turn(None, None)),
+                Ok(MAIN) => main_loop.drive_once(None, Some(&mut main)),
+                Ok(host) => self.turn(host),
                 Err(deadlock) => self.fail(deadlock),
             }
         }

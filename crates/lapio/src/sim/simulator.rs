@@ -2,7 +2,7 @@
 
 use super::search::{self, Attempt, Record, Search, Trace, panics};
 use super::{Failure, Faults, running};
-use crate::runtime::current;
+use crate::runtime::{Builder, current};
 use lapio_driver::proactor::sim::{Plan, Simulation, Tracer, number_from_environment, process};
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +18,7 @@ const MAX_TURNS: u64 = 10_000_000;
 #[must_use = "settings take effect through `run` or `check`"]
 pub struct Simulator {
     faults: Faults,
+    runtime: Builder,
     max_turns: u64,
     tracer: Option<Tracer>,
     must_reach: Vec<&'static str>,
@@ -28,6 +29,7 @@ impl Default for Simulator {
     fn default() -> Simulator {
         Simulator {
             faults: Faults::NONE,
+            runtime: Builder::new(),
             max_turns: MAX_TURNS,
             tracer: None,
             must_reach: Vec::new(),
@@ -45,6 +47,11 @@ impl Simulator {
     /// Sets the faults that a run starts with.
     pub fn faults(self, faults: Faults) -> Simulator {
         Simulator { faults, ..self }
+    }
+
+    /// Sets up the loop of every host, such as to host tokio. The backend stays the simulator.
+    pub fn runtime(self, runtime: Builder) -> Simulator {
+        Simulator { runtime, ..self }
     }
 
     /// Fails a run whose loops have turned this often in all (10 million). That ends a scenario
@@ -165,7 +172,8 @@ impl Simulator {
             if is_repeat {
                 panics::silence_this_thread();
             }
-            running::run(Simulation::new(plan, self.faults, tracer), site, max_turns, scenario)
+            let world = Simulation::new(plan, self.faults, tracer);
+            running::run(world, self.runtime.clone(), site, max_turns, scenario)
         });
         ended.unwrap_or_else(|error| panic!("cannot start the simulation's thread: {error}"))
     }

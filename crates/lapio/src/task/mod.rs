@@ -25,13 +25,13 @@ use std::task::Poll;
 ///
 /// # Panics
 ///
-/// On a tokio thread, where nothing turns the loop and the task would never run.
+/// On a tokio thread that does not turn the loop, where the task would never run.
 #[track_caller]
 pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
 where
     F: Future + 'static,
 {
-    spawn_at(Location::caller(), Priority::Normal, future)
+    spawn_as(Location::caller(), Priority::Normal, AtDrain::Drop, future)
 }
 
 /// As [`spawn`], at the given priority. The tasks that it spawns do not inherit that.
@@ -57,18 +57,23 @@ pub fn spawn_with_priority<F>(priority: Priority, future: F) -> JoinHandle<F::Ou
 where
     F: Future + 'static,
 {
-    spawn_at(Location::caller(), priority, future)
+    spawn_as(Location::caller(), priority, AtDrain::Drop, future)
 }
 
 #[inline]
-pub(crate) fn spawn_at<F>(site: Site, priority: Priority, future: F) -> JoinHandle<F::Output>
+pub(crate) fn spawn_as<F>(
+    site: Site,
+    priority: Priority,
+    at_drain: AtDrain,
+    future: F,
+) -> JoinHandle<F::Output>
 where
     F: Future + 'static,
 {
     JoinHandle::new(future, |task, ending| {
         current::with(|runtime| {
             runtime.expect_turn_for(site);
-            runtime.scheduler.insert(Some(task), Some(ending), AtDrain::Drop, site, priority)
+            runtime.scheduler.insert(Some(task), Some(ending), at_drain, site, priority)
         })
     })
 }

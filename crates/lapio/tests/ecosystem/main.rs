@@ -3,6 +3,10 @@
 
 #[cfg(all(feature = "futures-io", feature = "hyper", feature = "tokio"))]
 mod compat;
+#[cfg(unix)]
+mod foreign_loop;
+#[cfg(feature = "tokio")]
+mod hosting;
 mod join_set;
 #[cfg(target_os = "linux")]
 mod kv;

@@ -10,6 +10,7 @@ mod files;
 mod group_commit;
 mod network;
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod programs;
 mod replay;
 mod reports;
 mod streams;

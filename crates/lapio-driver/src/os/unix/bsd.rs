@@ -5,9 +5,9 @@ pub(crate) use crate::os::opaque_cache::{
     CacheKnowledge, read_whole_cached, send_cached, send_file,
 };
 pub(crate) use crate::os::opaque_cache::{copy_cached, lane_of_cached_copy};
+pub(crate) use crate::os::opaque_cache::{id_of_open, prefetch, read_into_cached};
 pub(crate) use crate::os::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
 pub(crate) use crate::os::opaque_cache::{location_of, open_regular_cached, std_metadata_cached};
-pub(crate) use crate::os::opaque_cache::{prefetch, read_into_cached};
 
 use crate::os::{Handle, Volume};
 use rustix::fs::{OFlags, StatFs};

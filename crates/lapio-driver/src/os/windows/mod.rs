@@ -12,16 +12,18 @@ pub(crate) mod pipe;
 mod real_path;
 pub(crate) mod signal;
 pub(crate) mod stream;
+mod watcher;
 
 pub(crate) use super::opaque_cache::{CacheKnowledge, read_whole_cached, send_cached, send_file};
 pub(crate) use super::opaque_cache::{copy_cached, lane_of_cached_copy};
+pub(crate) use super::opaque_cache::{id_of_open, prefetch, read_into_cached};
 pub(crate) use super::opaque_cache::{is_cached, metadata_cached, open_cached, read_cached};
 pub(crate) use super::opaque_cache::{location_of, open_regular_cached, std_metadata_cached};
-pub(crate) use super::opaque_cache::{prefetch, read_into_cached};
 pub use cores::pin_thread;
 pub(crate) use delivery::unacknowledged;
 pub(crate) use descriptor::{Descriptor, close};
 pub(crate) use file::allocate;
+pub use watcher::Watcher;
 
 use crate::os::{Handle, HandleKind};
 use socket2::{Domain, Socket, Type};

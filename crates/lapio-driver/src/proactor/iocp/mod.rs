@@ -189,6 +189,11 @@ impl Backend for Iocp {
         });
     }
 
+    /// A port is signalled for as long as it holds a packet.
+    fn descriptor(&mut self) -> io::Result<super::LoopDescriptor> {
+        self.port.duplicate()
+    }
+
     fn wait(&mut self, timeout: Option<Duration>, done: &mut Completions) -> io::Result<()> {
         // `release` takes packets too, and may have swallowed a wake-up meant for this wait.
         let timeout = if self.port.take_woken() { Some(Duration::ZERO) } else { timeout };

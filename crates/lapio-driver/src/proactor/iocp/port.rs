@@ -129,6 +129,10 @@ impl Port {
         Ok(*descriptor.port.get_or_init(|| joined) == Some(self.serial))
     }
 
+    pub fn duplicate(&self) -> io::Result<OwnedHandle> {
+        self.bell.port.try_clone()
+    }
+
     fn raw(&self) -> RawHandle {
         self.bell.port.as_raw_handle()
     }

@@ -3,8 +3,10 @@
 use super::clock::{Clock, TRUE_RATE};
 use super::disk::Disk;
 use super::strikes::tell;
+use super::trace::note;
 use super::world::{HostId, World};
 use super::{Random, limits};
+use crate::proactor::Signal;
 use crate::proactor::backend::{ByKey, Completions};
 use crate::slots::Key;
 use std::sync::Arc;
@@ -25,6 +27,8 @@ pub(super) struct Host {
     /// The sockets that have an address to themselves.
     pub bound: Vec<Key>,
     pub next_port: u16,
+    /// Each watch for signals that its program has begun, with the socket to write them to.
+    pub signal_watches: Vec<(Vec<Signal>, Key)>,
     /// Where in `World::pending` each of its loop's requests is.
     pub requests: ByKey<Key>,
     pub completed: Completions,
@@ -65,6 +69,7 @@ impl World {
             disk: Disk::new((limits::CALENDAR + self.elapsed()).as_nanos() as i64),
             bound: Vec::new(),
             next_port: limits::FIRST_FREE_PORT,
+            signal_watches: Vec::new(),
             requests: ByKey::new(),
             completed: Completions::new(),
             woken: Arc::default(),
@@ -94,7 +99,15 @@ impl World {
         }
     }
 
+    /// The program has come to its end.
+    pub fn exit(&mut self, host: HostId) {
+        note!(self, host, "exit");
+        self.stop_program(host);
+        self.reset_sockets(host);
+    }
+
     fn stop_program(&mut self, host: HostId) {
+        self.hosts[host].signal_watches.clear();
         (self.hosts[host].is_up, self.hosts[host].paused_until) = (false, self.now);
         self.cut_requests_short(host);
         self.close_files(host);

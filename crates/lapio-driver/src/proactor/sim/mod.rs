@@ -8,6 +8,7 @@ mod backend;
 mod clock;
 mod disk;
 mod faults;
+pub mod fiber;
 mod host;
 mod limits;
 mod net;

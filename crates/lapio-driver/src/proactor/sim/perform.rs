@@ -55,7 +55,9 @@ impl World {
             }
             Request::Pair { kind } => Ok(self.pair(host, *kind)),
             Request::Standard { stream } => self.standard(host, *stream).map(Outcome::Opened),
-            Request::WatchSignals { .. } => Ok(Outcome::Opened(self.watch_signals(host))),
+            Request::WatchSignals { signals } => {
+                Ok(Outcome::Opened(self.watch_signals(host, signals)))
+            }
             Request::SetPeer { socket, address } => {
                 self.set_peer(self.socket_of(socket)?, address).map(done)
             }

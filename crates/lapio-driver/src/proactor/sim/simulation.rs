@@ -8,6 +8,7 @@ use super::strikes::tell;
 use super::trace::note;
 use super::world::{HostId, World};
 use super::{Faults, Plan, Random, Story, Tracer, limits, net};
+use crate::proactor::Signal;
 use std::cell::{Cell, RefCell, RefMut};
 use std::net::IpAddr;
 use std::path::Path;
@@ -86,6 +87,18 @@ impl Simulation {
     /// Ends `host`'s program. Its loop must be dropped before it starts another.
     pub fn kill(&self, host: HostId) {
         self.world().kill(host);
+    }
+
+    /// As `kill`, for a program that has returned.
+    pub fn exit(&self, host: HostId) {
+        self.world().exit(host);
+    }
+
+    /// Sends `host`'s program a signal, and says whether it catches it.
+    pub fn signal(&self, host: HostId, signal: Signal) -> bool {
+        let mut world = self.world();
+        tell!(world, host, None, "SIGNAL {signal:?}");
+        world.signal(host, signal)
     }
 
     /// Stops every host, with no further word in the trace.

@@ -6,6 +6,7 @@
 mod buffers;
 mod entry;
 mod gathering;
+mod notifier;
 mod registered;
 mod ring;
 
@@ -289,6 +290,14 @@ impl Backend for Uring {
         self.settle(done, |uring| {
             cancelled.iter().all(|&key| uring.in_flight.get_mut(key).is_none_or(|f| f.key != key))
         });
+    }
+
+    fn descriptor(&mut self) -> io::Result<super::LoopDescriptor> {
+        self.ring.notifier()?.try_clone()
+    }
+
+    fn arm(&mut self, trigger: super::Trigger, _: &mut Completions) -> io::Result<bool> {
+        Ok(self.ring.arm(trigger))
     }
 
     fn wait(&mut self, timeout: Option<Duration>, done: &mut Completions) -> io::Result<()> {

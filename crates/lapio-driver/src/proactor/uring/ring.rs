@@ -1,12 +1,14 @@
 //! The ring itself: setting it up, getting entries in whatever its size, and waiting on it.
 
+use super::notifier::Notifier;
+use crate::proactor::Trigger;
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
@@ -19,7 +21,11 @@ const RETRY: Duration = Duration::from_millis(1);
 /// Before Linux 6.15 a wait on the ring can show as iowait, so longer waits move to `poll`.
 const LONGEST_IOWAIT: Duration = Duration::from_millis(5);
 
-struct Doorbell(OwnedFd);
+struct Doorbell {
+    eventfd: OwnedFd,
+    /// Made when it is first needed.
+    notifier: OnceLock<Notifier>,
+}
 
 impl Wake for Doorbell {
     fn wake(self: Arc<Self>) {
@@ -27,8 +33,12 @@ impl Wake for Doorbell {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
+        // The kernel passes one eventfd's event on to another only after an RCU grace period.
+        if self.notifier.get().is_some_and(Notifier::notify) {
+            return;
+        }
         // Each write fires the multishot poll, so the count is never read. It cannot fill 64 bits.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.eventfd, &1u64.to_ne_bytes());
     }
 }
 
@@ -55,7 +65,8 @@ impl Ring {
         ring.submitter().register_probe(&mut opcodes).map_err(explain)?;
         // Only a tuning, which older kernels lack.
         let _ = ring.submitter().register_iowq_max_workers(&mut [MAX_WORKERS, MAX_WORKERS]);
-        let doorbell = Doorbell(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let doorbell = Doorbell { eventfd, notifier: OnceLock::new() };
         // SAFETY: a poll refers to no memory.
         unsafe { ring.submission().push(&listen_to(&doorbell)) }.expect("the queue is empty");
         // A sandbox may allow the set-up and still forbid this.
@@ -117,6 +128,10 @@ impl Ring {
 
     /// Submits and waits for `count` completions, in one system call, or in none if there is no need.
     pub fn wait(&mut self, count: usize, mut timeout: Option<Duration>) -> io::Result<()> {
+        if self.disarm() {
+            // A wake-up that is meant for this wait may have gone to the notifier.
+            timeout = Some(Duration::ZERO);
+        }
         self.clear_backlog();
         let at_most = |timeout: Option<Duration>, most| Some(timeout.map_or(most, |t| t.min(most)));
         if !self.backlog.is_empty() {
@@ -131,7 +146,7 @@ impl Ring {
             if kernel_has_work { self.ring.submit().map(drop) } else { Ok(()) }
         } else if self.ring.params().is_feature_no_iowait() {
             self.enter(count, timeout, EnterFlags::NO_IOWAIT)
-        } else if self.idle && !has_entries {
+        } else if self.idle && !has_entries && self.notifier().is_ok() {
             // `poll` sees the kernel's pending work itself, whereas the flag for it can be stale.
             self.idle = false;
             self.poll(timeout)
@@ -152,12 +167,64 @@ impl Ring {
         self.ring.submitter().submit_with_args_and_flags(count, &args, flags).map(drop)
     }
 
-    fn poll(&self, timeout: Option<Duration>) -> io::Result<()> {
+    fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.turn_notifier_on(Trigger::Level);
+        let polled = self.is_readable_within(timeout);
+        self.disarm();
+        polled.and_then(|_| self.ring.submit()).map(drop)
+    }
+
+    /// The ring's own descriptor shows what has come already, and the notifier what comes meanwhile.
+    fn is_readable_within(&self, timeout: Option<Duration>) -> io::Result<bool> {
         // SAFETY: the ring's descriptor is open for as long as `self` is borrowed.
         let ring = unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) };
+        let notifier = self.doorbell.notifier.get().map_or(ring, |it| it.eventfd.as_fd());
+        let mut both = [ring, notifier].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-        rustix::event::poll(&mut [PollFd::new(&ring, PollFlags::IN)], timeout.as_ref())?;
-        self.ring.submit().map(drop)
+        rustix::event::poll(&mut both, timeout.as_ref())?;
+        Ok(!both[0].revents().is_empty())
+    }
+
+    pub fn notifier(&mut self) -> io::Result<&OwnedFd> {
+        if let Some(notifier) = self.doorbell.notifier.get() {
+            return Ok(&notifier.eventfd);
+        }
+        let notifier = Notifier::register(&mut self.ring)?;
+        Ok(&self.doorbell.notifier.get_or_init(|| notifier).eventfd)
+    }
+
+    fn turn_notifier_on(&mut self, trigger: Trigger) {
+        if let Some(notifier) = self.doorbell.notifier.get() {
+            if trigger == Trigger::Level {
+                notifier.clear();
+            }
+            notifier.turn_on(&mut self.ring);
+        }
+    }
+
+    /// Submits, and has the notifier tell of the next completion. It is false if one has come already.
+    pub fn arm(&mut self, trigger: Trigger) -> bool {
+        self.submit();
+        self.turn_notifier_on(trigger);
+        let queue = self.ring.submission();
+        let (has_work, may_have_work) = (!queue.is_empty() || queue.cq_overflow(), queue.taskrun());
+        drop(queue);
+        if has_work || !self.ring.completion().is_empty() {
+            return false;
+        }
+        // The flag for pending work can be left set, and on older kernels also left clear.
+        let must_ask = may_have_work || !self.ring.params().is_feature_no_iowait();
+        if must_ask && self.is_readable_within(Some(Duration::ZERO)).unwrap_or(true) {
+            // A lasting failure shows at the next wait.
+            let _ = self.enter(1, Some(Duration::ZERO), EnterFlags::empty());
+            return false;
+        }
+        true
+    }
+
+    #[inline]
+    fn disarm(&mut self) -> bool {
+        self.doorbell.notifier.get().is_some_and(|notifier| notifier.turn_off(&mut self.ring))
     }
 
     /// The next completion that is not the ring's own business.
@@ -178,7 +245,7 @@ impl Ring {
 }
 
 fn listen_to(doorbell: &Doorbell) -> squeue::Entry {
-    let poll = opcode::PollAdd::new(Fd(doorbell.0.as_raw_fd()), libc::POLLIN as u32);
+    let poll = opcode::PollAdd::new(Fd(doorbell.eventfd.as_raw_fd()), libc::POLLIN as u32);
     poll.multi(true).build().user_data(WAKE)
 }
 

@@ -12,7 +12,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::kqueue::{self, EventFilter, EventFlags};
 use rustix::fs::FileType;
 use rustix::io::FdFlags;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -147,5 +147,9 @@ impl Demultiplexer for Kqueue {
 
     fn waker(&self) -> Waker {
         Waker::from(self.bell.clone())
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.queue.as_fd())
     }
 }

@@ -62,6 +62,13 @@ pub trait Demultiplexer {
     /// A waker that ends the current wait, or else the next one, from any thread. It may outlive
     /// the demultiplexer.
     fn waker(&self) -> Waker;
+
+    /// A descriptor that is readable whenever a wait would not block, for another event loop to
+    /// watch. Only `epoll` and `kqueue` have one.
+    #[cfg(unix)]
+    fn descriptor(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        None
+    }
 }
 
 /// The system call behind a [`Demultiplexer`].

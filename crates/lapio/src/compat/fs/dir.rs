@@ -20,6 +20,14 @@ type Batch = (Vec<io::Result<DirEntry>>, Option<fs::ReadDir>);
 
 /// Opens a folder to list it.
 pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
+    if_simulated!({
+        let found = super::simulated::on(path.as_ref(), crate::fs::read_dir).await?;
+        let paths = found.iter().map(|entry| path.as_ref().join(entry.name()));
+        let entries =
+            paths.map(|path| Ok(DirEntry { source: Source::Simulated(path), kind: None }));
+        let entries = Vec::from_iter(entries).into_iter();
+        Ok(ReadDir { entries, folder: None, reading: None, device: 0 })
+    });
     let (device, path) = (device_of(path.as_ref()), path.as_ref().to_owned());
     let first = move || Ok(read_batch(fs::read_dir(path)?));
     let (entries, folder) = pool::start(Effect::Query, Lane::Names(device), first).await?;
@@ -27,7 +35,10 @@ pub async fn read_dir(path: impl AsRef<Path>) -> io::Result<ReadDir> {
 }
 
 fn read_batch(mut folder: fs::ReadDir) -> Batch {
-    let describe = |std: fs::DirEntry| DirEntry { kind: std.file_type().ok(), std: Arc::new(std) };
+    let describe = |std: fs::DirEntry| DirEntry {
+        kind: std.file_type().ok(),
+        source: Source::Real(Arc::new(std)),
+    };
     let entries: Vec<_> = folder.by_ref().take(BATCH).map(|entry| entry.map(describe)).collect();
     let folder = (entries.len() == BATCH).then_some(folder);
     (entries, folder)
@@ -69,24 +80,43 @@ impl ReadDir {
 /// One name in a folder.
 #[derive(Debug)]
 pub struct DirEntry {
-    pub(super) std: Arc<fs::DirEntry>,
+    source: Source,
     kind: Option<FileType>,
 }
 
+#[derive(Debug)]
+enum Source {
+    Real(Arc<fs::DirEntry>),
+    #[cfg_attr(not(feature = "sim"), expect(dead_code))]
+    Simulated(PathBuf),
+}
+
 impl DirEntry {
+    pub(super) fn real(&self) -> Option<&Arc<fs::DirEntry>> {
+        if let Source::Real(entry) = &self.source { Some(entry) } else { None }
+    }
+
     /// The path that the folder was opened by, joined with the name.
     pub fn path(&self) -> PathBuf {
-        self.std.path()
+        match &self.source {
+            Source::Real(entry) => entry.path(),
+            Source::Simulated(path) => path.clone(),
+        }
     }
 
     /// The name, without the folder.
     pub fn file_name(&self) -> OsString {
-        self.std.file_name()
+        match &self.source {
+            Source::Real(entry) => entry.file_name(),
+            Source::Simulated(path) => path.file_name().unwrap_or_default().to_owned(),
+        }
     }
 
     /// Its metadata. A symbolic link is not followed.
     pub async fn metadata(&self) -> io::Result<Metadata> {
-        let entry = self.std.clone();
+        let Some(entry) = self.real().cloned() else {
+            return super::symlink_metadata(self.path()).await;
+        };
         pool::on_path(Effect::Query, Lane::Names, &self.path(), move |_| entry.metadata()).await
     }
 
@@ -123,6 +153,11 @@ impl DirBuilder {
 
     /// Makes the folder.
     pub async fn create(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        if_simulated!({
+            let mut builder = crate::fs::DirBuilder::new();
+            builder.recursive(self.recursive).mode(self.mode.map_or(0o777, |(_, mode)| mode));
+            super::simulated::on(path.as_ref(), move |path| builder.create(path)).await
+        });
         let mut builder = fs::DirBuilder::new();
         builder.recursive(self.recursive);
         if let Some((set_mode, mode)) = self.mode {

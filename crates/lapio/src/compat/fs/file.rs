@@ -2,6 +2,8 @@
 
 use super::cursor::{Cursor, DEFAULT_MAX_BUF_SIZE, Target};
 use super::pool::{self, Call, Effect};
+#[cfg(feature = "sim")]
+use super::simulated::{self, mode_of, refusal, stand_in};
 use super::{FileTimes, INLINE_COPY, OpenOptions, budget};
 use crate::{Buf, BufMut};
 use lapio_driver::os::std_file::StdFile;
@@ -26,6 +28,9 @@ pub struct File {
     pub(super) target: Target,
     /// Only the methods that take `&self` have to lock it.
     pub(super) cursor: Mutex<Cursor>,
+    /// It takes the place of the other two.
+    #[cfg(feature = "sim")]
+    simulated: Option<simulated::File>,
 }
 
 impl File {
@@ -58,7 +63,17 @@ impl File {
     pub(super) fn new(file: StdFile) -> File {
         let (file, writes) = (Arc::new(file), Arc::default());
         let target = Target { file, writes, max_buf_size: DEFAULT_MAX_BUF_SIZE };
-        File { target, cursor: Mutex::default() }
+        File {
+            target,
+            cursor: Mutex::default(),
+            #[cfg(feature = "sim")]
+            simulated: None,
+        }
+    }
+
+    #[cfg(feature = "sim")]
+    pub(super) fn simulated(file: simulated::File) -> File {
+        File { simulated: Some(file), ..File::new(StdFile::absent()) }
     }
 
     /// Waits for whatever was started before.
@@ -99,6 +114,7 @@ impl File {
     }
 
     async fn sync(&self, data_only: bool) -> io::Result<()> {
+        if_simulated!(it = &self.simulated => it.on(crate::fs::File::sync_all).await);
         self.finish_earlier().await;
         self.start(Effect::Change, StdFile::data_lane, move |file| file.sync(data_only)).await?;
         self.target.writes.peek_error()
@@ -106,6 +122,7 @@ impl File {
 
     /// Shortens the file, or extends it with zeros. The position stays where it is.
     pub async fn set_len(&self, size: u64) -> io::Result<()> {
+        if_simulated!(it = &self.simulated => it.on(move |file| file.set_len(size)).await);
         let mut cursor = self.cursor.lock().await;
         poll_fn(|cx| cursor.poll_settle(cx, &self.target)).await;
         self.target.writes.finished().await;
@@ -115,6 +132,7 @@ impl File {
 
     /// The file's metadata.
     pub async fn metadata(&self) -> io::Result<Metadata> {
+        if_simulated!(it = &self.simulated => it.on(crate::fs::File::metadata).await.and_then(stand_in));
         self.finish_earlier().await;
         budget::proceed().await;
         match self.target.is_current().then(|| self.target.file.metadata_cached()).flatten() {
@@ -125,6 +143,7 @@ impl File {
 
     /// Another handle on the same open file, which shares its position.
     pub async fn try_clone(&self) -> io::Result<File> {
+        if_simulated!(it = &self.simulated => Ok(File::simulated(it.duplicate())));
         self.settle().await;
         let mut clone = File::new(self.target.file.try_clone()?);
         clone.target.max_buf_size = self.target.max_buf_size;
@@ -165,12 +184,14 @@ impl File {
 
     /// Sets the file's permissions.
     pub async fn set_permissions(&self, perm: Permissions) -> io::Result<()> {
+        if_simulated!(it = &self.simulated => it.on(move |file| file.set_permissions(mode_of(&perm))).await);
         self.finish_earlier().await;
         self.start(Effect::Change, StdFile::names_lane, |f| f.std().set_permissions(perm)).await
     }
 
     /// Sets the file's times.
     pub async fn set_times(&self, times: FileTimes) -> io::Result<()> {
+        if_simulated!(_it = &self.simulated => Err(refusal("`set_times`")));
         self.finish_earlier().await;
         self.start(Effect::Change, StdFile::names_lane, move |f| f.std().set_times(times.0)).await
     }
@@ -215,18 +236,7 @@ impl File {
         offset: u64,
         len: usize,
     ) -> impl Future<Output = io::Result<Buf>> + use<> {
-        // Asking for far more than the file holds must not cost that much memory.
-        let mut data = BufMut::with_capacity(len.min(INLINE_COPY));
-        let is_done = len <= INLINE_COPY
-            && self.target.is_current()
-            && self.target.file.read_cached(Some(offset), len, &mut data);
-        budget::spend(data.len());
-        let started = match is_done {
-            true => Ok(data.freeze()),
-            false => Err(self.start(Effect::Query, StdFile::data_lane, move |file| {
-                file.read_all_at(offset, len, &mut data).map(|()| data.freeze())
-            })),
-        };
+        let started = self.begin_read_at(offset, len);
         async move {
             match started {
                 Ok(data) => {
@@ -235,6 +245,23 @@ impl File {
                 }
                 Err(call) => call.await,
             }
+        }
+    }
+
+    /// The bytes, or else the call that is to fetch them.
+    fn begin_read_at(&self, offset: u64, len: usize) -> Result<Buf, Call<Buf>> {
+        if_simulated!(it = &self.simulated => Err(it.on(move |file| file.read_at(offset, len))));
+        // Asking for far more than the file holds must not cost that much memory.
+        let mut data = BufMut::with_capacity(len.min(INLINE_COPY));
+        let is_done = len <= INLINE_COPY
+            && self.target.is_current()
+            && self.target.file.read_cached(Some(offset), len, &mut data);
+        budget::spend(data.len());
+        match is_done {
+            true => Ok(data.freeze()),
+            false => Err(self.start(Effect::Query, StdFile::data_lane, move |file| {
+                file.read_all_at(offset, len, &mut data).map(|()| data.freeze())
+            })),
         }
     }
 
@@ -249,6 +276,7 @@ impl File {
         offset: u64,
         data: D,
     ) -> impl Future<Output = io::Result<()>> + use<D> {
+        if_simulated!(it = &self.simulated => it.write_at(offset, data.into()));
         let (reply, call) = Call::channel();
         self.target.writes.write_at(&self.target.file, offset, data.into(), reply);
         call
@@ -262,7 +290,9 @@ impl AsyncRead for File {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let File { target, cursor } = self.get_mut();
+        let this = self.get_mut();
+        if_simulated!(it = &mut this.simulated => it.poll_read(cx, buf));
+        let File { target, cursor, .. } = this;
         cursor.get_mut().poll_read(cx, target, buf)
     }
 }
@@ -270,13 +300,17 @@ impl AsyncRead for File {
 impl AsyncSeek for File {
     #[inline]
     fn start_seek(self: Pin<&mut Self>, position: SeekFrom) -> io::Result<()> {
-        let File { target, cursor } = self.get_mut();
+        let this = self.get_mut();
+        if_simulated!(it = &mut this.simulated => it.start_seek(position));
+        let File { target, cursor, .. } = this;
         cursor.get_mut().start_seek(target, position)
     }
 
     #[inline]
     fn poll_complete(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<u64>> {
-        let File { target, cursor } = self.get_mut();
+        let this = self.get_mut();
+        if_simulated!(it = &mut this.simulated => it.poll_complete(cx));
+        let File { target, cursor, .. } = this;
         cursor.get_mut().poll_complete(cx, target)
     }
 }
@@ -297,7 +331,9 @@ impl AsyncWrite for File {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let File { target, cursor } = self.get_mut();
+        let this = self.get_mut();
+        if_simulated!(it = &mut this.simulated => it.poll_write(cx, bufs));
+        let File { target, cursor, .. } = this;
         cursor.get_mut().poll_write(cx, target, bufs)
     }
 
@@ -306,7 +342,9 @@ impl AsyncWrite for File {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let File { target, cursor } = self.get_mut();
+        let this = self.get_mut();
+        if_simulated!(it = &mut this.simulated => it.poll_flush(cx));
+        let File { target, cursor, .. } = this;
         cursor.get_mut().poll_flush(cx, target)
     }
 
@@ -323,6 +361,7 @@ impl From<fs::File> for File {
 
 impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if_simulated!(_it = &self.simulated => f.write_str("File(simulated)"));
         f.debug_tuple("File").field(self.target.file.std()).finish()
     }
 }

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! Everything is `Send`, any executor can poll it, and there is nothing to set up. It uses no loop
-//! and no io_uring, and so is out of the simulator's sight.
+//! and no io_uring. In a simulation it uses the host's disk, and what needs a descriptor panics.
 //!
 //! - On Linux, a read, a seek, an open for reading or a look at metadata is done on the calling
 //!   thread if the kernel has the answer in memory. A task that is answered so is made to yield often.
@@ -36,6 +36,22 @@
 //! - At most 64 calls wait on pipes and terminals at once, against 512. Later ones queue.
 //! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions.
 
+/// In a simulation, returns this from the function.
+macro_rules! if_simulated {
+    ($answer:expr) => {
+        #[cfg(feature = "sim")]
+        if $crate::compat::fs::simulated::is_on() {
+            return $answer;
+        }
+    };
+    ($file:ident = $place:expr => $answer:expr) => {
+        #[cfg(feature = "sim")]
+        if let Some($file) = $place {
+            return $answer;
+        }
+    };
+}
+
 #[cfg(feature = "hyper")]
 mod body;
 mod budget;
@@ -48,6 +64,8 @@ mod os;
 mod paths;
 mod pool;
 mod prefetch;
+#[cfg(feature = "sim")]
+mod simulated;
 mod tether;
 mod times;
 mod unflushed;

@@ -17,6 +17,7 @@ async fn link(
     original: &Path,
     link: &Path,
 ) -> io::Result<()> {
+    if_simulated!(super::simulated::between([original, link], crate::fs::symlink).await);
     let original = original.to_owned();
     pool::on_path(Effect::Change, Lane::Names, link, move |link| make(original, link)).await
 }
@@ -49,6 +50,7 @@ mod unix {
     impl OpenOptions {
         /// The mode of a file that the open creates, less the umask.
         pub fn mode(&mut self, mode: u32) -> &mut OpenOptions {
+            self.own.as_mut().map(|own| own.mode(mode));
             self.set(OpenOptionsExt::mode, mode)
         }
 
@@ -69,7 +71,7 @@ mod unix {
     impl DirEntry {
         /// The inode's number, as the folder records it.
         pub fn ino(&self) -> u64 {
-            self.std.ino()
+            self.real().expect("a simulated entry has no inode").ino()
         }
     }
 

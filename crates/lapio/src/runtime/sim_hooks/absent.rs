@@ -25,6 +25,21 @@ pub(crate) fn buggify(_: &'static str, _: f64) -> bool {
 #[inline(always)]
 pub(crate) fn sometimes(_: &'static str, _: bool) {}
 
+pub(crate) fn random(_: usize) -> usize {
+    0
+}
+
+#[inline(always)]
+pub(crate) fn is_in_main() -> bool {
+    false
+}
+
+pub(crate) fn block_on<F: Future>(_: &Runtime, _: F) -> F::Output {
+    unreachable!("there is no simulated `main`")
+}
+
+pub(crate) fn drain() {}
+
 #[inline(always)]
 pub(crate) fn first_generation() -> NonZeroU32 {
     NonZeroU32::MIN

@@ -4,18 +4,27 @@ use crate::engine::Engine;
 use crate::runtime::JoinError;
 use crate::runtime::current::Runtime;
 use crate::runtime::scheduler::Site;
-use lapio_driver::proactor::sim::{Random, process};
+use lapio_driver::proactor::sim::{Random, fiber, process};
 use lapio_driver::slots::Key;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 
 /// A simulation, as its loops see it.
+#[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only tokio needs some of it"))]
 pub(crate) trait Simulation {
     fn task_panicked(&self, site: Site, panic: &JoinError);
     fn buggify(&self, name: &'static str, chance: f64) -> bool;
     fn sometimes(&self, name: &'static str, condition: bool);
+    fn fail(&self, reason: &str);
+    /// While it is on, a panic fails the run even though something catches it.
+    fn fail_on_panic(&self, is_on: bool);
+    fn random(&self, limit: usize) -> usize;
+    /// `lapio::drain`, for a program's `main`.
+    fn drain(&self);
     /// How many loops it has started.
     fn boots(&self) -> u32;
 }
@@ -46,6 +55,46 @@ pub(crate) fn buggify(name: &'static str, chance: f64) -> bool {
 
 pub(crate) fn sometimes(name: &'static str, condition: bool) {
     simulation().inspect(|it| it.sometimes(name, condition));
+}
+
+#[cfg(feature = "tokio")]
+pub(crate) fn fail(reason: &str) {
+    simulation().inspect(|it| it.fail(reason));
+}
+
+#[cfg(feature = "tokio")]
+pub(crate) fn fail_on_panic(is_on: bool) {
+    simulation().inspect(|it| it.fail_on_panic(is_on));
+}
+
+/// A number below `limit`.
+pub(crate) fn random(limit: usize) -> usize {
+    simulation().map_or(0, |it| it.random(limit))
+}
+
+/// Whether this is the code of a simulated `main`, which is a task that may block.
+#[inline]
+pub(crate) fn is_in_main() -> bool {
+    fiber::is_inside() && host_loop().is_some_and(|runtime| !runtime.is_in_task())
+}
+
+/// Has that task await `future`.
+pub(crate) fn block_on<F: Future>(runtime: &Runtime, future: F) -> F::Output {
+    let (mut future, waker) = (pin!(future), fiber::waker());
+    // The loop may have been given a host, which is in place from its next turn on.
+    runtime.as_task(|| runtime.wake_next_turn(&waker));
+    loop {
+        fiber::suspend();
+        let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
+        if let Poll::Ready(output) = runtime.as_task(poll) {
+            return output;
+        }
+    }
+}
+
+/// A `main` that is being unwound, since its host has stopped, has nothing to finish.
+pub(crate) fn drain() {
+    simulation().filter(|_| is_in_main()).inspect(|it| it.drain());
 }
 
 /// A scenario can carry a socket or a file from one loop to another. Each simulated loop has keys of

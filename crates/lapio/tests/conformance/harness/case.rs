@@ -11,6 +11,7 @@ pub struct Case {
     pub(super) need: Option<Need>,
     pub(super) backends: Backends,
     pub(super) is_simulated: bool,
+    pub(super) is_task: bool,
 }
 
 /// What a case needs besides lapio itself.
@@ -57,10 +58,15 @@ impl Case {
         F: FnOnce() -> T + Send + 'static,
         T: Future<Output = io::Result<()>> + 'static,
     {
-        Case::named::<F>(|| {
+        let case = Case::named::<F>(|| {
+            #[cfg(feature = "tokio")]
+            if std::env::var_os(super::HOSTS).is_some() {
+                lapio::runtime::Builder::new().host_tokio().init()?;
+            }
             assert_eq!(Some(lapio::runtime::backend()), super::named_backend());
             lapio::run(async { body().await })
-        })
+        });
+        Case { is_task: true, ..case }
     }
 
     fn named<F>(body: impl FnOnce() -> io::Result<()> + Send + 'static) -> Case {
@@ -71,6 +77,7 @@ impl Case {
             need: None,
             backends: Backends::Each,
             is_simulated: super::SIMULATES,
+            is_task: false,
         }
     }
 

@@ -20,6 +20,8 @@ pub use case::{Case, Need};
 pub use panics::panic_message;
 
 const CASE: &str = "LAPIO_CASE";
+/// Has the case's loop host tokio.
+const HOSTS: &str = "LAPIO_CASE_HOSTS_TOKIO";
 const BACKEND: &str = "LAPIO_BACKEND";
 
 /// A case that takes this long has hung.
@@ -69,21 +71,29 @@ fn trials(cases: &[Case]) -> Vec<Trial> {
                 (Some(_), Some(backend)) => Some(format!("needs {backend}")),
                 _ => case.need.and_then(Need::reason_to_ignore).map(String::from),
             };
-            let name = case.name;
-            let trial =
-                Trial::test(format!("{backend}::{name}"), move || Ok(run_in_child(name, chosen)?));
-            trials.push(
-                trial.with_ignored_flag(lacking.is_some()).with_kind(lacking.unwrap_or_default()),
-            );
+            let can_host =
+                cfg!(feature = "tokio") && SIMULATES && case.is_task && backend != Backend::Sim;
+            for hosts in [false, true].into_iter().take(1 + usize::from(can_host)) {
+                let (name, mark) = (case.name, if hosts { "+tokio" } else { "" });
+                let run = move || Ok(run_in_child(name, chosen, hosts)?);
+                let trial = Trial::test(format!("{backend}{mark}::{name}"), run);
+                let lacking = lacking.clone();
+                trials.push(
+                    trial
+                        .with_ignored_flag(lacking.is_some())
+                        .with_kind(lacking.unwrap_or_default()),
+                );
+            }
         }
     }
     trials
 }
 
-fn run_in_child(name: &str, backend: Option<Backend>) -> Result<(), String> {
+fn run_in_child(name: &str, backend: Option<Backend>, hosts: bool) -> Result<(), String> {
     let mut command = Command::new(env::current_exe().unwrap());
     command
         .env(CASE, name)
+        .envs(hosts.then_some((HOSTS, "1")))
         .env_remove(BACKEND)
         .envs(backend.map(|backend| (BACKEND, backend.to_string())));
     let output =

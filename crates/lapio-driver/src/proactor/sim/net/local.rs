@@ -1,6 +1,7 @@
 //! Streams that never leave their host: pairs, pipes, standard output and signals.
 
 use super::Socket;
+use crate::proactor::Signal;
 use crate::proactor::sim::world::{HostId, World};
 use crate::proactor::{Address, Handle, HandleKind, Outcome, PairKind, SocketKind, StandardStream};
 use crate::slots::Key;
@@ -33,10 +34,23 @@ impl World {
         Ok(self.handle_for(key, HandleKind::Pipe))
     }
 
-    /// No signal ever comes to a simulated host.
-    pub fn watch_signals(&mut self, host: HostId) -> Handle {
-        let key = self.unnamed(host, None);
-        self.handle_for(key, HandleKind::Socket)
+    pub fn watch_signals(&mut self, host: HostId, signals: &[Signal]) -> Handle {
+        let (reader, writer) = (self.unnamed(host, None), self.unnamed(host, None));
+        self.sockets[reader].stream.peer = Some(writer);
+        self.sockets[writer].stream.peer = Some(reader);
+        self.hosts[host].signal_watches.push((signals.to_vec(), writer));
+        self.handle_for(reader, HandleKind::Socket)
+    }
+
+    /// Says whether `host`'s program catches `signal`.
+    pub fn signal(&mut self, host: HostId, signal: Signal) -> bool {
+        let mut watches = self.hosts[host].signal_watches.clone();
+        watches.retain(|(signals, _)| signals.contains(&signal));
+        for &(_, writer) in &watches {
+            // It fails once the watch has been dropped.
+            let _ = self.send(writer, &[IoSlice::new(&[signal as u8])]);
+        }
+        !watches.is_empty()
     }
 
     pub fn shutdown_read(&mut self, key: Key) {

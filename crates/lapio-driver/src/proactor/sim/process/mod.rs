@@ -13,10 +13,12 @@
 
 mod answers;
 mod os;
+mod probe;
 
 pub use answers::for_real;
 pub(super) use answers::{set_clocks, spent, take_spent};
 pub use os::{IS_INTERCEPTED, in_forked_child};
+pub use probe::Probe;
 
 use super::{Random, limits};
 use answers::Answers;
@@ -71,6 +73,16 @@ pub fn begin_poll() {
         answers.entropy.next()
     };
     answers::if_simulated(restart).into_iter().for_each(os::set_hash_key);
+}
+
+/// Whether this thread has a run's clocks.
+pub fn is_simulated() -> bool {
+    IS_INTERCEPTED && answers::if_simulated(|_| ()).is_some()
+}
+
+/// Seeds the generator of `tokio::select!` again, which entering a runtime replaces.
+pub fn seed_tokio() {
+    answers::if_simulated(|answers| answers.polls.next()).into_iter().for_each(os::seed_tokio);
 }
 
 /// Has the calling thread, which must be new, go by `answers` for the rest of its life.

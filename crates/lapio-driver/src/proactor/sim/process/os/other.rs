@@ -8,6 +8,8 @@ pub const IS_INTERCEPTED: bool = false;
 
 pub fn seed_generators(_: Random) {}
 
+pub fn seed_tokio(_: u64) {}
+
 pub fn set_hash_key(_: u64) {}
 
 /// Always fails, as `Unsupported`.

@@ -67,10 +67,14 @@ pub fn seed_generators(mut seeds: Random) {
     fastrand::seed(seeds.next());
     // Each starts itself at its first draw, which must not come later.
     draw_hash_key();
-    black_box(draw_from_tokio as fn())();
     black_box(draw_from_futures as fn())();
-    wind_on(PLACES.tokio, seeds.next().max(1));
+    seed_tokio(seeds.next());
     wind_on(PLACES.futures, seeds.next().max(1));
+}
+
+pub fn seed_tokio(seed: u64) {
+    black_box(draw_from_tokio as fn())();
+    wind_on(PLACES.tokio, seed.max(1));
 }
 
 /// Sets the key of the next `HashMap`. `std` adds one to it for each map that the thread makes.

@@ -1,10 +1,11 @@
-//! The C library's calls for time and randomness, which these take the place of in a program that
+//! The C library's calls for time, randomness and `epoll`, which these take the place of in a program that
 //! links them. On a simulated thread they answer from the run. On any other they pass the call on.
 //!
-//! An allocator or a signal handler may call them, so they neither allocate nor lock.
+//! An allocator or a signal handler may call the first two kinds, so those neither allocate nor lock.
 
 use crate::proactor::sim::process::answers::if_simulated;
-use libc::{c_int, c_long, c_uint, c_void, clockid_t, timespec};
+use crate::proactor::sim::process::probe;
+use libc::{c_int, c_long, c_uint, c_void, clockid_t, epoll_event, timespec};
 use std::arch::{asm, naked_asm};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -52,6 +53,8 @@ originals! {
     fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int = SYS_nanosleep, with_errno;
     fn clock_nanosleep(clock: clockid_t, flags: c_int, time: *const timespec, left: *mut timespec)
         -> c_int = SYS_clock_nanosleep, c_long::abs;
+    fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event)
+        -> c_int = SYS_epoll_ctl, with_errno;
 }
 
 #[used]
@@ -105,6 +108,26 @@ unsafe extern "C" fn clock_nanosleep(
             if_simulated(|answers| answers.spend(wait));
         }
         result
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn epoll_wait(epoll: c_int, to: *mut epoll_event, room: c_int, millis: c_int) -> c_int {
+    if probe::note_wait(millis.try_into().ok().map(Duration::from_millis)) {
+        return 0;
+    }
+    // SAFETY: the arguments are the caller's. With no signal mask, this is the same call.
+    unsafe { libc::epoll_pwait(epoll, to, room, millis, ptr::null()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn epoll_ctl(epoll: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int {
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        if operation == libc::EPOLL_CTL_ADD && probe::note_socket() {
+            return with_errno((-libc::EOPNOTSUPP).into()) as c_int;
+        }
+        original::epoll_ctl(epoll, operation, fd, event)
     }
 }
 
