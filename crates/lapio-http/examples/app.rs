@@ -1,10 +1,11 @@
-//! A small application: a JSON route, an upload, server-sent events and static files.
+//! A small application: JSON routes by `matchit`, an upload, server-sent events and static files.
 //!
 //! usage: app [FOLDER [ADDRESS]]
 //!
 //! ```sh
 //! curl localhost:8080/sum -d '[1, 2, 3]'
 //! curl localhost:8080/upload -T Cargo.lock
+//! curl localhost:8080/greet/you
 //! curl localhost:8080/events
 //! curl localhost:8080/static/Cargo.toml
 //! ```
@@ -12,15 +13,42 @@
 use std::time::Duration;
 use std::{env, io};
 
-use lapio_http::{Body, Config, Method, Request, Response, StatusCode};
+use futures_util::{StreamExt, stream};
+use lapio_http::{Body, Config, Handler, Method, Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-async fn routes(request: &mut Request) -> Response {
-    match (request.method(), request.path()) {
-        (&Method::POST, "/sum") => sum(request).await.into(),
-        (&Method::PUT, "/upload") => upload(request).await.into(),
-        (&Method::GET, "/events") => events(),
-        _ => StatusCode::NOT_FOUND.into(),
+enum Route {
+    Sum,
+    Upload,
+    Events,
+    Greet,
+}
+
+fn routes() -> impl Handler {
+    let mut router = matchit::Router::new();
+    for (path, method, route) in [
+        ("/sum", Method::POST, Route::Sum),
+        ("/upload", Method::PUT, Route::Upload),
+        ("/events", Method::GET, Route::Events),
+        ("/greet/{name}", Method::GET, Route::Greet),
+    ] {
+        router.insert(path, (method, route)).expect("the routes do not overlap");
+    }
+    async move |request: &mut Request| {
+        let Ok(found) = router.at(request.path()) else { return StatusCode::NOT_FOUND.into() };
+        match found.value {
+            (method, _) if method != request.method() => {
+                Response::from(StatusCode::METHOD_NOT_ALLOWED).with_header("Allow", method.as_str())
+            }
+            (_, Route::Sum) => sum(request).await.into(),
+            (_, Route::Upload) => upload(request).await.into(),
+            (_, Route::Events) => events(request),
+            (_, Route::Greet) => {
+                let name = percent_decode_str(found.params.get("name").unwrap_or_default());
+                reply(json!({ "hello": name.decode_utf8_lossy() }))
+            }
+        }
     }
 }
 
@@ -44,16 +72,13 @@ async fn upload(request: &mut Request) -> io::Result<Response> {
     Ok(reply(json!({ "bytes": bytes, "xxh3": format!("{:016x}", hash.digest()) })))
 }
 
-fn events() -> Response {
-    let (mut sender, body) = Body::channel();
-    lapio::spawn(async move {
-        let mut tick = 0;
-        // Sending fails once the client has left.
-        while sender.send(format!("data: tick {tick}\n\n")).await.is_ok() {
-            lapio::time::sleep(Duration::from_secs(1)).await;
-            tick += 1;
-        }
+/// The stream is dropped when the client leaves, and ends when the server stops.
+fn events(request: &Request) -> Response {
+    let ticks = stream::iter(0..).then(async |tick| {
+        lapio::time::sleep(Duration::from_secs(u64::from(tick > 0))).await;
+        Ok(format!("data: tick {tick}\n\n"))
     });
+    let body = Body::stream(ticks.take_until(request.stopping()));
     Response::ok("text/event-stream", body).with_header("Cache-Control", "no-store")
 }
 
@@ -65,5 +90,5 @@ fn main() -> io::Result<()> {
     let mut config = Config::default();
     config.path("/static")?.root(env::args().nth(1).unwrap_or(".".into()));
     config.listen.extend(env::args().nth(2));
-    lapio_http::run_with(config, || routes)
+    lapio_http::run_with(config, routes)
 }

@@ -37,6 +37,8 @@ fn app_answers_each_of_its_routes() {
     let app = Example::start("app", &[env!("CARGO_MANIFEST_DIR"), "127.0.0.1:0"]);
     assert_eq!(fetch(app.1, "POST /sum", "", b"[1, 2.5]").1, br#"{"sum":3.5}"#);
     assert!(fetch(app.1, "POST /sum", "", b"[1,").0.starts_with("http/1.1 400"));
+    assert!(fetch(app.1, "GET /sum", "", b"").0.contains("allow: post"));
+    assert_eq!(fetch(app.1, "GET /greet/a%20b", "", b"").1, br#"{"hello":"a b"}"#);
 
     // It is over the default limit, which the route raises.
     let upload = noise(17 << 20);

@@ -76,8 +76,7 @@ pub struct Auth<H> {
 impl<H: Handler> Handler for Auth<H> {
     async fn handle(&self, request: &mut Request) -> Response {
         if let Some(gate) = self.gate.as_ref().filter(|_| !(self.is_exempt)(request)) {
-            let header = request.headers.joined("authorization");
-            match gate.check(header.as_deref()).await {
+            match gate.check(request).await {
                 Ok(Some(user)) => request.user = Some(user),
                 Ok(None) => {
                     let challenge = r#"Basic realm="Restricted", charset="UTF-8""#;
@@ -112,9 +111,12 @@ impl Gate {
         }
     }
 
-    /// The user that an `Authorization` header proves, if any.
-    async fn check(&self, header: Option<&[u8]>) -> Result<Option<Rc<str>>, StatusCode> {
-        let Some(header) = header.filter(|header| header.len() <= limits::CREDENTIAL_BYTES) else {
+    /// The user that the `Authorization` header proves, if any.
+    async fn check(&self, request: &Request) -> Result<Option<Rc<str>>, StatusCode> {
+        let header = request.headers.joined("authorization");
+        let Some(header) =
+            header.as_deref().filter(|header| header.len() <= limits::CREDENTIAL_BYTES)
+        else {
             return Ok(None);
         };
         let version = self.users.version();
@@ -128,7 +130,7 @@ impl Gate {
         let Some((name, password)) = credentials(header) else { return Ok(None) };
         let (user, current) = (Rc::<str>::from(&*name), self.users.get());
         let job = async { lapio::spawn_blocking(move || current.verify(&name, &password)).await };
-        if !Box::pin(self.checks.run(job)).await?.unwrap_or(false) {
+        if !Box::pin(self.checks.run(request, job)).await?.unwrap_or(false) {
             return Ok(None);
         }
         if self.version.get() == version {

@@ -123,6 +123,10 @@ impl Cache {
         }
         self.made.fetch_add(1, Relaxed);
         let bytes = off_loop(move || compress(&original, key)).await??;
+        if len > limits::THOROUGH_BYTES {
+            // The allocator would keep the compressor's tables, once for each thread that has had some.
+            lapio::spawn(lapio::runtime::release_memory());
+        }
         Ok(bytes.map(|bytes| Counted::share(bytes, &self.alive)))
     }
 

@@ -20,20 +20,32 @@ struct State {
 }
 
 /// Holds nothing back: each chunk is sent on as soon as it is compressed. If the original fails, so
-/// does this, and the format's own end is missing too. False if no compressor is to be had.
+/// does this, and the format's own end is missing too. False if it is to be sent as it is.
 pub fn compress(
     request: &Request,
     response: &mut Response,
     encoding: &'static str,
     compressors: &Arc<Quota>,
 ) -> bool {
-    let share = if compressors.is_spent() { None } else { compressors.try_take(request) };
+    let share = if compressors.is_spent() || could_reveal_a_secret(request) {
+        None
+    } else {
+        compressors.try_take(request)
+    };
     let Some(_share) = share else { return false };
     describe::as_encoded(&mut response.headers, encoding, false);
     let original = mem::take(&mut response.body);
     let state = State { original, encoding, encoder: None, is_finished: false, _share };
     response.body = Body::of_parts(stream::try_unfold(state, next_part), None);
     true
+}
+
+/// Another site can have a browser ask for a user's page with text of that site's choice in it, and
+/// learn from the compressed size whether the text repeats a secret (BREACH).
+fn could_reveal_a_secret(request: &Request) -> bool {
+    let headers = &request.headers;
+    headers.get("sec-fetch-site").is_some_and(|site| site == b"cross-site")
+        && (headers.get("cookie").is_some() || headers.get("authorization").is_some())
 }
 
 async fn next_part(mut state: State) -> io::Result<Option<(Part, State)>> {

@@ -296,3 +296,18 @@ fn trailers_follow_a_compressed_stream() {
         assert_eq!(body.trailers().unwrap().get("server-timing").unwrap(), b"db");
     });
 }
+
+#[test]
+fn a_users_page_is_not_compressed_for_another_site_to_measure() {
+    run(async || {
+        let handler = compressing(async |_: &mut Request| Response::ok("text/html", text(0)));
+        for (site, name, encoding) in [
+            ("cross-site", "Cookie", ""),
+            ("cross-site", "X", "br"),
+            ("same-origin", "Cookie", "br"),
+        ] {
+            let headers = [("Accept-Encoding", "br"), ("Sec-Fetch-Site", site), (name, "a=b")];
+            assert_eq!(header(&ask(&handler, &headers).await, "content-encoding"), encoding);
+        }
+    });
+}
