@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use crate::error::invalid;
 
 /// An address, or a range of them such as `10.0.0.0/8`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network(IpNet);
 
 /// The proxies in front of this server.
@@ -28,6 +28,13 @@ impl FromStr for Network {
     }
 }
 
+impl Network {
+    #[inline]
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+}
+
 impl Trusted {
     /// Trusts every address in these.
     pub fn new(networks: &[Network]) -> Self {
@@ -36,7 +43,7 @@ impl Trusted {
 
     #[inline]
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|network| network.0.contains(&address))
+        self.0.iter().any(|network| network.contains(address))
     }
 }
 

@@ -63,7 +63,7 @@ enum Event {
 impl Process {
     pub fn of(config: &Config) -> Self {
         Process {
-            listen: config.listen.clone(),
+            listen: config.addresses(),
             admin_listen: config.admin_listen.clone(),
             has_tls: config.has_tls(),
             threads: config.threads,

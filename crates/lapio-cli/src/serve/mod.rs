@@ -76,7 +76,7 @@ fn check(config: Config) -> io::Result<()> {
 
 fn summary(config: &Config) -> String {
     let (names, has_folder) = (Vec::from_iter(config.site_names()), config.root != Path::new(""));
-    match (&names[..], has_folder || !config.proxy.is_empty() || config.redirect.is_some()) {
+    match (&names[..], config.has_source()) {
         ([], _) if has_folder => config.root.display().to_string(),
         ([], _) => "one site".into(),
         ([name], false) => name.clone(),

@@ -21,11 +21,7 @@ pub fn load(args: &Args) -> io::Result<Config> {
     }
     config.set_flags(args.settings.iter().map(|(key, values)| (*key, &values[..])))?;
     // Not beside sites, where a stray name would be shown whatever folder the server was started in.
-    let has_source = config.root != Path::new("")
-        || !config.proxy.is_empty()
-        || config.redirect.is_some()
-        || config.deny;
-    if !has_source && args.file.is_none() && config.site_names().next().is_none() {
+    if !config.has_source() && args.file.is_none() && config.site_names().next().is_none() {
         config.root = ".".into();
     }
     capacity::settle(&mut config);

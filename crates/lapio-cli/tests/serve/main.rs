@@ -40,6 +40,9 @@ mod paths;
 mod proxy;
 #[cfg(unix)]
 mod proxy_limits;
+#[cfg(target_os = "linux")]
+mod recipes;
+mod routing;
 #[cfg(unix)]
 mod secrets;
 mod settings;

@@ -159,11 +159,20 @@ fn flags_redirect_deny_and_proxy_by_prefix() {
 }
 
 #[test]
-fn a_backend_for_the_whole_site_hides_its_folder() {
-    let site = Site::new(&[("a", "a")]);
+fn a_backend_gets_what_is_not_in_its_folder() {
+    let site = Site::new(&[("a", "a"), ("docs/b", "b"), (".env", "secret")]);
     let server = site.serve(&["--proxy", &format!("/={}", echoing_backend())]);
-    assert!(server.banner.contains("proxy answers for /, so dir is not used"), "{}", server.banner);
-    assert!(server.http1().get("/a").text().starts_with("GET /a "));
+    server.http1().get("/a").assert(200, "a");
+    for (method, target) in [("GET", "/"), ("GET", "/docs"), ("GET", "/.env"), ("POST", "/a")] {
+        let asked = server.http1().request(method, target, &[]).text();
+        assert!(asked.starts_with(&format!("{method} {target} ")), "{asked}");
+    }
+    let moved = site.serve(&["--redirect", "/=https://example.com"]);
+    assert!(
+        moved.banner.contains("redirect answers for /, so dir is not used"),
+        "{}",
+        moved.banner
+    );
 }
 
 #[test]

@@ -90,6 +90,8 @@ macro_rules! settings {
             pub secrets: Vec<PathBuf>,
             /// Deadlines and sizes
             pub limits: crate::limits::Limits,
+            /// How [`run`](crate::run) sets up its loops
+            pub runtime: lapio::runtime::Builder,
             /// The paths of every site.
             pub(super) common: super::Site,
             pub(super) sites: std::collections::BTreeMap<Vec<super::Host>, super::Site>,
@@ -97,8 +99,9 @@ macro_rules! settings {
 
         /// What a site or a path says for itself. It inherits the rest, whenever that was set.
         ///
-        /// `root`, `proxy`, `redirect` and `deny` say where responses come from, so each sets aside those
-        /// that are inherited. A list of headers or error pages adds to the inherited one, unless it is empty.
+        /// `root`, `proxy`, `file`, `respond`, `redirect` and `deny` say where responses come from, so each
+        /// sets aside those that are inherited. A list of headers or error pages adds to the inherited one,
+        /// unless it is empty.
         #[derive(Clone, Debug, Default)]
         pub struct Rule {
             $($(pub(super) $field: Option<$type>,)*)*
@@ -119,6 +122,7 @@ macro_rules! settings {
                     certificates: Vec::new(),
                     secrets: Vec::new(),
                     limits: Default::default(),
+                    runtime: Default::default(),
                     common: Default::default(),
                     sites: Default::default(),
                 }

@@ -20,7 +20,7 @@ pub struct Item<'a> {
     pub is_number: bool,
     /// Where a relative path starts.
     pub folder: &'a Path,
-    /// The path that it is set for.
+    /// The path that it is set for, or the root for a glob.
     pub prefix: Prefix,
 }
 
@@ -35,6 +35,7 @@ pub enum Mistake {
 pub enum Shape {
     One,
     Several,
+    AtLeastOne,
     /// Several, each of which may name the path that it is for.
     ByPath,
 }
@@ -75,6 +76,8 @@ pub struct Commas<P>(pub P);
 pub struct Lines<P>(pub P);
 /// As [`Lines`], and added to what is inherited.
 pub struct Adding<P>(pub P);
+/// A list that is no limit when it is off, so that an empty one is a mistake.
+pub struct AtLeastOne<F>(pub F);
 /// Outside a path's table, a value can start with `PREFIX=`.
 pub struct ByPath<F>(pub F);
 
@@ -243,6 +246,19 @@ impl<T: Clone, P: Fn(&Item) -> Result<T, Mistake>> Form<Vec<T>> for Adding<P> {
 
     fn inherit(&self, own: &Vec<T>, inherited: &mut Vec<T>) {
         if own.is_empty() { inherited.clear() } else { inherited.extend_from_slice(own) }
+    }
+}
+
+impl<T, F: Form<Vec<T>>> Form<Vec<T>> for AtLeastOne<F> {
+    const SHAPE: Shape = Shape::AtLeastOne;
+
+    fn read(&self, given: &Given) -> Result<Vec<T>, Mistake> {
+        match (self.0.read(given)?, given) {
+            (all, Given::Items(_)) if all.is_empty() => {
+                Err(Mistake::kind("is empty (false turns it off)"))
+            }
+            (all, _) => Ok(all),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("add-header", "header"),
     ("alias", "dir"),
     ("auth-basic-user-file", "htpasswd"),
+    ("auth-request", "forward-auth"),
     ("autoindex", "list"),
     ("client-body-timeout", "body-timeout"),
     ("client-header-timeout", "head-timeout"),
@@ -19,8 +20,10 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("limit-req", "rate-limit"),
     ("location", "path"),
     ("port", "listen"),
+    ("proxy-hide-header", "hide-header"),
     ("proxy-pass", "proxy"),
     ("proxy-read-timeout", "proxy-timeout"),
+    ("proxy-set-header", "request-header"),
     ("read-timeout", "proxy-timeout"),
     ("root", "dir"),
     ("server", "site"),
@@ -69,7 +72,7 @@ mod tests {
         for name in ["allow-from", "precompressed", "proxy_cache", "http", "tls", "log", "max"] {
             assert_eq!(nearest(name), None, "{name}");
         }
-        assert_ne!(nearest("allow"), Some("allow-http"));
+        assert_eq!(nearest("allowed"), None);
         assert!(OTHER_NAMES.iter().all(|(_, key)| nearest(key) == Some(key)));
     }
 }

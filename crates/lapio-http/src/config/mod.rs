@@ -2,6 +2,8 @@
 //!
 //! Most of those types are parsed from the text that `lapio serve` takes for them.
 
+mod addresses;
+mod auth_service;
 mod declare;
 mod form;
 mod hints;
@@ -9,28 +11,47 @@ pub(crate) mod model;
 mod parsers;
 mod read;
 mod resolve;
+mod routes;
 mod settings;
+mod source;
 pub mod values;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::{fmt, io};
 
+pub use self::auth_service::AuthService;
 pub use self::declare::Key;
 pub(crate) use self::settings::Settings;
 pub use self::settings::{Config, Rule};
 pub use crate::clients::Network;
 pub use crate::conn::upstream::Address as Backend;
 pub use crate::handlers::custom_errors::ErrorPage;
-pub use crate::handlers::headers::{CacheControl, HeaderRule};
+pub use crate::handlers::fixed::Fixed;
+use crate::handlers::glob::Glob;
+pub use crate::handlers::headers::{CacheControl, HeaderRule, RequestHeader};
 pub use crate::handlers::redirect::Destination;
+pub use crate::handlers::rewrite::Rewrite;
 use crate::handlers::rules::Prefix;
 use crate::handlers::sites::Host;
 
 /// What is served under some names.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Site {
-    rules: BTreeMap<Prefix, Rule>,
+    /// With any, it answers only at these addresses, which are opened beside the server's own.
+    pub listen: Vec<String>,
+    /// Where its requests are logged, in place of the server's log.
+    pub access_log: Option<AccessLog>,
+    rules: BTreeMap<Pattern, Rule>,
+}
+
+/// The paths that a rule is for. Each sorts after those that it inherits from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Pattern {
+    Prefix(Prefix),
+    Glob(Glob),
 }
 
 /// The PEM files of a certificate. Both may name the same file.
@@ -44,7 +65,7 @@ pub struct TlsFiles {
 }
 
 /// Where requests are logged.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AccessLog {
     /// Nowhere.
@@ -78,7 +99,7 @@ impl Config {
         Ok(self.sites.entry(hosts(names)?).or_default())
     }
 
-    /// The rule for a path of every site, and all below it.
+    /// As [`Site::path`], for every site.
     pub fn path(&mut self, prefix: &str) -> io::Result<&mut Rule> {
         self.common.path(prefix)
     }
@@ -89,6 +110,11 @@ impl Config {
         has_files || !self.tls_cert.is_empty() || self.acme.is_some()
     }
 
+    /// Whether it says what answers for the names that no site has.
+    pub fn has_source(&self) -> bool {
+        !self.top().sources().is_empty()
+    }
+
     /// The first name of each site that has one.
     pub fn site_names(&self) -> impl Iterator<Item = String> {
         self.sites.keys().map(|hosts| hosts[0].to_string())
@@ -96,13 +122,42 @@ impl Config {
 }
 
 impl Site {
-    /// The rule for a path and all below it. That of `/` is for the whole site.
+    /// The rule for a path and all below it, or for a glob such as `*.php`. That of `/` is for the whole site.
     pub fn path(&mut self, prefix: &str) -> io::Result<&mut Rule> {
         Ok(self.at(prefix.parse()?))
     }
 
-    fn at(&mut self, prefix: Prefix) -> &mut Rule {
-        self.rules.entry(prefix).or_default()
+    fn at(&mut self, pattern: Pattern) -> &mut Rule {
+        self.rules.entry(pattern).or_default()
+    }
+}
+
+impl Pattern {
+    const ROOT: Pattern = Pattern::Prefix(Prefix::ROOT);
+
+    fn prefix(&self) -> Prefix {
+        if let Pattern::Prefix(prefix) = self { prefix.clone() } else { Prefix::ROOT }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Pattern::Prefix(prefix) => prefix.fmt(f),
+            Pattern::Glob(glob) => glob.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = io::Error;
+
+    fn from_str(typed: &str) -> io::Result<Self> {
+        if Glob::is_one(typed) {
+            typed.parse().map(Pattern::Glob)
+        } else {
+            typed.parse().map(Pattern::Prefix)
+        }
     }
 }
 

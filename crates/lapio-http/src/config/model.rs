@@ -1,11 +1,14 @@
 //! A [`Config`] that has been checked, in which each rule has all that it inherits.
 
-use std::path::PathBuf;
+use std::hash::Hash;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use http::StatusCode;
 
-use super::{Config, Settings, TlsFiles};
+use super::{AccessLog, Config, Fixed, Settings, TlsFiles};
 use crate::conn::upstream;
+use crate::handlers::glob::Glob;
 use crate::handlers::rate::Rate;
 use crate::handlers::redirect::Destination;
 use crate::handlers::rules::Prefix;
@@ -22,17 +25,25 @@ pub struct Model {
     pub is_bare: bool,
 }
 
+#[derive(Default)]
 pub struct Site {
     /// With none, it answers for every name that no other site has.
     pub hosts: Vec<Host>,
-    /// The first is for the whole site. A request gets the one with the longest prefix, and that alone.
+    /// With any, it answers there alone.
+    pub addresses: Vec<SocketAddr>,
+    pub access_log: Option<AccessLog>,
+    /// The first is for the whole site. Those with a glob are last, the longest glob last of all.
     pub routes: Vec<Route>,
 }
 
 /// What is served at a path, and below it.
 pub struct Route {
     pub prefix: Prefix,
+    /// With one, it is for those paths under the prefix that match.
+    pub glob: Option<Glob>,
     pub source: Source,
+    /// The path that its source was set for, which `strip-prefix` takes off.
+    pub mount: Prefix,
     pub settings: Settings,
     /// The key of the base path.
     pub base: String,
@@ -46,7 +57,11 @@ pub struct Route {
 /// Where a route's responses come from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
-    Files(PathBuf),
+    /// Its folder.
+    Files,
+    File(PathBuf),
+    Fixed(Fixed),
+    /// For what is not in its folder, if it has one.
     Backends(upstream::Settings),
     /// Another URL, which takes the place of this prefix.
     Redirect(Prefix, Destination),
@@ -70,19 +85,58 @@ impl Site {
 }
 
 impl Route {
-    pub fn has_files(&self) -> bool {
-        matches!(self.source, Source::Files(_))
+    /// Where its files are, if it has any.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Files | Source::Backends(_) => {
+                self.settings.has_folder().then_some(&*self.settings.root)
+            }
+            Source::File(path) => {
+                path.parent().filter(|it| *it != Path::new("")).or(Some(Path::new(".")))
+            }
+            _ => None,
+        }
     }
 
-    pub fn is_redirect(&self) -> bool {
-        matches!(self.source, Source::Redirect(..))
+    /// Whether it keeps anybody out.
+    pub fn is_guard(&self) -> bool {
+        self.settings.is_guarded() || matches!(self.source, Source::Status(_))
     }
 
     /// All that decides which clients it lets at which things.
-    pub(super) fn access(&self) -> impl Eq + std::hash::Hash {
-        let Settings { htpasswd, list, dotfiles, external_symlinks, allow_http, .. } =
+    pub(super) fn access(&self) -> impl Eq + Hash {
+        let Settings { list, dotfiles, external_symlinks, allow_http, max_body, .. } =
             &self.settings;
-        let switches = [list, dotfiles, external_symlinks, allow_http];
-        (&self.source, &self.rate, &self.base, htpasswd, self.settings.max_body, switches)
+        let (switches, stripped) =
+            ([list, dotfiles, external_symlinks, allow_http], self.stripped());
+        (
+            &self.source,
+            self.folder(),
+            &self.base,
+            stripped,
+            &self.rate,
+            self.settings.guards(),
+            max_body,
+            switches,
+        )
+    }
+
+    /// What is taken off the path before a backend gets it.
+    pub fn stripped(&self) -> Option<&Prefix> {
+        Some(&self.mount).filter(|mount| self.settings.strip_prefix && !mount.key().is_empty())
+    }
+}
+
+impl Settings {
+    /// All that says who gets in.
+    pub(super) fn guards(&self) -> impl Eq + Hash {
+        (&self.htpasswd, &self.allow, &self.forward_auth, self.internal)
+    }
+
+    pub(super) fn is_guarded(&self) -> bool {
+        self.htpasswd.is_some()
+            || !self.allow.is_empty()
+            || self.forward_auth.is_some()
+            || self.internal
     }
 }

@@ -13,6 +13,7 @@ use super::{AccessLog, LogFormat, values};
 use crate::conn::upstream::Address;
 use crate::error::invalid;
 use crate::handlers::custom_errors::ErrorPage;
+use crate::handlers::fixed::Fixed;
 use crate::handlers::{headers, path as url_path};
 use crate::message::syntax::is_token;
 
@@ -95,6 +96,20 @@ pub fn path(item: &Item) -> Parsed<PathBuf> {
     Ok(item.folder.join(text))
 }
 
+/// Its text is taken as it is, with any line end.
+pub fn fixed(item: &Item) -> Parsed<Fixed> {
+    item.quantity()?;
+    Ok(item.text.to_string_lossy().trim_start().parse()?)
+}
+
+pub fn realm(name: &str) -> io::Result<()> {
+    match name {
+        "off" => Err(invalid("to ask for no password, write htpasswd = false")),
+        _ if name.contains(char::is_control) => Err(invalid("a realm is one line of text")),
+        _ => Ok(()),
+    }
+}
+
 pub fn error_page(item: &Item) -> Parsed<ErrorPage> {
     Ok(parsed::<ErrorPage>(item)?.under(item.folder))
 }
@@ -106,7 +121,9 @@ pub fn backend(item: &Item) -> Parsed<Address> {
     // For the whole of a site there is no prefix to take off, so the slash changes nothing.
     if text.ends_with('/') && !item.prefix.key().is_empty() {
         let (bare, prefix) = (text.trim_end_matches('/'), &item.prefix);
-        Err(format!("write {bare}, with no slash at the end: the backend gets {prefix} too"))?;
+        Err(format!(
+            "write {bare}, and strip-prefix = true if the backend is not to get {prefix}"
+        ))?;
     }
     Ok(address)
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::declare::{Key, Target};
 use super::form::{Each, Form, Given, Item, Mistake, Shape};
 use super::settings::KEYS;
-use super::{Config, Site, TlsFiles, hints, parsers};
+use super::{Config, Pattern, Site, TlsFiles, addresses, hints, parsers, source};
 use crate::clients::Network;
 use crate::error::invalid;
 use crate::handlers::rules::Prefix;
@@ -52,7 +52,9 @@ impl Config {
         for (key, values) in flags {
             let mut items: Vec<_> = values.iter().map(|it| Item::new(it, Path::new(""))).collect();
             // A variable that is set to nothing adds nothing to a list.
-            items.retain(|item| !(key.is_repeatable() && item.is_blank()));
+            items.retain(|item| {
+                !(matches!(key.shape, Shape::Several | Shape::ByPath) && item.is_blank())
+            });
             let given = match key.value_name() {
                 None => Given::Switch(values == ["true"]),
                 Some(_) if items.is_empty() => continue,
@@ -75,7 +77,9 @@ impl Config {
     ) -> Result<(), Mistake> {
         match (&key.target, level, given) {
             (Target::Rule(_), Level::Path(_), Given::Items(_)) if key.name() == "deny" => {
-                Err(Mistake::kind("in a path's table takes true, and is for every client"))
+                Err(Mistake::kind(
+                    "in a path's table takes true (to let only some addresses in, set allow)",
+                ))
             }
             (Target::Rule(set), Level::Path(prefix), _) => set(site.at(prefix.clone()), given),
             (Target::Rule(set), _, Given::Items(items))
@@ -83,8 +87,20 @@ impl Config {
             {
                 by_path(key, given)?.into_iter().try_for_each(|(at, own)| set(site.at(at), &own))
             }
-            (Target::Rule(set), ..) => set(site.at(Prefix::default()), given),
+            (Target::Rule(set), ..) => set(site.at(Pattern::ROOT), given),
             (Target::Server(set), Level::Top, _) => set(self, given),
+            (Target::Server(set), Level::Site, _)
+                if matches!(key.name(), "listen" | "access-log") =>
+            {
+                let mut own = Config::default();
+                set(&mut own, given)?;
+                own.listen.iter().try_for_each(|typed| addresses::numeric(typed).map(drop))?;
+                site.listen.extend(own.listen);
+                site.access_log = (key.name() == "access-log")
+                    .then_some(own.access_log)
+                    .or(site.access_log.take());
+                Ok(())
+            }
             (Target::Sites, Level::Top, _) => {
                 given.split('\n')?.iter().try_for_each(|item| self.add_site(item))
             }
@@ -97,14 +113,14 @@ impl Config {
         let (names, dir) = parts.ok_or_else(|| invalid("expected HOST=DIR"))?;
         let mut own = super::Rule::default();
         own.root(parsers::path(&item.with_text(dir.trim()))?);
-        self.site(names)?.at(Prefix::default()).take_source(own);
+        self.site(names)?.at(Pattern::ROOT).take_source(own);
         Ok(())
     }
 
     /// Takes in what the top of a file, or the flags, said of every site.
     fn absorb(&mut self, top: Site) {
         for (prefix, rule) in top.rules {
-            if prefix.key().is_empty() {
+            if prefix == Pattern::ROOT {
                 let mut settings = self.top();
                 rule.lay_over(&mut settings);
                 self.set_top(settings);
@@ -118,18 +134,19 @@ impl Config {
 }
 
 /// Sorts values of the form `PREFIX=URL`, or prefixes to deny, by the path that they are for.
-fn by_path<'a>(key: &Key, given: &Given<'a>) -> Result<Vec<(Prefix, Given<'a>)>, Mistake> {
-    let (mut denied, mut items) = (Vec::new(), BTreeMap::<Prefix, Vec<Item>>::new());
+fn by_path<'a>(key: &Key, given: &Given<'a>) -> Result<Vec<(Pattern, Given<'a>)>, Mistake> {
+    let (mut denied, mut items) = (Vec::new(), BTreeMap::<Pattern, Vec<Item>>::new());
     for item in given.split('\n')? {
         let text = item.text()?;
         if key.name() != "deny" {
             let parts = text.split_once('=').filter(|(start, _)| !start.contains([':', '?']));
             let (prefix, value) = parts.unwrap_or(("/", text));
-            let item = Item { prefix: prefix.parse()?, ..item.with_text(value) };
-            items.entry(item.prefix.clone()).or_default().push(item);
+            let pattern: Pattern = prefix.parse()?;
+            let item = Item { prefix: pattern.prefix(), ..item.with_text(value) };
+            items.entry(pattern).or_default().push(item);
         } else if text == "all" || text.parse::<Network>().is_ok() {
             Err(format!(
-                "{text:?} is not a path such as /drafts, which is denied to every client"
+                "{text:?} is not a path such as /drafts (to let only some addresses in, set allow)"
             ))?;
         } else {
             denied.push((text.parse()?, Given::Switch(true)));
@@ -155,7 +172,7 @@ struct File<'a> {
 enum Level {
     Top,
     Site,
-    Path(Prefix),
+    Path(Pattern),
 }
 
 /// One value of the file. A mistake is raised while it is being read, so that it gets its line.
@@ -267,11 +284,11 @@ impl Node<'_> {
         self.config.certificates.extend(pairs.map(|(it, key)| TlsFiles::new(it, key)));
         let own = match level {
             Level::Top => None,
-            Level::Site => self.site.rules.get(&Prefix::default()),
+            Level::Site => self.site.rules.get(&Pattern::ROOT),
             Level::Path(prefix) => self.site.rules.get(prefix),
         };
-        match own.map(super::Rule::sources).as_deref() {
-            Some([one, .., other]) => {
+        match own.and_then(|own| source::rivals(&own.sources())) {
+            Some([one, other]) => {
                 Err(Error::custom(format_args!("{one} and {other} cannot both answer here")))
             }
             _ => Ok(()),
@@ -303,7 +320,7 @@ impl Node<'_> {
 }
 
 fn given<'a>(value: &Value, folder: &'a Path, level: &Level) -> Result<Given<'a>, Mistake> {
-    let prefix = if let Level::Path(prefix) = level { prefix.clone() } else { Prefix::default() };
+    let prefix = if let Level::Path(prefix) = level { prefix.prefix() } else { Prefix::ROOT };
     let item = |value: &Value| {
         let text = match value {
             Value::String(text) => text.into(),

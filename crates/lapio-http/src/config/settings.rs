@@ -9,14 +9,18 @@ use std::time::Duration;
 
 use lapio::runtime;
 
-use super::form::{Adding, ByPath, Commas, Each, Lines, Maybe, Negated, One, Switch, TrueOrFalse};
+use super::form::{
+    Adding, AtLeastOne, ByPath, Commas, Each, Lines, Maybe, Negated, One, Switch, TrueOrFalse,
+};
 use super::parsers::*;
-use super::{AccessLog, LogFormat};
+use super::{AccessLog, AuthService, LogFormat};
 use crate::clients::Network;
 use crate::conn::upstream::Address as Backend;
 use crate::handlers::custom_errors::ErrorPage;
-use crate::handlers::headers::{CacheControl, HeaderRule};
+use crate::handlers::fixed::Fixed;
+use crate::handlers::headers::{CacheControl, HeaderRule, RequestHeader, unframed_name};
 use crate::handlers::redirect::Destination;
+use crate::handlers::rewrite::Rewrite;
 
 super::declare::settings! {
     // For the whole server.
@@ -102,6 +106,12 @@ super::declare::settings! {
         "Site" {
             /// The folder to serve. If it is a symlink, each request sees where it points at that moment
             "dir DIR" => root: PathBuf = Maybe(path);
+            /// Serve this one file
+            "file FILE" => file: Option<PathBuf> = Maybe(path);
+            /// Give every request this answer: `503`, or `200 some text`
+            "respond [STATUS] TEXT" => respond: Option<Fixed> = Maybe(fixed);
+            /// Answer for another path in place of one that matches: `^/post/(\d+)$ /show?id=$1`
+            "rewrite REGEX TARGET" => rewrites: Vec<Rewrite> = Lines(quoting(parsed::<Rewrite>));
             /// List folders that have no index file
             "list" => list: bool = Switch;
             /// Answer with the top index file where a page is not found, for a single-page app
@@ -114,6 +124,8 @@ super::declare::settings! {
             "base-path PATH" => base_path: String = Maybe(checked(base_key)), default "/";
             /// Add a header, to all responses or to matching files: `/fonts/* X-Robots-Tag: none`
             "header [GLOB] NAME: VALUE" => headers: Vec<HeaderRule> = Adding(parsed::<HeaderRule>);
+            /// Take this header off every response
+            "hide-header NAME" => hidden_headers: Vec<String> = Adding(checked(unframed_name));
             /// The charset of text files. With none, each page says its own
             "charset NAME|none" => charset: Option<String> = Maybe(charset), default "utf-8";
             /// Set Cache-Control for files: `/assets/* max-age=31536000, immutable`
@@ -132,6 +144,16 @@ super::declare::settings! {
         "Security" {
             /// Serve only the users in this htpasswd file
             "htpasswd FILE" => htpasswd: Option<PathBuf> = Maybe(path);
+            /// The name that a browser keeps the password under
+            "realm NAME" => realm: String = One(checked(realm)), default "Restricted";
+            /// Answer 403 unless the client has this address, or one in this range
+            "allow CIDR" => allow: Vec<Network> = AtLeastOne(Commas(parsed::<Network>));
+            /// Let a request in only if this service answers 2xx for it
+            "forward-auth URL" => forward_auth: Option<AuthService> = Maybe(parsed::<AuthService>);
+            /// A header of that answer that the backend gets, such as `Remote-User`, and no client can send
+            "forward-auth-header NAME" => forward_auth_headers: Vec<String> = Commas(checked(unframed_name));
+            /// Answer 404, unless a backend has named the path in `X-Accel-Redirect`
+            "internal" => internal: bool = Switch;
             /// Serve names that start with a dot. `/.well-known/` is always served
             "dotfiles" => dotfiles: bool = Switch;
             /// Follow symlinks that lead out of the folder
@@ -149,6 +171,10 @@ super::declare::settings! {
             /// Pass a path and all below it to a backend, such as `http://127.0.0.1:3000` or
             /// `unix:/run/app.sock`. Several take turns
             "proxy PREFIX=URL" => proxy: Vec<Backend> = ByPath(Lines(backend));
+            /// Take the prefix off the path, and give it to the backend in `X-Forwarded-Prefix`
+            "strip-prefix" => strip_prefix: bool = Switch;
+            /// Set a header for the backend: `X-Request-Id: {request-id}`
+            "request-header NAME: VALUE" => request_headers: Vec<RequestHeader> = Adding(parsed::<RequestHeader>);
             /// The authorities that vouch for backends with TLS. By default the system's
             "proxy-ca PEM" => proxy_ca: Option<PathBuf> = Maybe(path);
             /// Time to connect to a backend

@@ -19,7 +19,7 @@ use super::spares::Spares;
 use super::{h1, h2, stopping};
 use crate::counters::Metric;
 use crate::handler::Handler;
-use crate::message::{ClientCertificates, ConnectionState};
+use crate::message::{ClientCertificates, LocalAddress};
 use crate::reload::Reloadable;
 
 /// The first byte that a TLS client sends.
@@ -31,6 +31,8 @@ pub struct Protocols<H> {
     pub responder: Rc<Responder<H>>,
     pub http2: h2::Server<H>,
     pub tls: Option<Arc<Reloadable<ServerConfig>>>,
+    /// Whether handlers need to know where each connection arrived.
+    pub notes_address: bool,
     pub spares: Spares,
     pub reclaimer: Reclaimer,
 }
@@ -59,7 +61,11 @@ pub fn serve<H: Handler>(
     stream.set_send_timeout(Some(protocols.resources.limits.send_timeout));
     let (address, port) = (peer.ip().to_canonical(), peer.port());
     let client = Client { address, port, is_encrypted: false, refusal };
-    let mut next = Next::Wait(Connection { socket: h1::Socket::new(stream), client, is_new: true });
+    let socket = h1::Socket::new(stream);
+    if let Some(Ok(address)) = protocols.notes_address.then(|| socket.stream.local_addr()) {
+        socket.state.get_or_init(Default::default).add(LocalAddress(address));
+    }
+    let mut next = Next::Wait(Connection { socket, client, is_new: true });
     let open = Open::new(protocols);
     async move {
         let protocols = open.protocols();
@@ -124,7 +130,7 @@ impl Connection {
             Some(Ok(tls)) => {
                 if let chain @ [_, ..] = tls.peer_certificates() {
                     let chain = ClientCertificates(chain.iter().map(|it| it.to_vec()).collect());
-                    self.socket.state = ConnectionState::with(chain).into();
+                    self.socket.state.get_or_init(Default::default).add(chain);
                 }
                 match tls.alpn_protocol() {
                     Some(b"h2") => self.switch_to_http2(protocols.clone()),

@@ -9,7 +9,7 @@ use std::time::Instant;
 use http::{StatusCode, Version};
 
 use crate::counters::{Counters, SiteCounters};
-use crate::message::Request;
+use crate::message::{BackendUse, Request};
 
 /// The access log, as a connection sees it.
 pub trait Journal {
@@ -31,6 +31,7 @@ pub struct Entry<'a> {
     pub site: Option<&'a str>,
     /// Why a backend gave no response.
     pub failure: Option<&'a str>,
+    pub backend: Option<&'a BackendUse>,
 }
 
 /// Who asked. The requests of a connection mostly agree in this.
@@ -70,6 +71,7 @@ struct Summary {
     version: Version,
     asker: KeptAsker,
     failure: Option<Rc<str>>,
+    backend: Option<BackendUse>,
 }
 
 impl<'a> Asker<&'a [u8]> {
@@ -132,6 +134,7 @@ impl Recorder {
                 began,
                 site,
                 failure,
+                backend: request.routing.backend.as_ref(),
             });
         }
     }
@@ -167,6 +170,7 @@ impl Recorder {
                 version: request.version,
                 asker: self.asker(request),
                 failure,
+                backend: request.routing.backend.clone(),
             })
         });
         Record {
@@ -193,7 +197,7 @@ impl Drop for Record {
         if let Some(journal) = self.recorder.journal.clone()
             && let Some((summary, began)) = self.summary.take().zip(self.began)
         {
-            let Summary { line, version, asker, failure } = *summary;
+            let Summary { line, version, asker, failure, backend } = *summary;
             let (method, target) = line.split_once(' ').expect("they were joined with one");
             let asker = asker.map(|text| &**text);
             let (site, failure) = (self.site.as_ref().map(|site| &*site.name), failure.as_deref());
@@ -207,6 +211,7 @@ impl Drop for Record {
                 began,
                 site,
                 failure,
+                backend: backend.as_ref(),
             });
         }
     }

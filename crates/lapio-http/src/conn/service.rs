@@ -42,6 +42,8 @@ pub struct Settings {
     pub journal: Option<Rc<dyn Journal>>,
     /// Whether the time that responses take is counted.
     pub is_timed: bool,
+    /// Whether handlers need to know where each connection arrived.
+    pub notes_address: bool,
 }
 
 pub struct Connections<H> {
@@ -108,7 +110,8 @@ impl<H: Handler> Service for Connections<H> {
 
 impl<H: Handler> Entrance<H> {
     fn new(responder: Rc<Responder<H>>, settings: Settings) -> Rc<Self> {
-        let Settings { limits, tls, admission, open_by_client, counters, .. } = settings;
+        let Settings { limits, tls, admission, open_by_client, counters, notes_address, .. } =
+            settings;
         let resources = Resources {
             waits: Waits::new(&limits, settings.shutdown, settings.is_handing_over),
             budget: Budget::new(limits.read_ahead_bytes, counters.clone()),
@@ -118,7 +121,8 @@ impl<H: Handler> Entrance<H> {
         };
         let http2 = h2::Server::new(responder.clone());
         let (spares, reclaimer) = Default::default();
-        let protocols = Protocols { resources, responder, http2, tls, spares, reclaimer };
+        let protocols =
+            Protocols { resources, responder, http2, tls, notes_address, spares, reclaimer };
         let (protocols, refusals, warnings) =
             (Rc::new(protocols), Cell::new(0), Warnings::default());
         Rc::new(Entrance { protocols, admission, open_by_client, refusals, warnings })

@@ -9,9 +9,11 @@ use globset::{GlobBuilder, GlobMatcher};
 use http::HeaderName;
 
 use super::path;
+use super::placeholders::{self, Template};
 use crate::error::invalid;
 use crate::handler::Handler;
-use crate::message::{Request, Response};
+use crate::message::syntax::is_about_connection;
+use crate::message::{Headers, Request, Response};
 
 /// Headers that frame a response or describe the file's state, which only the server can know.
 const RESERVED: [&str; 13] = [
@@ -34,6 +36,7 @@ const RESERVED: [&str; 13] = [
 ///
 /// A glob starts with `/` or `*`, and is matched against the path under the root of the file that
 /// is sent. `*` also matches `/`. Where several rules give one name, the last that matches wins.
+/// Without a glob, the value can have `{client}`, `{scheme}`, `{host}`, `{path}`, `{query}` and `{request-id}`.
 ///
 /// ```
 /// let rule: lapio_http::HeaderRule = "/assets/* Cache-Control: max-age=3600".parse()?;
@@ -43,7 +46,15 @@ const RESERVED: [&str; 13] = [
 pub struct HeaderRule {
     reach: Reach,
     name: String,
-    value: String,
+    value: Template,
+}
+
+/// A header for backends, parsed from `Name: value`. It takes the place of the client's, and with no value
+/// it removes that.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestHeader {
+    pub(super) name: String,
+    pub(super) value: Template,
 }
 
 /// A `Cache-Control` for files, parsed from `value` or `GLOB value`. In the rule for a path, one with no
@@ -102,6 +113,11 @@ impl HeaderRule {
             return Err(invalid(format!("the server sets {name} itself")));
         }
         let value = checked_value(name, value.trim())?;
+        if glob.is_some() && value.fixed().is_none() {
+            return Err(invalid(
+                "a glob's header has no placeholders (set it in the table of a path)",
+            ));
+        }
         let glob = glob.map(|glob| GlobBuilder::new(glob).backslash_escape(true).build());
         let glob =
             glob.transpose().map_err(invalid)?.map(|glob| Glob(glob.compile_matcher().into()));
@@ -128,7 +144,7 @@ impl HeaderRule {
 }
 
 /// Refuses what was pasted from a page or from nginx's file, and would be sent as it stands.
-fn checked_value(name: &str, value: &str) -> io::Result<String> {
+fn checked_value(name: &str, value: &str) -> io::Result<Template> {
     let first = value.split([' ', ',', ';']).next().unwrap_or_default();
     let is_expiry = first.starts_with(|c: char| c.is_ascii_digit() || c == '-' || c == '+')
         || ["max", "off", "epoch"].contains(&first);
@@ -146,8 +162,9 @@ fn checked_value(name: &str, value: &str) -> io::Result<String> {
             "takes directives, such as max-age=86400 for a day, or no-cache"
         }
         _ => {
-            refuse_variables(&value.replace(r"\$", ""), r"for the sign itself write \$")?;
-            return Ok(value.replace(r"\$", "$"));
+            let advice = format!(r"there are {}, and \$ for the sign", placeholders::names());
+            refuse_variables(&value.replace(r"\$", ""), &advice)?;
+            return Template::parse(&value.replace(r"\$", "$"));
         }
     };
     Err(invalid(format!("{name} {fault}")))
@@ -188,6 +205,57 @@ impl FromStr for HeaderRule {
     }
 }
 
+impl FromStr for RequestHeader {
+    type Err = io::Error;
+
+    fn from_str(typed: &str) -> io::Result<Self> {
+        let (name, value) =
+            typed.split_once(':').ok_or_else(|| invalid("expected 'Name: value'"))?;
+        let value = match value.trim() {
+            "" | "\"\"" => Template::parse("")?,
+            value => checked_value(name, value)?,
+        };
+        Ok(RequestHeader { name: unframed_name(name)?, value })
+    }
+}
+
+/// The name of a header that says nothing of how a message is framed or encoded.
+pub fn unframed_name(typed: &str) -> io::Result<String> {
+    let name = typed.trim();
+    let canonical = HeaderName::from_str(name)
+        .map_err(|_| invalid(format!("{name:?} is not a header name")))?;
+    let framing = [
+        "content-encoding",
+        "content-length",
+        "content-range",
+        "date",
+        "expect",
+        "transfer-encoding",
+    ];
+    match framing.contains(&canonical.as_str()) || is_about_connection(name.as_bytes()) {
+        true => Err(invalid(format!("the server sees to {name} itself, so leave it out"))),
+        false => Ok(name.into()),
+    }
+}
+
+/// Backends of CGI's descent make no difference between `_` and `-` in a name.
+pub fn remove_spellings(headers: &mut Headers, name: &str) {
+    let plain = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let is_it = |other: &[u8]| other.iter().map(plain).eq(name.as_bytes().iter().map(plain));
+    if headers.fields().any(|(other, _)| is_it(other)) {
+        headers.retain(|other, _| !is_it(other));
+    }
+}
+
+/// Puts the headers that the server vouches for in place of any that the client sent.
+#[inline]
+pub fn add_vouched(request: &mut Request) {
+    if let Some(vouched) = &request.routing.vouched {
+        vouched.iter().for_each(|(name, _)| remove_spellings(&mut request.headers, name));
+        vouched.iter().for_each(|(name, value)| request.headers.append(name, value));
+    }
+}
+
 fn split_glob(rule: &str) -> (Option<&str>, &str) {
     let rule = rule.trim();
     if !rule.starts_with(['/', '*']) {
@@ -197,34 +265,54 @@ fn split_glob(rule: &str) -> (Option<&str>, &str) {
     (Some(glob), rest)
 }
 
-/// The names and values for the file with this key, or for a response that is not a file.
-pub fn matching<'a>(rules: &'a [HeaderRule], key: Option<&[u8]>) -> Vec<(&'a str, &'a str)> {
-    let mut headers: Vec<(&str, &str)> = Vec::new();
+/// The last rule of each name for the file with this key, or for a response that is not a file.
+fn in_force<'a>(rules: &'a [HeaderRule], key: Option<&[u8]>) -> Vec<&'a HeaderRule> {
+    let mut last: Vec<&HeaderRule> = Vec::new();
     for rule in rules.iter().filter(|rule| rule.applies_to(key)) {
-        headers.retain(|(name, _)| !name.eq_ignore_ascii_case(&rule.name));
-        headers.push((&rule.name, &rule.value));
+        last.retain(|other| !other.name.eq_ignore_ascii_case(&rule.name));
+        last.push(rule);
     }
-    headers
+    last
 }
 
-/// Adds the rules that have no glob to each response that lacks a header of that name. A file has
-/// all its rules already, since they are encoded with it.
+/// Their names and values, as far as those are the same for every request.
+pub fn matching<'a>(rules: &'a [HeaderRule], key: Option<&[u8]>) -> Vec<(&'a str, &'a str)> {
+    in_force(rules, key).into_iter().filter_map(|it| Some((&*it.name, it.value.fixed()?))).collect()
+}
+
+/// Takes some headers off each response, and adds the rules that have no glob. A file has its rules
+/// already, since they are encoded with it.
 pub struct AddHeaders<H> {
-    headers: Vec<(String, String)>,
+    hidden: Box<[String]>,
+    rules: Box<[HeaderRule]>,
     inner: H,
 }
 
 impl<H> AddHeaders<H> {
-    pub fn new(rules: &[HeaderRule], inner: H) -> Self {
-        let rules = for_page(rules, None).map(|(name, value)| (name.into(), value.into()));
-        AddHeaders { headers: rules.collect(), inner }
+    pub fn new(rules: &[HeaderRule], hidden: &[String], inner: H) -> Self {
+        let rules = in_force(rules, None).into_iter();
+        let rules = rules.filter(|rule| !rule.name.eq_ignore_ascii_case("content-type"));
+        AddHeaders { hidden: hidden.into(), rules: rules.cloned().collect(), inner }
     }
 
+    /// The operator's word goes before a backend's, except that both may set cookies and add to lists.
     #[inline]
-    pub fn add(&self, response: &mut Response) {
-        for (name, value) in &self.headers {
-            if response.headers.get(name).is_none() {
-                response.headers.append(name, value);
+    pub fn add(&self, request: &mut Request, response: &mut Response) {
+        self.hidden.iter().for_each(|name| response.headers.remove(name));
+        for HeaderRule { name, value, .. } in &self.rules {
+            if response.headers.get(name).is_some() {
+                if !request.is_answered_by_backend {
+                    continue;
+                } else if !["set-cookie", "link", "vary"]
+                    .iter()
+                    .any(|it| name.eq_ignore_ascii_case(it))
+                {
+                    response.headers.remove(name);
+                }
+            }
+            match value.fixed() {
+                Some(value) => response.headers.append(name, value),
+                None => response.headers.append(name, value.fill(request)),
             }
         }
     }
@@ -233,7 +321,7 @@ impl<H> AddHeaders<H> {
 impl<H: Handler> Handler for AddHeaders<H> {
     async fn handle(&self, request: &mut Request) -> Response {
         let mut response = self.inner.handle(request).await;
-        self.add(&mut response);
+        self.add(request, &mut response);
         response
     }
 }

@@ -60,6 +60,15 @@ pub fn strip_base<'a>(key: &'a [u8], base: &[u8]) -> Option<&'a [u8]> {
     (rest.is_empty() || rest.starts_with(b"/")).then_some(rest)
 }
 
+/// What is left of a URL's path after its first `count` names, as it was spelled.
+pub fn without_names(mut path: &str, count: usize) -> &str {
+    for _ in 0..count {
+        path = path.trim_start_matches('/');
+        path = &path[path.find('/').unwrap_or(path.len())..];
+    }
+    path
+}
+
 /// A key or a name as it stands in a URL. The result is also safe in a header and in HTML.
 pub fn encode(key: &[u8]) -> impl Display + '_ {
     const ESCAPED: &AsciiSet =

@@ -65,6 +65,8 @@ pub struct RateLimit<H> {
 impl<H: Handler> Handler for RateLimit<H> {
     async fn handle(&self, request: &mut Request) -> Response {
         if let Some(allowances) = &self.allowances
+            && let address = Arc::as_ptr(allowances).addr()
+            && std::mem::replace(&mut request.routing.allowance, address) != address
             && let Err(wait) = allowances.take(request.peer.ip(), lapio::time::now())
         {
             self.counters.add(Metric::LimitedRequests, 1);

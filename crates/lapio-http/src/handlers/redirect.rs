@@ -82,11 +82,7 @@ impl Destination {
 
     /// The URL for a request whose path starts with `depth` names that are replaced.
     fn location(&self, request: &Request, depth: usize) -> String {
-        let mut rest = request.path();
-        for _ in 0..depth {
-            rest = rest.trim_start_matches('/');
-            rest = &rest[rest.find('/').unwrap_or(rest.len())..];
-        }
+        let rest = path::without_names(request.path(), depth);
         let mut location = self.url.clone();
         if !rest.is_empty() {
             location.truncate(self.url.trim_end_matches('/').len());
@@ -110,7 +106,7 @@ pub struct Redirect {
 
 impl Redirect {
     pub fn new(from: &Prefix, destination: Destination) -> Self {
-        Redirect { destination, depth: path::names(from.key().as_bytes()).count() }
+        Redirect { destination, depth: from.depth() }
     }
 
     pub fn answer(&self, request: &Request) -> Response {

@@ -1,6 +1,7 @@
 //! Chooses a site by the name that a request asks for.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::str::FromStr;
 use std::{fmt, io};
@@ -12,7 +13,7 @@ use super::error_page::error_page;
 use crate::counters::SiteCounters;
 use crate::error::invalid;
 use crate::handler::Handler;
-use crate::message::{Request, Response};
+use crate::message::{LocalAddress, Request, Response};
 
 /// A site's name, or `*.example.com` for every name below one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +64,8 @@ impl fmt::Display for Host {
 pub struct Site<H> {
     /// `None` if it is the only one, and has no name.
     pub counters: Option<Rc<SiteCounters>>,
+    /// With any, it answers there alone.
+    pub addresses: Box<[SocketAddr]>,
     pub handler: H,
 }
 
@@ -72,19 +75,50 @@ pub struct Sites<H> {
     named: HashMap<Box<[u8]>, usize>,
     /// The one for every other name.
     default: Option<usize>,
+    /// The whole server's addresses, and those of all sites that have their own.
+    addresses: Option<[Vec<SocketAddr>; 2]>,
+}
+
+/// Whether a listener at `listening` takes the connections that arrive at `address`.
+pub fn takes(listening: &SocketAddr, address: &SocketAddr) -> bool {
+    let (own, arrived) = (listening.ip(), address.ip().to_canonical());
+    listening.port() == address.port()
+        && (own == arrived || (own.is_unspecified() && (own.is_ipv6() || arrived.is_ipv4())))
 }
 
 impl<H> Sites<H> {
-    /// A site with no hosts is the default.
-    pub fn new<'a>(all: impl Iterator<Item = (&'a [Host], Site<H>)>) -> Self {
-        let mut sites = Sites { sites: Vec::new(), named: HashMap::new(), default: None };
+    /// A site with no hosts is the default. `shared` are the addresses of the whole server.
+    pub fn new<'a>(
+        all: impl Iterator<Item = (&'a [Host], Site<H>)>,
+        shared: Vec<SocketAddr>,
+    ) -> Self {
+        let mut sites =
+            Sites { sites: Vec::new(), named: HashMap::new(), default: None, addresses: None };
         for (index, (hosts, site)) in all.enumerate() {
             let names = hosts.iter().map(|host| host.0.trim_start_matches('*').as_bytes().into());
             sites.named.extend(names.map(|name| (name, index)));
             sites.default = sites.default.or(hosts.is_empty().then_some(index));
             sites.sites.push(site);
         }
+        let own: BTreeSet<_> =
+            sites.sites.iter().flat_map(|site| &site.addresses).copied().collect();
+        sites.addresses = (!own.is_empty()).then(|| [shared, own.into_iter().collect()]);
         sites
+    }
+
+    /// A site with no address of its own answers wherever a connection is not for other sites alone.
+    #[inline]
+    fn is_reached(&self, site: &Site<H>, request: &Request) -> bool {
+        let Some([shared, reserved]) = &self.addresses else { return true };
+        let arrived = request.existing_connection_state::<LocalAddress>();
+        let is_at = |all: &[SocketAddr]| {
+            arrived.as_ref().is_some_and(|at| all.iter().any(|it| takes(it, &at.0)))
+        };
+        if site.addresses.is_empty() {
+            is_at(shared) || !is_at(reserved)
+        } else {
+            is_at(&site.addresses)
+        }
     }
 
     #[inline]
@@ -107,7 +141,7 @@ impl<H> Sites<H> {
 
 impl<H: Handler> Handler for Sites<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        let Some(site) = self.choose(request) else {
+        let Some(site) = self.choose(request).filter(|site| self.is_reached(site, request)) else {
             return error_page(request, StatusCode::NOT_FOUND, "/");
         };
         request.site.clone_from(&site.counters);
@@ -125,7 +159,10 @@ mod tests {
             ["*.example.com", "HTTPS://Example.com/", "*.b.example.com", "a.b.example.com", "::1"];
         let hosts = hosts.map(|host| [host.parse().unwrap()]);
         let sites = Sites::new(
-            hosts.iter().map(|hosts| (&hosts[..], Site { counters: None, handler: () })),
+            hosts.iter().map(|hosts| {
+                (&hosts[..], Site { counters: None, addresses: [].into(), handler: () })
+            }),
+            Vec::new(),
         );
         for (asked, expected) in [
             ("EXAMPLE.com.:8080", Some(1)),

@@ -11,3 +11,9 @@ pub const PROXY_HEADER_BYTES: usize = 4096;
 pub const ERROR_PAGE_BYTES: usize = MIB;
 /// The unreadable lines of a password file that get a warning each.
 pub const REPORTED_LINES: usize = 20;
+/// How often the rules are applied again to one request, after a rewrite or a backend's handover.
+pub const DETOURS: usize = 10;
+/// The memory for one rewrite's compiled expression.
+pub const REWRITE_BYTES: usize = MIB;
+/// The access logs of one server, each of which has a thread.
+pub const ACCESS_LOGS: usize = 1024;

@@ -10,8 +10,8 @@ use std::rc::Rc;
 pub struct ConnectionState(Rc<RefCell<Vec<Rc<dyn Any>>>>);
 
 impl ConnectionState {
-    pub fn with<T: 'static>(value: T) -> Self {
-        ConnectionState(Rc::new(RefCell::new(vec![Rc::new(value)])))
+    pub fn add<T: 'static>(&self, value: T) {
+        self.0.borrow_mut().push(Rc::new(value));
     }
 
     pub fn get<T: 'static>(&self) -> Option<Rc<T>> {
@@ -35,3 +35,6 @@ impl fmt::Debug for ConnectionState {
 
 /// The chain that a TLS client has proved to be its own.
 pub struct ClientCertificates(pub Vec<Vec<u8>>);
+
+/// Where a connection arrived, on a server whose sites have addresses of their own.
+pub struct LocalAddress(pub std::net::SocketAddr);

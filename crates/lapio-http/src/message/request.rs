@@ -10,7 +10,7 @@ use http::{Extensions, Method, Version};
 use lapio::server::Shutdown;
 
 use super::syntax::is_target;
-use super::{Body, ClientCertificates, ConnectionState, Headers, Hints, Share};
+use super::{Body, ClientCertificates, ConnectionState, Headers, Hints, Routing, Share};
 use crate::counters::SiteCounters;
 use crate::error::invalid;
 use crate::limits;
@@ -36,6 +36,7 @@ pub struct Request {
     pub(crate) is_answered_by_backend: bool,
     /// The site that took it, on a server that has sites.
     pub(crate) site: Option<Rc<SiteCounters>>,
+    pub(crate) routing: Routing,
     pub(crate) extensions: Extensions,
     /// A place that HTTP/2 holds until the response has been sent.
     pub(crate) share: Option<Box<Share>>,
@@ -62,6 +63,7 @@ impl Request {
             failure: None,
             is_answered_by_backend: false,
             site: None,
+            routing: Routing::default(),
             extensions: Extensions::new(),
             share: None,
             connection: OnceCell::new(),
@@ -205,6 +207,10 @@ impl Request {
         self.sent_target.as_deref().unwrap_or(&self.target)
     }
 
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.is_encrypted { "https" } else { "http" }
+    }
+
     /// The query with its `?`, or nothing.
     pub(crate) fn query_with_mark(&self) -> &str {
         &self.target[self.path().len()..]
@@ -222,7 +228,7 @@ impl Request {
         self.headers.clear();
         (self.body, self.user, self.relay, self.failure) = (Body::empty(), None, None, None);
         (self.is_answered_by_backend, self.site, self.share) = (false, None, None);
-        self.sent_target = None;
+        (self.sent_target, self.routing) = (None, Routing::default());
         self.extensions.clear();
     }
 }

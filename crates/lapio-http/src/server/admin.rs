@@ -60,7 +60,7 @@ impl HttpServer {
         let mut page = Page::default();
         self.shared.metrics.describe(&mut page, transport.settings.is_timed);
         page.family("log_dropped_lines_total", "Access log lines that were not written.");
-        page.sample("", &[], transport.log.as_ref().map_or(0, |log| log.dropped()));
+        page.sample("", &[], transport.log.dropped());
         if transport.settings.has_tls {
             page.certificates(&self.shared.certificates.all());
         }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::HttpServer;
 use super::opened::Opened;
-use super::pipeline::{Builder, OwnHandler, Pipeline};
+use super::pipeline::{Builder, Pipeline};
 use crate::handler::Handler;
+use crate::handlers::Erased;
 use crate::message::{Request, Response};
 use crate::reload::Reloadable;
 
@@ -28,7 +29,7 @@ pub struct Hosted<H> {
 }
 
 impl Current {
-    pub fn new(server: &HttpServer, own: Option<Rc<dyn OwnHandler>>) -> Self {
+    pub fn new(server: &HttpServer, own: Option<Rc<dyn Erased>>) -> Self {
         let (opened, mut builder) =
             (server.opened.clone(), Builder::new(server.shared.clone(), own));
         let (version, newest) = (opened.version().into(), opened.get());

@@ -14,11 +14,10 @@ use super::acme::Keeper;
 use super::admin::Reloads;
 use super::certificates::{self, Origin};
 use super::current::Hosted;
-use super::log;
+use super::log::Writers;
 use super::opened::{Opened, Prepared};
 use super::transport::{Follower, Settings, Shared, Transport};
-use crate::cache::secrets;
-use crate::config::{AccessLog, Config};
+use crate::config::Config;
 use crate::handler::Handler;
 use crate::handlers::auth;
 use crate::off_loop::off_loop;
@@ -85,7 +84,8 @@ impl HttpServer {
             true => Ok(()),
             false => self.shared.certificates.set(Origin::Files, identities),
         });
-        let mut outcomes = vec![renewed, self.reopen_log().await];
+        let mut outcomes = vec![renewed];
+        outcomes.extend(self.shared.transport.get().log.reopen().await.into_iter().map(Err));
         for (path, users) in opened.users.iter() {
             outcomes.push(auth::load(path, auth::Occasion::Reload).await.map(|new| users.set(new)));
         }
@@ -120,8 +120,9 @@ impl HttpServer {
         let Prepared { opened, identities, plan } =
             Prepared::new(config, has_handler, None).await?;
         Keeper::prepare(plan.as_ref()).await?;
-        let settings = Settings::of(&opened.model.config);
-        let (log, has_tls) = (open_log(&settings.access_log).await?, settings.has_tls);
+        let settings = Settings::of(&opened.model);
+        let (log, has_tls) =
+            (Writers::open(&settings.logs, &Writers::default()).await?, settings.has_tls);
         let shared = Arc::new(Shared::new(Transport { settings, log }));
         if has_tls {
             shared.certificates.set(Origin::Files, identities)?;
@@ -137,11 +138,8 @@ impl HttpServer {
         let Prepared { opened, identities, plan } =
             Prepared::new(config, self.has_handler, Some(&self.opened.get())).await?;
         Keeper::prepare(plan.as_ref()).await?;
-        let (current, settings) = (self.shared.transport.get(), Settings::of(&opened.model.config));
-        let log = match settings.access_log == current.settings.access_log {
-            true => self.reopen_log().await.map(|()| current.log.clone())?,
-            false => open_log(&settings.access_log).await?,
-        };
+        let (current, settings) = (self.shared.transport.get(), Settings::of(&opened.model));
+        let log = Writers::open(&settings.logs, &current.log).await?;
         // Nothing waits from here on, so that all of it takes effect or none.
         if settings.has_tls {
             self.shared.certificates.set(Origin::Files, identities)?;
@@ -166,7 +164,7 @@ impl HttpServer {
             }
             Follower::new(self.shared.clone(), handler(index))
         });
-        self.log().iter().for_each(|log| log.finish());
+        self.shared.transport.get().log.finish();
         outcome.inspect_err(|_| token.trigger(Duration::ZERO))
     }
 
@@ -181,8 +179,9 @@ impl HttpServer {
         let serving = pin!(self.govern(server).serve(connections));
         let (outcome, _) = select(serving, attending).await.factor_first();
         log.borrow().iter().for_each(|log| log.flush());
-        if let Some(log) = self.log() {
-            off_loop(move || log.finish()).await?;
+        let transport = self.shared.transport.get();
+        if !transport.log.is_empty() {
+            off_loop(move || transport.log.finish()).await?;
         }
         outcome.inspect_err(|_| token.trigger(Duration::ZERO))
     }
@@ -203,32 +202,6 @@ impl HttpServer {
     fn govern(&self, server: Server) -> Server {
         let most = self.shared.transport.get().settings.limits.connections;
         server.max_connections(most).shutdown(self.shared.shutdown.clone())
-    }
-
-    fn log(&self) -> Option<Arc<log::Writer>> {
-        self.shared.transport.get().log.clone()
-    }
-
-    /// Opens the log's file again, after it has been renamed.
-    async fn reopen_log(&self) -> io::Result<()> {
-        let transport = self.shared.transport.get();
-        let Some(log) = transport.log.clone() else { return Ok(()) };
-        off_loop(move || log.reopen()).await??;
-        hide(&transport.settings.access_log).await;
-        Ok(())
-    }
-}
-
-async fn open_log(log: &AccessLog) -> io::Result<Option<Arc<log::Writer>>> {
-    let target = log.clone();
-    let writer = off_loop(move || log::Writer::start(target)).await??;
-    hide(log).await;
-    Ok(writer)
-}
-
-async fn hide(log: &AccessLog) {
-    if let AccessLog::File(path) = log {
-        secrets::declare_log(path).await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod acme;
 mod admin;
+mod answer;
 mod certificates;
 mod current;
 mod file_server;

@@ -16,6 +16,7 @@ use crate::cache::secrets;
 use crate::config::Config;
 use crate::config::model::{Model, Route, Source};
 use crate::conn::upstream::{self, Backends};
+use crate::error::{context, invalid};
 use crate::handlers::auth::{self, Occasion, Users};
 use crate::handlers::compress;
 use crate::handlers::custom_errors::{ErrorPage, Page};
@@ -99,11 +100,15 @@ impl Opened {
         let occasion = earlier.map_or(Occasion::Start, |_| Occasion::Reload);
         for (site, routes) in model.sites.iter().map(|site| &site.routes).enumerate() {
             for (index, route) in routes.iter().enumerate() {
-                if let Source::Files(root) = &route.source {
+                if let Source::File(path) = &route.source {
+                    check_file(path).await?;
+                }
+                if let Some(root) = route.folder() {
                     let folder = files::Site::open(folder_settings(root, route, &model)).await?;
                     folders.insert((site, index), Arc::new(folder));
                 }
-                if let Source::Backends(settings) = &route.source {
+                let own = if let Source::Backends(own) = &route.source { Some(own) } else { None };
+                for settings in own.into_iter().chain(&route.settings.auth_backend()) {
                     // A file of authorities may have changed.
                     let kept = earlier.filter(|_| settings.ca.is_none()).map(|it| &it.backends);
                     backends.open(settings, kept, Backends::open(settings.clone())).await?;
@@ -133,6 +138,14 @@ impl Opened {
         let compressed = compressed_cache(&model, earlier)?;
         Ok(Opened { model, keys, folders, users, pages, backends, allowances, compressed })
     }
+}
+
+async fn check_file(path: &Path) -> io::Result<()> {
+    let found = lapio::fs::metadata(path).await.and_then(|it| match it.is_file() {
+        true => Ok(()),
+        false => Err(invalid("it is not a file (for a folder, set dir)")),
+    });
+    found.map_err(|error| context(format_args!("cannot serve {}", path.display()), error))
 }
 
 fn compressed_cache(
@@ -182,18 +195,20 @@ impl<K: Clone + Eq + Hash, V> ByKey<K, V> {
 fn folder_settings(root: &Path, route: &Route, model: &Model) -> files::Settings {
     let settings = &route.settings;
     let cache_control = settings.cache_control.iter().map(|rule| rule.0.clone());
+    // The operator has named that very file, wherever it is.
+    let is_named = matches!(route.source, Source::File(_));
     files::Settings {
         root: root.into(),
-        base_path: route.base.clone(),
+        base_path: if is_named { String::new() } else { route.base.clone() },
         index: settings.index.clone(),
         list: settings.list,
-        spa: route.app.is_some(),
+        spa: route.app.is_some() && route.source == Source::Files,
         spa_folder: route.app.clone().unwrap_or_default(),
         charset: settings.charset.clone(),
         clean_urls: settings.clean_urls,
         precompressed: settings.precompressed,
-        dotfiles: settings.dotfiles,
-        external_symlinks: settings.external_symlinks,
+        dotfiles: settings.dotfiles || is_named,
+        external_symlinks: settings.external_symlinks || is_named,
         headers: settings.headers.iter().cloned().chain(cache_control).collect(),
         limits: model.config.limits.clone(),
     }

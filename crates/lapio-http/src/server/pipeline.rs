@@ -4,57 +4,45 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 
+use super::answer::Answer;
 use super::opened::Opened;
 use super::transport::Shared;
 use crate::clients::Trusted;
 use crate::config::model::{Route, Source};
-use crate::conn::upstream::{Backends, Upstream};
+use crate::conn::upstream::{self, Backends, Upstream};
 use crate::counters::{Counters, SiteCounters};
-use crate::handler::Handler;
-use crate::handlers::auth::{Auth, Gate};
+use crate::handlers::Erased;
+use crate::handlers::allow::Allow;
+use crate::handlers::auth::{self, Auth, Gate};
 use crate::handlers::compress::Compress;
 use crate::handlers::cors::Cors;
 use crate::handlers::custom_errors::CustomErrors;
 use crate::handlers::files::Files;
-use crate::handlers::headers::AddHeaders;
+use crate::handlers::forward_auth::{ForwardAuth, Service};
+use crate::handlers::headers::{self, AddHeaders};
 use crate::handlers::path::{self, Key};
 use crate::handlers::proofs::ShowProof;
 use crate::handlers::proxy::Proxy;
 use crate::handlers::rate::RateLimit;
 use crate::handlers::real_address::RealAddress;
 use crate::handlers::redirect::{Redirect, ToHttps};
+use crate::handlers::relay::{Changes, Relay};
+use crate::handlers::rewrite::Rewrites;
 use crate::handlers::rules::{self, Rules};
 use crate::handlers::sites::{self, Sites};
-use crate::message::{Request, Response};
 
 /// The order, from the outside in. A request goes down this list until one answers it, and the
 /// response goes back up.
 pub type Pipeline = RealAddress<ShowProof<Sites<Rules<Steps>>>>;
-type Steps = Cors<AddHeaders<CustomErrors<ToHttps<RateLimit<Auth<Compress<Answer>>>>>>>;
-
-pub enum Answer {
-    Files(Files),
-    Backends(Proxy<Relay>),
-    Redirect(Redirect),
-    Status(StatusCode),
-    Own(Rc<dyn OwnHandler>),
-}
-
-/// One loop's connections to some backends, which several rules may share.
-pub struct Relay(Rc<Upstream>);
-
-/// A program's handler, without its type, so that the pipeline is compiled once.
-pub trait OwnHandler {
-    fn answer<'a>(&'a self, request: &'a mut Request) -> LocalBoxFuture<'a, Response>;
-}
+type Steps = Cors<AddHeaders<CustomErrors<Guards<Rewrites<Compress<Answer>>>>>>;
+type Guards<H> = Allow<ToHttps<RateLimit<Auth<ForwardAuth<H>>>>>;
 
 /// What a loop keeps from one pipeline to the next.
 pub struct Builder {
     shared: Arc<Shared>,
-    own: Option<Rc<dyn OwnHandler>>,
+    own: Option<Rc<dyn Erased>>,
     counters: Arc<Counters>,
     sites: HashMap<String, Rc<SiteCounters>>,
 }
@@ -64,10 +52,20 @@ pub struct Builder {
 struct Parts {
     gates: HashMap<usize, Rc<Gate>>,
     upstreams: HashMap<*const Backends, Rc<Upstream>>,
+    /// Whether the site that is being built has an internal path.
+    has_internal: bool,
+}
+
+impl Parts {
+    fn upstream(&mut self, opened: &Opened, settings: &upstream::Settings) -> Rc<Upstream> {
+        let backends = opened.backends.get(settings);
+        let upstream = self.upstreams.entry(Arc::as_ptr(&backends));
+        upstream.or_insert_with(|| Upstream::new(backends).into()).clone()
+    }
 }
 
 impl Builder {
-    pub fn new(shared: Arc<Shared>, own: Option<Rc<dyn OwnHandler>>) -> Self {
+    pub fn new(shared: Arc<Shared>, own: Option<Rc<dyn Erased>>) -> Self {
         Builder { counters: shared.metrics.register(None), shared, own, sites: HashMap::new() }
     }
 
@@ -75,18 +73,25 @@ impl Builder {
         let (model, mut parts) = (&opened.model, Parts::default());
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
         let sites = model.sites.iter().enumerate().map(|(site_index, site)| {
+            parts.has_internal = site.routes.iter().any(|route| route.settings.internal);
             let rules = site.routes.iter().enumerate().map(|(index, route)| rules::Rule {
                 prefix: route.prefix.clone(),
+                glob: route.glob.clone(),
                 aliases: aliases(route),
-                gives_nothing: route.is_redirect(),
+                gives_nothing: matches!(route.source, Source::Redirect(..)),
+                is_guard: route.is_guard(),
+                is_internal: route.settings.internal,
                 class: route.class,
                 handler: self.steps(opened, (site_index, index), route, &mut parts),
             });
             let handler = Rules::new(rules.collect(), refusal(opened, &site.routes[0]));
             let counters = has_names.then(|| self.site_counters(site.name()));
-            (&site.hosts[..], sites::Site { counters, handler })
+            (
+                &site.hosts[..],
+                sites::Site { counters, addresses: site.addresses[..].into(), handler },
+            )
         });
-        let inner = Sites::new(sites);
+        let inner = Sites::new(sites, model.config.shared_addresses());
         let proofs = model.config.acme.as_ref().map(|_| self.shared.certificates.proofs.clone());
         let (trusted, header) =
             (Trusted::new(&model.config.trusted_proxy), model.real_ip_header.clone());
@@ -100,39 +105,97 @@ impl Builder {
         route: &Route,
         parts: &mut Parts,
     ) -> Steps {
-        let (settings, counters) = (&route.settings, &self.counters);
-        let inner = match &route.source {
-            Source::Files(_) => {
-                Answer::Files(Files::new(opened.folders[&index].clone(), counters.clone()))
-            }
-            Source::Backends(backends) => {
-                let backends = opened.backends.get(backends);
-                let upstream = parts.upstreams.entry(Arc::as_ptr(&backends));
-                let inner =
-                    Relay(upstream.or_insert_with(|| Upstream::new(backends).into()).clone());
-                Answer::Backends(Proxy { body_bytes: settings.max_body.unwrap_or(u64::MAX), inner })
-            }
-            Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
-            Source::Status(status) => Answer::Status(*status),
-            Source::Handler => {
-                self.own.clone().map_or(Answer::Status(StatusCode::NOT_FOUND), Answer::Own)
-            }
-        };
-        let takes_any_method = matches!(inner, Answer::Backends(_) | Answer::Own(_));
+        let settings = &route.settings;
+        let inner = self.answer(opened, index, route, parts);
+        let takes_any_method = matches!(inner, Answer::Backends(..) | Answer::Own(_));
         let inner = Compress::new(opened.compressed.clone().filter(|_| settings.compress), inner);
-        let is_exempt = if route.has_files() { Files::is_open_to_all } else { |_: &_| false };
+        let inner = Rewrites { all: settings.rewrites[..].into(), inner };
+        let inner = custom_errors(opened, route, self.guards(opened, route, parts, inner));
+        let inner = AddHeaders::new(&settings.headers, &settings.hidden_headers, inner);
+        Cors { origins: settings.cors.clone(), takes_any_method, inner }
+    }
+
+    fn guards<H>(&self, opened: &Opened, route: &Route, parts: &mut Parts, inner: H) -> Guards<H> {
+        let settings = &route.settings;
+        let service = settings.forward_auth.as_ref().zip(settings.auth_backend()).map(
+            |(service, backend)| {
+                let inner =
+                    Relay { changes: Changes::default(), inner: parts.upstream(opened, &backend) };
+                Service {
+                    target: service.target.clone(),
+                    backend: Box::new(Proxy { body_bytes: 0, inner }),
+                }
+            },
+        );
+        let inner =
+            ForwardAuth { service, vouched: settings.forward_auth_headers[..].into(), inner };
+        // Only a folder is sure to give nothing away for such a request.
+        let is_folder = route.source == Source::Files && settings.rewrites.is_empty();
+        let is_exempt = if is_folder { Files::is_open_to_all } else { |_: &_| false };
         let gate = settings.htpasswd.as_ref().map(|path| {
             let users = opened.users.get(path);
             let gate = parts.gates.entry(Arc::as_ptr(&users).addr());
             gate.or_insert_with(|| Gate::new(users).into()).clone()
         });
-        let inner = Auth { gate, is_exempt, inner };
+        let inner = Auth { gate, challenge: auth::challenge(&settings.realm), is_exempt, inner };
         let allowances = route.rate.as_ref().map(|rate| opened.allowances.get(rate));
-        let inner = RateLimit { allowances, counters: counters.clone(), inner };
-        let is_required = opened.model.config.has_tls() && !settings.allow_http;
+        let inner = RateLimit { allowances, counters: self.counters.clone(), inner };
+        let is_required =
+            opened.model.config.has_tls() && !settings.allow_http && !settings.internal;
         let inner = ToHttps { is_required, is_exempt, inner };
-        let inner = AddHeaders::new(&settings.headers, custom_errors(opened, route, inner));
-        Cors { origins: settings.cors.clone(), takes_any_method, inner }
+        Allow { networks: settings.allow[..].into(), is_internal: settings.internal, inner }
+    }
+
+    fn answer(
+        &self,
+        opened: &Opened,
+        index: (usize, usize),
+        route: &Route,
+        parts: &mut Parts,
+    ) -> Answer {
+        let settings = &route.settings;
+        let files = || Files::new(opened.folders[&index].clone(), self.counters.clone());
+        match &route.source {
+            Source::Files => Answer::Files(files()),
+            Source::File(file) => {
+                let target = format!(
+                    "/{}",
+                    path::encode(file.file_name().unwrap_or_default().as_encoded_bytes())
+                );
+                Answer::File(
+                    files(),
+                    target.into(),
+                    route.glob.is_none().then(|| route.mount.depth()),
+                )
+            }
+            Source::Backends(backends) => {
+                let urls = settings.proxy.iter().map(ToString::to_string);
+                let changes = Changes {
+                    strip: route.stripped().cloned(),
+                    headers: settings.request_headers[..].into(),
+                    authorities: urls
+                        .filter_map(|url| Some(url.split_once("://")?.1.into()))
+                        .collect(),
+                    takes_handovers: parts.has_internal,
+                };
+                let inner = Relay { changes, inner: parts.upstream(opened, backends) };
+                let proxy = Proxy { body_bytes: settings.max_body.unwrap_or(u64::MAX), inner };
+                Answer::Backends(route.folder().map(|_| files()), proxy)
+            }
+            Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
+            Source::Fixed(fixed) => {
+                let mut own = headers::matching(&settings.headers, None).into_iter();
+                let own = own.find(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+                Answer::Fixed(
+                    fixed.clone(),
+                    own.map_or("text/plain; charset=utf-8", |it| it.1).into(),
+                )
+            }
+            Source::Status(status) => Answer::Status(*status),
+            Source::Handler => {
+                self.own.clone().map_or(Answer::Status(StatusCode::NOT_FOUND), Answer::Own)
+            }
+        }
     }
 
     fn site_counters(&mut self, name: String) -> Rc<SiteCounters> {
@@ -152,11 +215,11 @@ fn custom_errors<H>(opened: &Opened, route: &Route, inner: H) -> CustomErrors<H>
 /// A path that gets no rule is refused with the pages and the headers of the whole site.
 fn refusal(opened: &Opened, whole: &Route) -> rules::Refusal {
     let pages = custom_errors(opened, whole, ());
-    let headers = AddHeaders::new(&whole.settings.headers, ());
+    let headers = AddHeaders::new(&whole.settings.headers, &whole.settings.hidden_headers, ());
     Box::new(move |request, status| {
         let mut response = status.into();
         pages.dress(request, &mut response);
-        headers.add(&mut response);
+        headers.add(request, &mut response);
         response
     })
 }
@@ -172,40 +235,8 @@ fn aliases(rule: &Route) -> Vec<Key> {
     {
         return Vec::new();
     }
-    let siblings = [&b".br"[..], b".zst", b".gz"].map(|ending| path::join(&[&key, ending]));
+    let siblings = rules::SIBLINGS.map(|ending| path::join(&[&key, ending]));
     let siblings = siblings.into_iter().filter(|_| path::extension(&key).is_some());
-    let is_guard = rule.settings.htpasswd.is_some() || matches!(rule.source, Source::Status(_));
     let clean = key.strip_suffix(b".html").filter(|_| rule.settings.clean_urls).map(Key::from);
-    siblings.chain(clean).filter(|_| is_guard).chain([key.clone()]).collect()
-}
-
-impl Handler for Answer {
-    async fn handle(&self, request: &mut Request) -> Response {
-        match self {
-            Answer::Files(files) => files.handle(request).await,
-            Answer::Backends(proxy) => proxy.handle(request).await,
-            Answer::Redirect(redirect) => redirect.answer(request),
-            Answer::Status(status) => (*status).into(),
-            Answer::Own(handler) => {
-                let response = handler.answer(request).await;
-                // Like a backend's, its errors mean something to its clients.
-                request.is_answered_by_backend = true;
-                response
-            }
-        }
-    }
-}
-
-impl<H: Handler> OwnHandler for H {
-    fn answer<'a>(&'a self, request: &'a mut Request) -> LocalBoxFuture<'a, Response> {
-        Box::pin(self.handle(request))
-    }
-}
-
-impl Handler for Relay {
-    async fn handle(&self, request: &mut Request) -> Response {
-        let response = self.0.handle(request).await;
-        request.is_answered_by_backend = request.failure.is_none();
-        response
-    }
+    siblings.chain(clean).filter(|_| rule.is_guard()).chain([key.clone()]).collect()
 }

@@ -39,14 +39,14 @@ fn run_program<H: Handler>(
     handler: impl Fn(&HttpServer) -> H + Sync,
 ) -> io::Result<()> {
     let runtime =
-        config.backend.into_iter().fold(runtime::Builder::new(), runtime::Builder::backend);
+        config.backend.into_iter().fold(config.runtime.clone(), runtime::Builder::backend);
     let mut server = Server::new().runtime(runtime).loops(config.threads.map_or(0, Into::into));
     if let Some(limit) = crate::os::descriptor_limit() {
         server = server.descriptor_limit(limit);
     }
-    let default = config.listen.is_empty().then_some(values::DEFAULT_ADDRESS);
-    let server =
-        config.listen.iter().map(String::as_str).chain(default).try_fold(server, listen)?;
+    let addresses = config.addresses();
+    let default = addresses.is_empty().then_some(values::DEFAULT_ADDRESS);
+    let server = addresses.iter().map(String::as_str).chain(default).try_fold(server, listen)?;
     let admin = config.admin_listen.as_deref().map(|it| listen(Server::new(), it)).transpose()?;
     let scheme = if config.has_tls() { "https" } else { "http" };
     let urls: String =

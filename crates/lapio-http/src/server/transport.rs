@@ -10,10 +10,10 @@ use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
 
 use super::certificates::Certificates;
-use super::log::{self, Log};
+use super::log::{self, Logs};
 use super::metrics::Registry;
 use crate::clients::Trusted;
-use crate::config::{AccessLog, Config, LogFormat};
+use crate::config::model::Model;
 use crate::conn::{self, Admission, Connections, Journal, OpenByClient};
 use crate::handler::Handler;
 use crate::limits::Limits;
@@ -22,16 +22,16 @@ use crate::reload::Reloadable;
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub limits: Limits,
-    pub access_log: AccessLog,
-    log_format: LogFormat,
+    pub logs: log::Targets,
     admission: Admission,
     pub has_tls: bool,
     pub is_timed: bool,
+    notes_address: bool,
 }
 
 pub struct Transport {
     pub settings: Settings,
-    pub log: Option<Arc<log::Writer>>,
+    pub log: log::Writers,
 }
 
 /// What the loops of a server share for as long as it runs.
@@ -49,15 +49,15 @@ pub struct Follower<H> {
     shared: Arc<Shared>,
     version: Cell<u64>,
     connections: Connections<H>,
-    pub log: Rc<RefCell<Option<Rc<Log>>>>,
+    pub log: Rc<RefCell<Option<Rc<Logs>>>>,
 }
 
 impl Settings {
-    pub fn of(config: &Config) -> Self {
+    pub fn of(model: &Model) -> Self {
+        let config = &model.config;
         Settings {
             limits: config.limits.clone(),
-            access_log: config.access_log.clone(),
-            log_format: config.log_format,
+            logs: log::Targets::of(model),
             admission: Admission {
                 trusted: Trusted::new(&config.trusted_proxy),
                 proxy_protocol: config.proxy_protocol,
@@ -66,6 +66,7 @@ impl Settings {
             has_tls: config.has_tls(),
             // It costs two readings of the clock, so only where somebody can see it.
             is_timed: config.admin_listen.is_some(),
+            notes_address: model.sites.iter().any(|site| !site.addresses.is_empty()),
         }
     }
 }
@@ -88,9 +89,9 @@ impl Shared {
     }
 
     /// The settings for the current loop. Its end of the log is put in `log`.
-    fn for_this_loop(&self, log: &RefCell<Option<Rc<Log>>>) -> conn::Settings {
-        let Transport { settings, log: writer } = &*self.transport.get();
-        log.replace(writer.clone().map(|writer| Log::new(writer, settings.log_format)));
+    fn for_this_loop(&self, log: &RefCell<Option<Rc<Logs>>>) -> conn::Settings {
+        let Transport { settings, log: writers } = &*self.transport.get();
+        log.replace(writers.for_this_loop(&settings.logs));
         conn::Settings {
             limits: settings.limits.clone(),
             tls: self.certificates.config().filter(|_| settings.has_tls),
@@ -101,6 +102,7 @@ impl Shared {
             counters: self.metrics.register(None),
             journal: log.borrow().clone().map(|log| log as Rc<dyn Journal>),
             is_timed: settings.is_timed,
+            notes_address: settings.notes_address,
         }
     }
 }

@@ -36,7 +36,7 @@ use self::socket::Socket;
 use self::spool::Claim;
 use crate::error::Warnings;
 use crate::handler::Handler;
-use crate::message::{Body, BodyFault, Request, Response};
+use crate::message::{BackendUse, Body, BodyFault, Request, Response};
 
 /// Has each request answered by one of the backends, as it is. An `Upgrade` header asks for one.
 pub struct Upstream {
@@ -103,6 +103,8 @@ impl Upstream {
         while let Some(index) = private.as_ref().map(|it| it.0).or_else(|| self.choose(&failed)) {
             let pool = &self.pools[index];
             pool.note_attempt();
+            request.routing.backend =
+                Some(BackendUse { address: pool.name.clone(), time: Default::default() });
             let (link, source) = if let Some((_, link)) = private.take() {
                 (link, Source::Private)
             } else if !needs_new_link && let Some(link) = pool.take_idle(may_repeat) {

@@ -20,6 +20,8 @@ use crate::limits::{FLOOR_FILL_BYTES, proxy as limits};
 pub struct Pool {
     backends: Arc<Backends>,
     index: usize,
+    /// For the access log.
+    pub name: Rc<str>,
     /// The one that was used last comes last, and is taken first, so that a surplus expires.
     idle: RefCell<Vec<(Link, Instant)>>,
     is_swept: Cell<bool>,
@@ -49,7 +51,17 @@ impl Link {
 impl Pool {
     pub fn new(backends: Arc<Backends>, index: usize) -> Rc<Self> {
         let (idle, is_swept, failures_in_a_row, down_until, warnings) = Default::default();
-        Rc::new(Pool { backends, index, idle, is_swept, failures_in_a_row, down_until, warnings })
+        let name = backends.settings.backends[index].to_string().into();
+        Rc::new(Pool {
+            backends,
+            index,
+            name,
+            idle,
+            is_swept,
+            failures_in_a_row,
+            down_until,
+            warnings,
+        })
     }
 
     pub fn address(&self) -> &Address {

@@ -66,9 +66,16 @@ pub async fn load(path: &Path, occasion: Occasion) -> io::Result<Users> {
     Ok(users)
 }
 
+pub fn challenge(realm: &str) -> Box<str> {
+    let realm = realm.replace('\\', r"\\").replace('"', "\\\"");
+    format!(r#"Basic realm="{realm}", charset="UTF-8""#).into()
+}
+
 /// Lets only the users of a password file through, if there is one.
 pub struct Auth<H> {
     pub gate: Option<Rc<Gate>>,
+    /// The value of `WWW-Authenticate`.
+    pub challenge: Box<str>,
     pub is_exempt: Exemption,
     pub inner: H,
 }
@@ -79,9 +86,8 @@ impl<H: Handler> Handler for Auth<H> {
             match gate.check(request).await {
                 Ok(Some(user)) => request.user = Some(user),
                 Ok(None) => {
-                    let challenge = r#"Basic realm="Restricted", charset="UTF-8""#;
                     let refusal = Response::from(StatusCode::UNAUTHORIZED);
-                    return refusal.with_header("WWW-Authenticate", challenge);
+                    return refusal.with_header("WWW-Authenticate", &*self.challenge);
                 }
                 Err(status) => return status.into(),
             }

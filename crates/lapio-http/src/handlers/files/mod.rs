@@ -76,7 +76,8 @@ impl Files {
         let answer = match &path::decode(request.path()) {
             Some(target) if is_challenge(target) => {
                 // It needs no password, so it must not get the site's own page for a 404.
-                let file = Box::pin(self.file(request, &target.key)).await;
+                let key = path::strip_base(&target.key, self.settings().base_path.as_bytes());
+                let file = Box::pin(self.file(request, key.unwrap_or(&target.key))).await;
                 return file.and_then(|file| file.ok_or(StatusCode::NOT_FOUND)).into();
             }
             Some(target) => self.route(request, target).await,

@@ -56,7 +56,8 @@ fn handover(response: &Response) -> Option<&'static str> {
 fn refuse_handover(request: &mut Request, header: &str) -> Response {
     thread_local!(static WARNINGS: Warnings = Warnings::default());
     let cause = format!(
-        "a backend answered with {header}, which is not followed: have it send the file itself"
+        "a backend answered with {header}, which is not followed: have it send the file itself, \
+         or name a path that has internal = true in X-Accel-Redirect"
     );
     WARNINGS.with(|warnings| warnings.emit(&cause));
     (request.failure, request.is_answered_by_backend) = (Some(cause.into()), false);

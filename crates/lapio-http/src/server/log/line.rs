@@ -46,7 +46,13 @@ impl Formatter {
         if let Some(site) = entry.site {
             write!(out, "\" \"{site}")?;
         }
-        out.write_all(b"\"\n")
+        out.push(b'"');
+        if let Some(backend) = entry.backend {
+            out.extend_from_slice(b" backend=\"");
+            escape(backend.address.as_bytes(), out)?;
+            write!(out, "\" backend_us={}", backend.time.as_micros())?;
+        }
+        out.write_all(b"\n")
     }
 }
 
@@ -64,7 +70,8 @@ fn escape(mut text: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
 fn json(entry: &Entry, time: Timestamp, duration: Duration, out: &mut Vec<u8>) -> io::Result<()> {
     let asker = entry.asker;
     write!(out, r#"{{"time":"{time:.3}","peer":"{}""#, asker.address)?;
-    let optional = [("site", entry.site), ("error", entry.failure)];
+    let backend = entry.backend.map(|backend| &*backend.address);
+    let optional = [("site", entry.site), ("error", entry.failure), ("backend", backend)];
     let optional = optional.map(|(name, text)| (name, text.map(str::as_bytes)));
     for (name, text) in [
         ("user", asker.user),
@@ -87,6 +94,9 @@ fn json(entry: &Entry, time: Timestamp, duration: Duration, out: &mut Vec<u8>) -
             }
         });
         serde_json::to_writer(&mut *out, &text)?;
+    }
+    if let Some(backend) = entry.backend {
+        write!(out, r#","backend_us":{}"#, backend.time.as_micros())?;
     }
     writeln!(
         out,
@@ -122,6 +132,7 @@ mod tests {
             began: Instant::now(),
             site: None,
             failure: None,
+            backend: None,
         };
         let time = SystemTime::UNIX_EPOCH + Duration::from_millis(86_401_500);
         let (mut out, ended) = (Vec::new(), entry.began + Duration::from_micros(7));

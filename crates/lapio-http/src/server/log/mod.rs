@@ -1,6 +1,7 @@
-//! The access log. Each loop gathers lines in a batch, and one thread writes the batches.
+//! The access log. Each loop gathers lines in a batch, and one thread for each log writes them.
 
 mod line;
+mod set;
 mod writer;
 
 use std::cell::{Cell, RefCell};
@@ -8,13 +9,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::line::Formatter;
-pub use self::writer::Writer;
+pub use self::set::{Logs, Targets, Writers};
+use self::writer::Writer;
 use crate::config::LogFormat;
-use crate::conn::{Entry, Journal};
+use crate::conn::Entry;
 use crate::limits;
 
 /// One loop's end of the log.
-pub struct Log {
+struct Log {
     writer: Arc<Writer>,
     formatter: RefCell<Formatter>,
     batch: RefCell<Vec<u8>>,
@@ -22,7 +24,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(writer: Arc<Writer>, format: LogFormat) -> Rc<Self> {
+    fn new(writer: Arc<Writer>, format: LogFormat) -> Rc<Self> {
         let formatter = RefCell::new(Formatter::new(format));
         Rc::new(Log {
             writer,
@@ -32,26 +34,25 @@ impl Log {
         })
     }
 
-    pub fn flush(&self) {
+    fn flush(&self) {
         let mut batch = self.batch.borrow_mut();
         if !batch.is_empty() {
             self.writer.offer(&batch);
             batch.clear();
         }
     }
-}
 
-impl Journal for Log {
-    fn write(self: Rc<Self>, entry: &Entry) {
+    fn write(self: &Rc<Self>, entry: &Entry) {
         let (time, ended) = (lapio::time::system_time(), lapio::time::now());
         self.formatter.borrow_mut().append(entry, time, ended, &mut self.batch.borrow_mut());
         if self.batch.borrow().len() >= limits::LOG_BATCH_BYTES {
             self.flush();
         } else if !self.timer_running.replace(true) {
+            let log = self.clone();
             lapio::spawn(async move {
                 lapio::time::sleep(limits::LOG_DELAY).await;
-                self.timer_running.set(false);
-                self.flush();
+                log.timer_running.set(false);
+                log.flush();
             });
         }
     }
