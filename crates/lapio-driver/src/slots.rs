@@ -1,36 +1,46 @@
 //! A slab addressed by index and generation, so that a stale key never reaches a slot's next
 //! tenant.
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::{Index, IndexMut};
 
 /// A user can bring about the second in the simulator, where one thread has many loops.
 const NO_SUCH_KEY: &str = "a key is stale, or a handle is used on a loop that did not make it";
 
 /// Names one value in [`Slots`], for as long as that value is there.
+///
+/// It is one word, so that it moves in one register: the generation, and below it the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
-    index: u32,
-    generation: NonZeroU32,
-}
+pub struct Key(NonZeroU64);
 
 impl Key {
+    #[inline]
+    fn new(index: u32, generation: NonZeroU32) -> Key {
+        let bits = u64::from(generation.get()) << 32 | u64::from(index);
+        Key(NonZeroU64::new(bits).expect("a generation is not zero"))
+    }
+
     /// The slot's position: small, dense, and reused once the value is removed.
     #[inline]
     pub fn index(self) -> usize {
-        self.index as usize
+        self.0.get() as u32 as usize
     }
 
     /// The key as a number of at least 2³², for the kernel to hand back.
     #[inline]
     pub fn to_bits(self) -> u64 {
-        u64::from(self.generation.get()) << 32 | u64::from(self.index)
+        self.0.get()
     }
 
     /// Undoes [`to_bits`](Self::to_bits). Numbers below 2³² are no key, and free for other uses.
     #[inline]
     pub fn from_bits(bits: u64) -> Option<Key> {
-        Some(Key { index: bits as u32, generation: NonZeroU32::new((bits >> 32) as u32)? })
+        Some(Key::new(bits as u32, NonZeroU32::new((bits >> 32) as u32)?))
+    }
+
+    #[inline]
+    fn names<T>(self, slot: &Slot<T>) -> bool {
+        u64::from(slot.generation.get()) == self.0.get() >> 32
     }
 }
 
@@ -72,7 +82,7 @@ impl<T> Slots<T> {
             u32::try_from(self.slots.len() - 1).expect("fewer than 2³² slots")
         });
         let slot = &mut self.slots[index as usize];
-        let key = Key { index, generation: slot.generation };
+        let key = Key::new(index, slot.generation);
         slot.value = Some(make(key));
         key
     }
@@ -80,23 +90,34 @@ impl<T> Slots<T> {
     /// Takes the value out, unless `key` is stale.
     #[inline]
     pub fn remove(&mut self, key: Key) -> Option<T> {
-        let slot = self.slots.get_mut(key.index()).filter(|s| s.generation == key.generation)?;
+        let slot = self.slots.get_mut(key.index()).filter(|s| key.names(s))?;
         let value = slot.value.take()?;
         slot.generation = slot.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
-        self.vacant.push(key.index);
+        self.vacant.push(key.index() as u32);
         Some(value)
+    }
+
+    /// Drops the value where it is, which for a large one is cheaper than taking it out.
+    #[inline]
+    #[track_caller]
+    pub fn discard(&mut self, key: Key) {
+        let slot = &mut self.slots[key.index()];
+        assert!(key.names(slot) && slot.value.is_some(), "{NO_SUCH_KEY}");
+        slot.generation = slot.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        slot.value = None;
+        self.vacant.push(key.index() as u32);
     }
 
     /// The value, unless `key` is stale.
     #[inline]
     pub fn get(&self, key: Key) -> Option<&T> {
-        self.slots.get(key.index()).filter(|s| s.generation == key.generation)?.value.as_ref()
+        self.slots.get(key.index()).filter(|s| key.names(s))?.value.as_ref()
     }
 
     /// The value, unless `key` is stale.
     #[inline]
     pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.slots.get_mut(key.index()).filter(|s| s.generation == key.generation)?.value.as_mut()
+        self.slots.get_mut(key.index()).filter(|s| key.names(s))?.value.as_mut()
     }
 
     /// How many values are stored.
@@ -114,7 +135,7 @@ impl<T> Slots<T> {
     /// Every value with its key, by index.
     pub fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
         (0..).zip(&self.slots).filter_map(|(index, slot)| {
-            Some((Key { index, generation: slot.generation }, slot.value.as_ref()?))
+            Some((Key::new(index, slot.generation), slot.value.as_ref()?))
         })
     }
 }

@@ -68,5 +68,6 @@ pub type HttpConfig = Config;
 #[doc = include_str!("../../../docs/from-tokio.md")]
 #[doc = include_str!("../../../docs/handlers.md")]
 #[doc = include_str!("../../../docs/serve.md")]
+#[doc = include_str!("../../../docs/streams.md")]
 #[doc = include_str!("../../../docs/tls.md")]
 struct Guides;

@@ -3,13 +3,11 @@
 //! Each direction ends on its own, so half-close works. A connection is reset when nothing has
 //! moved either way for the idle time (300), or a peer has taken nothing for the send time (60).
 
-use futures_lite::future::zip;
-use lapio::net::{TcpListener, TcpStream};
-use lapio::time::{now, timeout};
-use std::cell::Cell;
-use std::io::{self, ErrorKind};
+use lapio::net::{TcpListener, TcpStream, relay};
+use lapio::time::timeout;
+use std::io;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(Clone, Copy)]
 struct Timeouts {
@@ -25,44 +23,7 @@ async fn serve(client: TcpStream, upstream: String, timeouts: Timeouts) -> io::R
         stream.set_nodelay(true)?;
         stream.set_send_timeout(Some(timeouts.send));
     }
-    let moved = Cell::new(now());
-    let relay = |from, to| relay(from, to, &moved, timeouts.idle);
-    let (up, down) = zip(relay(&client, &server), relay(&server, &client)).await;
-    up.and(down)
-}
-
-/// Copies one direction. `moved` is when either direction last finished a send.
-async fn relay(
-    from: &TcpStream,
-    to: &TcpStream,
-    moved: &Cell<Instant>,
-    idle: Duration,
-) -> io::Result<()> {
-    loop {
-        // A receive that times out loses nothing, so it can simply be called again.
-        let error = match timeout(idle.saturating_sub(now() - moved.get()), from.recv()).await {
-            Ok(Ok(data)) if data.is_empty() => return to.shutdown_write().await,
-            Ok(Ok(data)) => {
-                // Nothing more is received until this is sent, which is the back-pressure. If it
-                // fails, the other direction still passes on what `to` said, and how it ended.
-                to.send(data).await?;
-                moved.set(now());
-                continue;
-            }
-            Ok(Err(error)) => error,
-            // The other direction is in a send, which has its own timeout.
-            Err(_) if from.queued_bytes() > 0 => {
-                moved.set(now());
-                continue;
-            }
-            Err(_) if now() - moved.get() < idle => continue,
-            Err(_) => io::Error::new(ErrorKind::TimedOut, "the connection was idle"),
-        };
-        // Neither peer may take a stream that was cut short for a whole one.
-        from.abort();
-        to.abort();
-        return Err(error);
-    }
+    relay(&client, &server, timeouts.idle).await.map(drop)
 }
 
 fn run() -> Result<(), Box<dyn std::error::Error>> {

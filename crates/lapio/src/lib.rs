@@ -42,6 +42,7 @@
 #[cfg(any(feature = "futures-io", feature = "hyper", feature = "tokio"))]
 pub mod compat;
 mod engine;
+pub mod framing;
 pub mod fs;
 pub mod net;
 mod op;

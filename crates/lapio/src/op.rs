@@ -1,13 +1,15 @@
 //! `Op`: an operation that has already started.
 
-use crate::engine::{Begun, Engine, Ticket};
+use crate::Buf;
+use crate::engine::{Begun, Engine, Ticket, Want};
 use crate::runtime::current::{self, Runtime};
 use crate::runtime::scheduler::AtDrain;
 use lapio_driver::proactor::Outcome;
+use lapio_driver::slots::Key;
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
 /// An operation that has already started, and will produce an `io::Result<T>`.
@@ -34,25 +36,35 @@ pub struct Op<T> {
 enum State<T> {
     Ready(io::Result<T>),
     Pending(Ticket, fn(Outcome) -> T),
+    /// Many short receives can be served from one read, so they skip the large `Outcome`.
+    Receiving(Key, fn(Key, &Waker) -> Poll<io::Result<T>>),
     Returned,
 }
 
 impl<T> Op<T> {
     /// Runs `begin` on this thread's engine. `convert` gets the outcome once the engine is no
     /// longer borrowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(
         begin: impl FnOnce(&mut Engine) -> io::Result<Begun>,
         convert: fn(Outcome) -> T,
     ) -> Op<T> {
-        let begun = current::try_engine(|engine| {
+        // An outcome is large, and would be copied at each step on its way out of the engine.
+        let mut outcome = None;
+        let ticket = current::try_engine(|engine| {
             engine.operations += 1;
-            begin(engine)
+            match begin(engine)? {
+                Begun::Pending(ticket) => return Ok(Some(ticket)),
+                Begun::Done(Ok(Outcome::Done)) => {}
+                Begun::Done(result) => outcome = Some(result?),
+            }
+            Ok(None)
         });
-        let state = match begun {
-            Ok(Begun::Done(result)) => State::Ready(result.map(convert)),
-            Ok(Begun::Pending(ticket)) => State::Pending(ticket, convert),
-            Err(error) => State::Ready(Err(error)),
+        let state = match (ticket, outcome) {
+            (Ok(Some(ticket)), _) => State::Pending(ticket, convert),
+            (Ok(None), None) => State::Ready(Ok(convert(Outcome::Done))),
+            (Ok(None), Some(outcome)) => State::Ready(Ok(convert(outcome))),
+            (Err(error), _) => State::Ready(Err(error)),
         };
         Op { state, not_send: PhantomData }
     }
@@ -71,12 +83,9 @@ impl<T> Op<T> {
     ///
     /// Inside a task or a callback, where it would stall the loop.
     #[track_caller]
-    pub fn wait(mut self) -> io::Result<T> {
+    pub fn wait(self) -> io::Result<T> {
         current::assert_outside_loop("Op::wait", "use `.await` or `.on_complete(..)` instead");
-        match Pin::new(&mut self).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(result) => result,
-            Poll::Pending => current::with(|runtime| runtime.block_on(self)),
-        }
+        block_on(self)
     }
 
     /// Has this thread's loop call `callback` with the result: at a later turn, never in this call.
@@ -90,10 +99,8 @@ impl<T> Op<T> {
     where
         T: 'static,
     {
-        let at_drain = match self.state {
-            State::Pending(Ticket::Receive(_) | Ticket::Connect(_) | Ticket::OpenEnded(_), _) => {
-                AtDrain::Drop
-            }
+        let at_drain = match self.ticket() {
+            Some(Ticket::Receive(_) | Ticket::Connect(_) | Ticket::OpenEnded(_)) => AtDrain::Drop,
             _ => AtDrain::Finish,
         };
         let (task, site) = (Box::pin(async move { callback(self.await) }), Location::caller());
@@ -103,40 +110,112 @@ impl<T> Op<T> {
         });
     }
 
+    /// As `start`, for an operation that needed no waiting.
     #[inline]
-    fn poll_on(&mut self, runtime: &Runtime, waker: &Waker) -> Poll<io::Result<T>> {
-        if !runtime.has_budget() {
-            runtime.wake_next_turn(waker);
-            return Poll::Pending;
+    pub(crate) fn done(value: T) -> Op<T> {
+        Op { state: State::Ready(Ok(value)), not_send: PhantomData }
+    }
+
+    #[inline]
+    fn ticket(&self) -> Option<Ticket> {
+        match self.state {
+            State::Pending(ticket, _) => Some(ticket),
+            State::Receiving(receiver, _) => Some(Ticket::Receive(receiver)),
+            State::Ready(_) | State::Returned => None,
         }
-        let result = match mem::replace(&mut self.state, State::Returned) {
-            State::Ready(result) => result,
-            State::Pending(ticket, convert) => {
-                let Poll::Ready(result) = runtime.poll(ticket, waker) else {
-                    self.state = State::Pending(ticket, convert);
-                    return Poll::Pending;
-                };
-                result.map(convert)
-            }
-            State::Returned => panic!("an Op was polled after it had returned its result"),
+    }
+}
+
+impl Op<Buf> {
+    /// Starts a receive of a stream's bytes.
+    #[inline(always)]
+    pub(crate) fn receive(stream: Key, want: Want) -> Op<Buf> {
+        let state = match add_receiver(stream, want) {
+            Ok(receiver) => State::Receiving(receiver, poll_bytes),
+            Err(error) => State::Ready(Err(error)),
         };
+        Op { state, not_send: PhantomData }
+    }
+}
+
+#[inline(never)]
+fn add_receiver(stream: Key, want: Want) -> io::Result<Key> {
+    current::try_engine(|engine| {
+        engine.operations += 1;
+        engine.add_receiver(stream, want)
+    })
+}
+
+fn poll_bytes(receiver: Key, waker: &Waker) -> Poll<io::Result<Buf>> {
+    let buffered = current::if_running(|runtime| {
+        let take = || runtime.engine(|engine| engine.receive_buffered(receiver));
+        runtime.has_budget().then(take).flatten().inspect(|_| runtime.spend_budget())
+    });
+    match buffered.flatten() {
+        Some(bytes) => Poll::Ready(Ok(bytes)),
+        None => {
+            poll_ticket(Ticket::Receive(receiver), waker, outcome!(Outcome::Data(data) => data))
+        }
+    }
+}
+
+#[inline(never)]
+fn poll_ticket<T>(
+    ticket: Ticket,
+    waker: &Waker,
+    convert: impl FnOnce(Outcome) -> T,
+) -> Poll<io::Result<T>> {
+    let poll = |runtime: &Runtime| {
+        ready!(poll_budget(runtime, waker));
+        let result = ready!(runtime.poll(ticket, waker));
         runtime.spend_budget();
-        Poll::Ready(result)
+        Poll::Ready(result.map(convert))
+    };
+    current::if_running(poll).unwrap_or_else(|| Poll::Ready(Err(current::gone())))
+}
+
+/// Makes a task yield whose operations keep completing at once.
+#[inline]
+fn poll_budget(runtime: &Runtime, waker: &Waker) -> Poll<()> {
+    if runtime.has_budget() {
+        return Poll::Ready(());
+    }
+    runtime.wake_next_turn(waker);
+    Poll::Pending
+}
+
+/// Turns the loop until `future` is done, or not at all if it is done at once.
+#[inline]
+#[track_caller]
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    let mut future = std::pin::pin!(future);
+    match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => current::with(|runtime| runtime.block_on(future)),
     }
 }
 
 impl<T> Future for Op<T> {
     type Output = io::Result<T>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
-        current::if_running(|runtime| self.poll_on(runtime, cx.waker())).unwrap_or_else(|| {
-            match mem::replace(&mut self.state, State::Returned) {
+        let result = match self.state {
+            State::Pending(ticket, convert) => ready!(poll_ticket(ticket, cx.waker(), convert)),
+            State::Receiving(receiver, poll) => ready!(poll(receiver, cx.waker())),
+            State::Ready(_) => {
                 // A result that was known at the call needs no loop. It may say why none could start.
-                State::Ready(result) => Poll::Ready(result),
-                _ => Poll::Ready(Err(current::gone())),
+                let spend = |it: &Runtime| poll_budget(it, cx.waker()).map(|()| it.spend_budget());
+                ready!(current::if_running(spend).unwrap_or(Poll::Ready(())));
+                let State::Ready(result) = mem::replace(&mut self.state, State::Returned) else {
+                    unreachable!()
+                };
+                return Poll::Ready(result);
             }
-        })
+            State::Returned => panic!("an Op was polled after it had returned its result"),
+        };
+        self.state = State::Returned;
+        Poll::Ready(result)
     }
 }
 
@@ -151,7 +230,7 @@ impl<T> Unpin for Op<T> {}
 impl<T> Drop for Op<T> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Pending(ticket, _) = self.state {
+        if let Some(ticket) = self.ticket() {
             current::tidy_up(|engine| engine.abandon(ticket));
         }
     }

@@ -36,6 +36,8 @@ impl Reader {
     methods::receive_methods!();
 }
 
+methods::frame_source!(Reader);
+
 /// The end of a pipe that bytes go to.
 ///
 /// Clones share it. Dropping the last one does what [`close`](Self::close) does.

@@ -70,6 +70,8 @@ impl Input {
     methods::receive_methods!();
 }
 
+methods::frame_source!(Input);
+
 /// Standard output or standard error. Dropping it closes nothing.
 #[derive(Clone, Debug)]
 pub struct Output(Endpoint);

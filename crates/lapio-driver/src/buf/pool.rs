@@ -11,9 +11,14 @@ use std::ptr::NonNull;
 
 /// Cached blocks come in powers of two, from this size...
 const SMALLEST: usize = 64;
-/// ...to this one. Larger blocks go straight to the allocator.
+/// ...to this one.
 const LARGEST: usize = 1 << 20;
-const CLASSES: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+/// Of larger blocks, up to this size, a thread keeps the last. Memory that is new to the process
+/// takes several times as long to fill, which a stream of large messages would pay for each.
+const LARGEST_KEPT: usize = 32 << 20;
+/// The class of that one block, which comes after the powers of two.
+const OUTSIZE: usize = (LARGEST / SMALLEST).ilog2() as usize + 1;
+const CLASSES: usize = OUTSIZE + 1;
 /// What a thread keeps of each size: at most this many blocks, and this many bytes.
 const KEPT_BLOCKS: usize = 1024;
 const KEPT_BYTES: usize = 4 << 20;
@@ -90,8 +95,11 @@ fn usual_align(size: usize) -> usize {
 /// The cache that blocks of exactly this size and alignment belong in.
 #[inline]
 fn class_of(size: usize, align: usize) -> Option<usize> {
-    (size.is_power_of_two() && size <= LARGEST && align == usual_align(size))
-        .then(|| (size / SMALLEST).ilog2() as usize)
+    match size {
+        _ if align != usual_align(size) => None,
+        ..=LARGEST => size.is_power_of_two().then(|| (size / SMALLEST).ilog2() as usize),
+        _ => (size <= LARGEST_KEPT).then_some(OUTSIZE),
+    }
 }
 
 /// One reference to a block, whose bytes start out uninitialised.
@@ -105,8 +113,12 @@ impl Block {
         let size = size.max(align).max(SMALLEST);
         let size = if size <= LARGEST { size.next_power_of_two() } else { size };
         let align = align.max(usual_align(size));
-        let cached = class_of(size, align)
-            .and_then(|class| CACHE.try_with(|cache| cache.borrow_mut()[class].pop()).ok()?);
+        let fits = |kept: &mut Arc<Memory>| (size..2 * size).contains(&kept.layout.size());
+        let cached = class_of(size, align).and_then(|class| {
+            let take =
+                |kept: &mut Vec<_>| if class == OUTSIZE { kept.pop_if(fits) } else { kept.pop() };
+            CACHE.try_with(|cache| take(&mut cache.borrow_mut()[class])).ok()?
+        });
         Block(ManuallyDrop::new(cached.unwrap_or_else(|| Memory::allocate(size, align))))
     }
 
@@ -157,6 +169,9 @@ impl Drop for Block {
             // While the thread is exiting there is no cache, and the block is simply freed.
             let _ = CACHE.try_with(|cache| {
                 let kept = &mut cache.borrow_mut()[class];
+                if class == OUTSIZE {
+                    kept.clear();
+                }
                 if kept.len() < KEPT_BLOCKS.min((KEPT_BYTES / SMALLEST) >> class) {
                     kept.push(memory);
                 }

@@ -102,15 +102,20 @@ impl Buf {
     /// # Panics
     ///
     /// If there are fewer.
-    #[inline]
+    #[inline(always)]
     pub fn split_to(&mut self, count: usize) -> Buf {
-        if count == self.len() {
-            return std::mem::take(self);
+        match &mut self.0 {
+            Repr::View(view) if count < view.len => {
+                let front = View { len: count, ..view.clone() };
+                self.advance(count);
+                Buf(Repr::View(front))
+            }
+            Repr::Foreign(Foreign(bytes)) if count < bytes.len() => bytes.split_to(count).into(),
+            _ => {
+                assert!(count == self.len(), "cannot split {count} bytes off {}", self.len());
+                std::mem::take(self)
+            }
         }
-        let mut front = self.clone();
-        front.truncate(count);
-        self.advance(count);
-        front
     }
 
     /// Discards the first `count` bytes.

@@ -14,6 +14,7 @@ mod processor;
 mod signal_info;
 pub(crate) mod socket;
 mod socket_info;
+mod splice;
 pub mod std_file;
 #[cfg(unix)]
 mod unix;
@@ -33,6 +34,8 @@ pub use processor::load_soon;
 pub use signal_info::*;
 pub use socket::bind_socket;
 pub use socket_info::*;
+pub use splice::Spliced;
+pub(crate) use splice::Splicer;
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]

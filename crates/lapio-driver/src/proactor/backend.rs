@@ -32,6 +32,11 @@ pub(super) trait Backend {
         more: bool,
     ) -> io::Result<usize>;
 
+    /// Makes each offer as `try_send` would, and appends its result. No two are to one socket.
+    fn try_send_each(&mut self, offers: &[Offer<'_>], results: &mut Vec<io::Result<usize>>) {
+        results.extend(offers.iter().map(|it| self.try_send(it.socket, &it.pieces, it.more)));
+    }
+
     /// Appends at most `len` of a stream's bytes without waiting, or fails with `WouldBlock`. The
     /// stream reports readiness and has no `Recv` in flight, and `buffer` has the room.
     fn try_recv(&mut self, stream: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
@@ -91,6 +96,16 @@ pub(super) trait Backend {
     fn task_order(&mut self) -> Option<super::sim::Random> {
         None
     }
+}
+
+/// Bytes for one socket, as one of several that [`Proactor::try_send_each`](super::Proactor) sends.
+pub struct Offer<'a> {
+    /// A stream socket.
+    pub socket: &'a Handle,
+    /// At most `IOV_MAX` pieces, and under 2 GiB in all.
+    pub pieces: smallvec::SmallVec<[IoSlice<'a>; 2]>,
+    /// Something follows at once, so a part-filled packet should wait for it.
+    pub more: bool,
 }
 
 pub(super) type Completions = VecDeque<Finished>;

@@ -31,13 +31,15 @@ pub use crate::os::{
 pub use crate::os::{Attribute, DirCursor, FileTimes, Lock, ScanEntry};
 pub use crate::os::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};
 pub(crate) use crate::os::{FileTraits, Volume};
-pub use crate::os::{Handle, HandleKind};
+pub use crate::os::{Handle, HandleKind, Spliced};
 pub use crate::os::{Signal, signal_from_byte};
+pub use backend::Offer;
 pub use choice::{BackendKind, Config};
 pub use hosted::{LoopDescriptor, Trigger};
 pub use request::{Outcome, Request};
 
 use crate::buf::BufMut;
+use crate::os::Splicer;
 use crate::parker::Parker;
 use crate::slots::{Key, Slots};
 use crate::spin::{self, Spinner};
@@ -75,6 +77,7 @@ pub struct Proactor<T> {
     purposes: Slots<T>,
     completions: Completions,
     passed_over: Vec<io::Error>,
+    splicer: Splicer,
 }
 
 impl<T: Copy> Proactor<T> {
@@ -83,7 +86,8 @@ impl<T: Copy> Proactor<T> {
         let mut passed_over = Vec::new();
         let (kind, backend) = config.open(&mut passed_over)?;
         let (parker, (spinner, purposes, completions)) = (backend.parker(), Default::default());
-        Ok(Proactor { kind, backend, parker, spinner, purposes, completions, passed_over })
+        let splicer = Splicer::default();
+        Ok(Proactor { kind, backend, parker, spinner, purposes, completions, passed_over, splicer })
     }
 
     /// Why each better backend could not start. The Proactor logs nothing itself, since the log may
@@ -129,6 +133,28 @@ impl<T: Copy> Proactor<T> {
         more: bool,
     ) -> io::Result<usize> {
         self.backend.try_send(stream, pieces, more)
+    }
+
+    /// As [`try_send`](Self::try_send) to several sockets, in one system call where that is
+    /// possible. It appends the results in order.
+    pub fn try_send_each(&mut self, offers: &[Offer<'_>], results: &mut Vec<io::Result<usize>>) {
+        self.backend.try_send_each(offers, results);
+    }
+
+    /// Whether [`splice`](Self::splice) may be called.
+    #[inline]
+    pub fn can_splice(&self) -> bool {
+        #[cfg(feature = "sim")]
+        if self.kind == BackendKind::Sim {
+            return false;
+        }
+        cfg!(target_os = "linux")
+    }
+
+    /// Moves at most `len` bytes from one socket to another inside the kernel, without waiting.
+    /// `from` has no [`Request::Recv`] in flight.
+    pub fn splice(&mut self, from: &Handle, to: &Handle, len: usize) -> Spliced {
+        self.splicer.splice(from, to, len)
     }
 
     /// Appends at most `len` bytes that have arrived on a stream to `buffer`, which has room for

@@ -4,6 +4,7 @@ use crate::resp::{self, Reply, Reply::*, Unparsed};
 use crate::store::{Message, Store};
 use async_channel::{Receiver, Sender};
 use futures_lite::FutureExt;
+use lapio::framing::FrameReader;
 use lapio::net::TcpStream;
 use lapio::server::Shutdown;
 use lapio::{Buf, BufMut};
@@ -12,8 +13,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::{future, io, iter, mem};
 
-/// Replies leave in one call, unless there are more than this many bytes of them.
-const MAX_REPLIES: usize = 1 << 20;
 /// A subscriber that falls this many bytes behind is cut off.
 const MAX_BEHIND: usize = 32 << 20;
 /// Messages on their way to a subscriber's loop. Past this, publishers wait for that loop.
@@ -21,7 +20,7 @@ const IN_TRANSIT: usize = 256;
 const MAX_CHANNELS: usize = 1024;
 
 enum Event {
-    Input(io::Result<Buf>),
+    Input(io::Result<bool>),
     Message(Message),
     Shutdown,
 }
@@ -29,6 +28,7 @@ enum Event {
 pub struct Client {
     stream: TcpStream,
     store: Arc<Store>,
+    /// To the command in hand.
     replies: BufMut,
     channels: BTreeSet<Vec<u8>>,
     /// Only while it has channels.
@@ -44,33 +44,36 @@ impl Client {
     pub async fn serve(mut self, shutdown: Shutdown) -> io::Result<()> {
         self.stream.set_nodelay(true)?;
         self.stream.set_max_queued_bytes(MAX_BEHIND);
-        let (mut input, mut stopping) = (Vec::new(), pin!(shutdown.triggered()));
+        // The replies to pipelined commands leave in one call.
+        self.stream.set_coalescing(true);
+        // The parser refuses a command that is too long, and says so, before the reader would.
+        let mut input = FrameReader::new(self.stream.clone(), 2 * resp::MAX_COMMAND);
+        let mut stopping = pin!(shutdown.triggered());
         loop {
+            let is_between_commands = input.buffered().is_empty();
             let message = async {
                 let Some((_, inbox)) = &self.inbox else { return future::pending().await };
                 Event::Message(inbox.recv().await.expect("it holds a sender"))
             };
             let stop = async {
                 // A command that has begun to arrive is still answered.
-                if input.is_empty() {
+                if is_between_commands {
                     stopping.as_mut().await
                 } else {
                     future::pending().await
                 }
                 Event::Shutdown
             };
-            // A receive that loses this race loses no bytes.
-            match async { Event::Input(self.stream.recv().await) }.or(message).or(stop).await {
+            // A read that loses this race loses no bytes.
+            match async { Event::Input(input.fill().await) }.or(message).or(stop).await {
                 Event::Message(first) => self.deliver(Some(first)),
-                Event::Input(Ok(bytes)) if !bytes.is_empty() => {
+                Event::Input(Ok(true)) => {
                     self.deliver(None);
-                    input.extend_from_slice(&bytes);
-                    let Some(used) = self.answer(&input).await? else { break };
-                    input.drain(..used);
-                    input.shrink_to(2 * input.len().max(4096));
+                    let Some(used) = self.answer(input.buffered()).await? else { break };
+                    input.consume(used);
                 }
                 Event::Input(Err(error)) => return Err(error),
-                Event::Input(Ok(_)) | Event::Shutdown => break,
+                Event::Input(Ok(false)) | Event::Shutdown => break,
             }
         }
         self.deliver(None);
@@ -89,31 +92,25 @@ impl Client {
     /// Answers every whole command, and says how many bytes they took, or `None` to hang up.
     async fn answer(&mut self, input: &[u8]) -> io::Result<Option<usize>> {
         let (mut rest, mut words) = (input, Vec::new());
-        let used = loop {
+        loop {
             match resp::parse(rest, &mut words) {
                 Ok(after) => rest = after,
-                Err(Unparsed::Incomplete) => break Some(input.len() - rest.len()),
+                Err(Unparsed::Incomplete) => return Ok(Some(input.len() - rest.len())),
                 Err(Unparsed::Invalid(why)) => {
-                    self.reply(Error(&format!("Protocol error: {why}")));
-                    break None;
+                    break self.reply(Error(&format!("Protocol error: {why}")));
                 }
             }
             match &words[..] {
-                [] => {}
-                [name] if name.eq_ignore_ascii_case(b"QUIT") => {
-                    self.reply(Status("OK"));
-                    break None;
-                }
+                [] => continue,
+                [name] if name.eq_ignore_ascii_case(b"QUIT") => break self.reply(Status("OK")),
                 [name, arguments @ ..] => self.execute(name, arguments).await,
             }
-            if self.replies.len() > MAX_REPLIES {
-                self.flush().await?;
-            }
-        };
-        self.flush().await.map(|()| used)
+            self.send_replies().await?;
+        }
+        self.send_replies().await.map(|()| None)
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    async fn send_replies(&mut self) -> io::Result<()> {
         let sent = self.stream.send(mem::replace(&mut self.replies, BufMut::with_capacity(0)));
         // Waiting is the back-pressure, but a subscriber must get back to its inbox.
         if self.inbox.is_some() { Ok(()) } else { sent.await }

@@ -4,7 +4,7 @@ use lapio::BufMut;
 use std::io::Write;
 
 /// Bytes in one command.
-const MAX_COMMAND: usize = 16 << 20;
+pub const MAX_COMMAND: usize = 16 << 20;
 const MAX_WORDS: usize = 1024;
 /// Bytes in a line: a typed command, or a length.
 const MAX_LINE: usize = 64 << 10;

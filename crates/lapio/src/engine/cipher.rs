@@ -174,6 +174,7 @@ impl Engine {
     /// Encrypts the stream from here on: what is sent next, and all that has not been returned. A
     /// cipher that it already has carries the new one.
     pub fn start_cipher(&mut self, key: Key, mut cipher: Box<dyn Cipher>) -> io::Result<()> {
+        self.seal_joined(key);
         let endpoint = &mut self.endpoints[key];
         if let Some((outer, outbox)) = endpoint.cipher.as_mut().zip(endpoint.outbox.as_mut()) {
             outbox.encrypt_all(&mut **outer)?;

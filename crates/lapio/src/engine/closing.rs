@@ -8,6 +8,7 @@ use super::endpoint::{EndpointKind, Millis, Phase, closed};
 use super::inbox::Feed;
 use super::waiter::Waiter;
 use super::{Alarm, Begun, Engine, Ticket, duplicate, limits};
+use lapio_driver::buf::BufMut;
 use lapio_driver::proactor::{Outcome, Request, SocketOption};
 use lapio_driver::slots::Key;
 use smallvec::SmallVec;
@@ -23,6 +24,8 @@ pub(super) struct Linger {
 impl Engine {
     /// Closes the endpoint for all its handles. It is done once all is sent.
     pub fn close(&mut self, key: Key) -> Begun {
+        // A receive whose bytes had arrived when it was called still gets them.
+        self.serve_if_stale(key);
         let endpoint = &self.endpoints[key];
         if matches!(endpoint.phase, Phase::Detaching(_)) {
             return Begun::failed(super::detach::detached());
@@ -44,9 +47,11 @@ impl Engine {
     pub(super) fn begin_closing(&mut self, key: Key, waiter: Option<Key>) {
         self.endpoints[key].phase = Phase::Flushing;
         self.close_inbox(key);
+        let is_unused = self.is_unused(key);
         let endpoint = &self.endpoints[key];
         // With no more input to come, nothing can provoke a reset, and the close sends the FIN.
-        let is_quiet = !endpoint.kind.is_connection() || endpoint.inbox.feed == Feed::Ended;
+        let is_quiet =
+            !endpoint.kind.is_connection() || endpoint.inbox.feed == Feed::Ended || is_unused;
         if is_quiet && endpoint.outbox.is_none() && !endpoint.owes_ending() {
             self.release(key);
             if let Some(waiter) = waiter {
@@ -58,6 +63,17 @@ impl Engine {
         // A peer that is stuck sending may not read until it has been read from.
         if self.endpoints.get(key).is_some_and(|endpoint| endpoint.handle.is_some()) {
             self.discard_input(key);
+        }
+    }
+
+    /// Whether it is a connection that we made and then never used, as a health check does, and that
+    /// has no input now. There is nothing on it for a later reset to discard.
+    fn is_unused(&mut self, key: Key) -> bool {
+        let endpoint = &self.endpoints[key];
+        endpoint.is_unused && {
+            let unread = &mut BufMut::with_capacity(1);
+            let received = self.proactor.try_recv(endpoint.live_handle(), unread, 1);
+            received.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         }
     }
 

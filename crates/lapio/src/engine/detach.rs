@@ -33,6 +33,7 @@ struct Sending {
     write_shut: bool,
     fin_sent: bool,
     sent_a_file: bool,
+    coalesces: bool,
     max_queued_bytes: usize,
     send_timeout: Millis,
     linger: Millis,
@@ -104,6 +105,7 @@ impl Engine {
             write_shut: endpoint.write_shut,
             fin_sent: endpoint.fin_sent,
             sent_a_file: endpoint.sent_a_file,
+            coalesces: endpoint.coalesces,
             max_queued_bytes: endpoint.max_queued_bytes,
             send_timeout: endpoint.send_timeout,
             linger: endpoint.linger,
@@ -122,6 +124,7 @@ impl Engine {
             endpoint.write_shut = sending.write_shut;
             endpoint.fin_sent = sending.fin_sent;
             endpoint.sent_a_file = sending.sent_a_file;
+            endpoint.coalesces = sending.coalesces;
             endpoint.max_queued_bytes = sending.max_queued_bytes;
             endpoint.send_timeout = sending.send_timeout;
             endpoint.linger = sending.linger;

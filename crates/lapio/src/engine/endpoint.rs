@@ -86,8 +86,12 @@ pub(super) struct Endpoint {
     /// A shutdown has been called for, and so nothing more may be sent.
     pub write_shut: bool,
     pub fin_sent: bool,
-    /// `sendfile` can swallow a reset, so an end of stream needs checking.
+    /// `sendfile` and `splice` can swallow a reset, so an end of stream needs checking.
     pub sent_a_file: bool,
+    /// A task's small sends are held until it waits.
+    pub coalesces: bool,
+    /// It was made by a connect, and nothing has been sent or received since.
+    pub is_unused: bool,
     pub max_queued_bytes: usize,
     pub send_timeout: Millis,
     pub linger: Millis,
@@ -127,6 +131,8 @@ impl Engine {
             write_shut: false,
             fin_sent: false,
             sent_a_file: false,
+            coalesces: false,
+            is_unused: false,
             max_queued_bytes: limits::QUEUED_BYTES,
             send_timeout: Millis::FOREVER,
             linger: limits::LINGER.into(),
@@ -169,6 +175,10 @@ impl Engine {
     /// A TCP socket has no peer once it has been reset.
     pub(super) fn is_connected(&mut self, key: Key) -> bool {
         self.call_on(key, |socket| Request::PeerAddress { socket }).is_ok()
+    }
+
+    pub fn note_connected(&mut self, key: Key) {
+        self.endpoints[key].is_unused = true;
     }
 
     pub fn set_max_queued_bytes(&mut self, key: Key, most: usize) {

@@ -27,6 +27,8 @@ pub(crate) enum Want {
     },
     /// As much as fits. It is copied in only on return, so that it can still be put back.
     Into(BufMut),
+    /// No bytes, once there may be some to take, from the inbox or from the kernel.
+    Readable,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -79,25 +81,18 @@ impl Inbox {
         if let Some(item) = self.items.as_mut().and_then(|items| items.pop_front()) {
             return Some(item);
         }
-        let have = self.bytes.len();
-        let count = match want {
-            Want::Any => (have > 0).then_some(have),
-            Want::AtMost(len) => (have > 0).then_some(have.min(*len)),
-            Want::Exact(len) => (have >= *len).then_some(*len),
-            Want::Into(buffer) => (have > 0).then(|| have.min(buffer.capacity() - buffer.len())),
-            Want::Until { delimiter, max } => match self.search(delimiter, *max) {
-                None if have >= *max => {
-                    let message = format!("no {delimiter:?} within {max} bytes");
-                    return Some(Err(io::Error::new(ErrorKind::InvalidData, message)));
-                }
-                found => found,
-            },
-        };
+        let (count, have) = (self.share(want), self.bytes.len());
+        if let (None, Want::Until { delimiter, max }) = (count, want)
+            && have >= *max
+        {
+            let message = format!("no {delimiter:?} within {max} bytes");
+            return Some(Err(io::Error::new(ErrorKind::InvalidData, message)));
+        }
         Some(match (count, &self.error, want) {
             (Some(count), ..) => Ok(Outcome::Data(self.bytes.split_to(count))),
             (None, Some(error), _) => Err(duplicate(error)),
             _ if self.feed != Feed::Ended && !self.is_complete => return None,
-            (None, None, Want::Any | Want::AtMost(_) | Want::Into(_)) => {
+            (None, None, Want::Any | Want::AtMost(_) | Want::Into(_) | Want::Readable) => {
                 Ok(Outcome::Data(Buf::new()))
             }
             (None, None, _) if have == 0 => {
@@ -110,6 +105,20 @@ impl Inbox {
         })
     }
 
+    /// How many of the bytes are `want`'s, if they are enough for it.
+    #[inline(always)]
+    pub fn share(&mut self, want: &Want) -> Option<usize> {
+        let have = self.bytes.len();
+        match want {
+            Want::Any => (have > 0).then_some(have),
+            Want::AtMost(len) => (have > 0).then_some(have.min(*len)),
+            Want::Readable => (have > 0 || self.intake.seems_readable()).then_some(0),
+            Want::Exact(len) => (have >= *len).then_some(*len),
+            Want::Into(buffer) => (have > 0).then(|| have.min(buffer.capacity() - buffer.len())),
+            Want::Until { delimiter, max } => self.search(delimiter, *max),
+        }
+    }
+
     /// Where the first `delimiter` within `max` bytes ends. No byte is searched again and again.
     #[inline]
     fn search(&mut self, delimiter: &[u8], max: usize) -> Option<usize> {
@@ -117,10 +126,11 @@ impl Inbox {
         self.searched = self.bytes.len().min(max);
         let bytes = &self.bytes[start..self.searched];
         let end = match delimiter {
+            [only] => memchr::memchr(*only, bytes).map(|at| at + 1),
             // Setting up a search for a string costs more than finding the end of a line.
             [.., last] if delimiter.len() <= 4 => memchr::memchr_iter(*last, bytes)
                 .map(|at| at + 1)
-                .find(|&end| delimiter.len() == 1 || bytes[..end].ends_with(delimiter)),
+                .find(|&end| bytes[..end].ends_with(delimiter)),
             _ => memchr::memmem::find(bytes, delimiter).map(|at| at + delimiter.len()),
         };
         Some(start + end?)
@@ -170,7 +180,8 @@ impl Inbox {
 impl Engine {
     /// Gets more input at once, or starts the endpoint's one request for it.
     pub(super) fn feed(&mut self, key: Key) {
-        let endpoint = &self.endpoints[key];
+        let endpoint = &mut self.endpoints[key];
+        endpoint.is_unused = false;
         debug_assert!(endpoint.inbox.feed == Feed::Idle, "an inbox has one request at a time");
         let handle = || endpoint.live_handle().clone();
         let request = match endpoint.kind {

@@ -27,14 +27,27 @@ impl Intake {
         RECV_BLOCK << self.doublings
     }
 
-    /// Sizes the next read by the last, which brought `count` bytes.
-    fn adapt(&mut self, count: usize, was_full: bool) {
-        let block = match was_full {
-            true => 2 * count,
-            false if count <= self.block() / 4 => (2 * count).next_power_of_two(),
-            false => return,
-        };
-        self.doublings = (block.clamp(RECV_BLOCK, limits::LARGEST_READ) / RECV_BLOCK).ilog2() as u8;
+    pub fn is_bulk(self) -> bool {
+        self.doublings > 0
+    }
+
+    /// A read for `len` bytes has brought `count`, by which the next is sized.
+    pub fn note_read(&mut self, count: usize, len: usize) {
+        // A long read takes long enough for more to arrive meanwhile.
+        let has_more = count == len || count >= RECV_BLOCK;
+        self.reads_left = if has_more { self.reads_left.saturating_sub(1) } else { 0 };
+        if count == len || count <= self.block() / 4 {
+            let block = (2 * count).next_power_of_two().clamp(RECV_BLOCK, limits::LARGEST_READ);
+            self.doublings = (block / RECV_BLOCK).ilog2() as u8;
+        }
+    }
+
+    pub fn note_drained(&mut self) {
+        self.reads_left = 0;
+    }
+
+    pub fn seems_readable(self) -> bool {
+        self.reads_left > 0
     }
 
     /// A `Recv` has brought `count` bytes.
@@ -69,7 +82,7 @@ impl Engine {
         let read = self.plan_read(key).filter(|_| handle.kind().reports_readiness());
         let request = match read {
             None => Request::Recv { stream: handle.clone() },
-            Some(_) if intake.reads_left == 0 => {
+            Some(_) if !intake.seems_readable() => {
                 Request::Ready { handle: handle.clone(), interest: Interest::READ }
             }
             Some(read) => {
@@ -100,7 +113,7 @@ impl Engine {
                 capacity: len.min(have.next_power_of_two().saturating_mul(limits::ROOM_AHEAD)),
                 fills_message: true,
             },
-            _ if intake.doublings == 0 && intake.reads_left == 0 => return None,
+            _ if !intake.is_bulk() && !intake.seems_readable() => return None,
             _ => {
                 let most = intake.block();
                 Read { most, capacity: most.max(2 * have), fills_message: false }
@@ -118,14 +131,13 @@ impl Engine {
         let stream = endpoint.handle.as_ref().expect("closing ends all work");
         let result = self.proactor.try_recv(stream, &mut buffer, len);
 
-        let was_full = matches!(result, Ok(count) if count == len);
-        inbox.intake.reads_left = if was_full { inbox.intake.reads_left - 1 } else { 0 };
         match result {
+            Ok(count) => inbox.intake.note_read(count, len),
+            Err(_) => inbox.intake.note_drained(),
+        }
+        if fills_message {
             // What follows the message is likely to be the short head of the next.
-            _ if fills_message => inbox.intake.doublings = 0,
-            Ok(_) if was_full => inbox.intake.adapt(most, true),
-            Ok(count) => inbox.intake.adapt(count, false),
-            Err(_) => {}
+            inbox.intake.doublings = 0;
         }
         let bytes = if fills_message { buffer.freeze() } else { buf::compact(buffer.freeze()) };
         self.direct_reads += 1;

@@ -15,8 +15,17 @@ pub const UNWRITTEN_BYTES: usize = 1 << 30;
 pub const JOINED_APPENDS: usize = 256 << 10;
 /// Bytes of later writes that a sync waits for, so that their syncs can share its call.
 pub const GATHERED_WRITES: usize = 256 << 10;
-/// Bytes of small sends that are copied into one write to a stream that a thread serves.
+/// A send that has to wait is copied if it is no longer than this, into a buffer of at most that.
+/// A stream that a thread serves has all sends joined that fit such a buffer.
+pub const JOINED_SEND: usize = 512;
 pub const JOINED_SENDS: usize = 64 << 10;
+/// Bytes that a stream which coalesces may have queued while it reports sends as done.
+pub const COALESCED_BYTES: usize = 64 << 10;
+/// How many held streams are offered bytes in one system call, and how many bytes each.
+pub const BURST: std::ops::RangeInclusive<usize> = 4..=64;
+pub const BURST_BYTES: usize = 64 << 10;
+/// Bytes that one splice moves.
+pub const SPLICED_AT_ONCE: usize = 1 << 20;
 /// How soon a datagram is offered again to a Unix socket that had no room.
 pub const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
 /// Bytes that a stream sends on the loop's thread before others get a turn. This is the largest
@@ -52,9 +61,9 @@ pub const CONNECT_ATTEMPTS: usize = 8;
 /// The first and the longest pause before a Unix listener with a full backlog is tried again.
 pub const CONNECT_RETRIES: (Duration, Duration) =
     (Duration::from_millis(1), Duration::from_millis(50));
-/// Emptied send queues kept for reuse, and the most entries that such a queue may have room for.
-pub const SPARE_OUTBOXES: usize = 64;
-pub const SPARE_OUTBOX_ROOM: usize = 256;
+/// Emptied send queues kept for reuse: the first few with room for many sends, and the rest with
+/// little, as a message to many streams needs.
+pub const SPARE_OUTBOXES: [(usize, usize); 2] = [(64, 256), (1024, 4)];
 
 pub fn too_many_operations() -> std::io::Error {
     let message = format!("this loop has {OPERATIONS} operations unfinished: await some first");

@@ -9,18 +9,20 @@ mod cipher;
 mod closing;
 mod connect;
 mod datagram;
-mod deferred;
 mod detach;
 mod endpoint;
 mod file;
+mod holding;
 mod inbox;
 mod intake;
+mod joining;
 mod limits;
 mod load;
 mod outbox;
 mod progress;
 mod receive;
 mod send;
+mod splice;
 mod waiter;
 
 #[cfg(feature = "tls")]
@@ -150,9 +152,7 @@ pub(crate) struct Engine {
     /// where the need arises, keeps chains of instant completions from recursing.
     queued: VecDeque<(Request, Purpose)>,
     batching: bool,
-    /// Streams whose sends wait for the batch to end.
-    batched_streams: Vec<Key>,
-    deferred: deferred::Deferred,
+    held: holding::Held,
     /// Inboxes to serve again before the next wait.
     stale_inboxes: Vec<Key>,
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
@@ -191,8 +191,7 @@ impl Engine {
             connects: Slots::starting_at(first),
             queued: VecDeque::new(),
             batching: false,
-            batched_streams: Vec::new(),
-            deferred: Default::default(),
+            held: Default::default(),
             stale_inboxes: Vec::new(),
             spare_outboxes: Vec::new(),
             receives_called: 0,
@@ -206,7 +205,7 @@ impl Engine {
     /// `awake_since` must have just been set to the time.
     pub fn turn(&mut self, limit: Option<Duration>) {
         self.turns += 1;
-        self.serve_stale_inboxes();
+        self.catch_up();
         let timeout = if limit == Some(Duration::ZERO) || self.has_news() {
             Some(Duration::ZERO)
         } else {
@@ -234,11 +233,20 @@ impl Engine {
         &mut self,
         trigger: lapio_driver::proactor::Trigger,
     ) -> Option<Duration> {
-        self.serve_stale_inboxes();
+        self.catch_up();
         if self.has_news() || !self.proactor.arm(trigger).expect("the backend can wait") {
             return Some(Duration::ZERO);
         }
         self.timers.next_deadline().map(|due| due.saturating_duration_since(self.awake_since))
+    }
+
+    /// Does what was put off, before a wait. Another executor's tasks may have left sends held.
+    #[inline]
+    fn catch_up(&mut self) {
+        if self.holds_sends() {
+            self.send_held();
+        }
+        self.serve_stale_inboxes();
     }
 
     fn has_news(&self) -> bool {
@@ -310,16 +318,6 @@ impl Engine {
         self.proactor.submit();
     }
 
-    /// Holds submissions or lets them go, and says whether they were being held.
-    pub fn set_batching(&mut self, batching: bool) -> bool {
-        let was_batching = std::mem::replace(&mut self.batching, batching);
-        if !batching {
-            self.flush_batched_streams();
-            self.start_queued();
-        }
-        was_batching
-    }
-
     /// The operation's result, or else `poller` is woken when there is one.
     #[inline]
     pub fn poll(&mut self, ticket: Ticket, poller: Poller<'_>) -> Poll<io::Result<Outcome>> {
@@ -332,6 +330,7 @@ impl Engine {
     }
 
     /// The operation was dropped.
+    #[inline]
     pub fn abandon(&mut self, ticket: Ticket) {
         match ticket {
             Ticket::Work(waiter) | Ticket::OpenEnded(waiter) => self.abandon_waiter(waiter),

@@ -1,8 +1,9 @@
 //! A stream's queue of sends, which go out whole and in call order.
 //!
-//! At most one request is in flight to move the queue along.
+//! An outbox is either [held](super::holding), or has one request in flight to move it along.
 
 use super::endpoint::{EndpointKind, Phase, closed};
+use super::joining::Joined;
 use super::progress::Progress;
 use super::{Datagram, Engine, Purpose, cipher, duplicate, limits};
 use lapio_driver::buf::{Buf, BufMut};
@@ -23,16 +24,18 @@ pub(crate) enum Content {
         len: u64,
     },
     Datagram(Box<Datagram>),
+    /// Nothing, once the socket is writable.
+    Room,
     Shutdown,
 }
 
 impl Content {
     #[inline]
-    pub(super) fn memory(&self) -> usize {
+    pub fn memory(&self) -> usize {
         match self {
             Content::Bytes(data) | Content::Plaintext(data) => data.len(),
             Content::Datagram(datagram) => datagram.data.len(),
-            Content::File { .. } | Content::Shutdown => 0,
+            Content::File { .. } | Content::Room | Content::Shutdown => 0,
         }
     }
 }
@@ -45,50 +48,50 @@ pub(super) struct Parcel {
 #[derive(Default)]
 pub(super) struct Outbox {
     pub queue: VecDeque<Parcel>,
+    pub joined: Joined,
     pub bytes: usize,
+    pub is_held: bool,
     pub request: Option<Key>,
     pub progress: Progress,
 }
 
 impl Outbox {
     pub fn sends(&self) -> usize {
-        self.queue.len()
+        self.queue.len() + self.joined.waiters.len()
+    }
+
+    /// A long queue is taken on trust, or checking would take quadratic time.
+    fn counts_its_bytes(&self) -> bool {
+        let queued = self.queue.iter().map(|parcel| parcel.content.memory());
+        self.queue.len() > 64 || queued.sum::<usize>() == self.bytes
     }
 }
 
 impl Engine {
+    #[inline]
     pub(super) fn enqueue(&mut self, key: Key, content: Content, waiter: Option<Key>) {
+        self.seal_joined(key);
         let endpoint = &mut self.endpoints[key];
         endpoint.sent_a_file |= matches!(content, Content::File { .. });
         let content = match content {
             Content::Bytes(data) if endpoint.cipher.is_some() => Content::Plaintext(data),
             other => other,
         };
-        let outbox = endpoint.outbox.get_or_insert_with(|| {
-            self.owed += 1;
-            self.spare_outboxes.pop().unwrap_or_default()
-        });
+        let outbox = self.outbox_or_new(key);
         outbox.bytes += content.memory();
         outbox.queue.push_back(Parcel { content, waiter });
-    }
-
-    pub(super) fn start_sending(&mut self, key: Key) {
-        if self.batching { self.batched_streams.push(key) } else { self.pump(key, false) }
-    }
-
-    pub(super) fn flush_batched_streams(&mut self) {
-        let mut streams = std::mem::take(&mut self.batched_streams);
-        for key in streams.drain(..) {
-            if self.endpoints.get(key).is_some_and(|stream| stream.outbox.is_some()) {
-                self.pump(key, false);
-            }
-        }
-        self.batched_streams = streams;
     }
 
     /// Sends from the front of the queue until it is empty or a request is in flight. `blocked`
     /// says that the socket has just refused bytes, so offering more would be a wasted call.
     pub(super) fn pump(&mut self, key: Key, mut blocked: bool) {
+        let Some(outbox) = self.endpoints.get_mut(key).and_then(|e| e.outbox.as_mut()) else {
+            return;
+        };
+        assert!(outbox.request.is_none(), "two requests at once would mix a stream's sends");
+        outbox.is_held = false;
+        self.seal_joined(key);
+        debug_assert!(self.outbox(key).counts_its_bytes());
         let mut allowance = limits::INLINE_SEND;
         while let Some(endpoint) = self.endpoints.get_mut(key)
             && let Some(outbox) = &mut endpoint.outbox
@@ -144,6 +147,9 @@ impl Engine {
                     self.account(key, result.map(Outcome::Count));
                     continue;
                 }
+                Some(Content::Room) => {
+                    Request::Ready { handle: stream.clone(), interest: Interest::WRITE }
+                }
                 Some(Content::File { .. }) if must_wait => {
                     Request::Ready { handle: stream.clone(), interest: Interest::WRITE }
                 }
@@ -189,7 +195,7 @@ impl Engine {
     }
 
     /// Takes what was sent off the queue, and says whether the socket may have room for more.
-    fn account(&mut self, key: Key, result: io::Result<Outcome>) -> bool {
+    pub(super) fn account(&mut self, key: Key, result: io::Result<Outcome>) -> bool {
         let mut count = match result {
             Ok(Outcome::Count(0)) => {
                 let message = "the file ended before the range that was to be sent";
@@ -204,7 +210,12 @@ impl Engine {
                 self.outbox(key).take_file_part(part.freeze());
                 return true;
             }
-            Ok(_ready) => return true,
+            Ok(_ready) => {
+                if matches!(self.outbox(key).queue[0].content, Content::Room) {
+                    self.finish_parcel(key);
+                }
+                return true;
+            }
             Err(error) => {
                 if error.kind() != ErrorKind::WouldBlock {
                     self.fail_sending(key, error);
@@ -238,6 +249,17 @@ impl Engine {
         true
     }
 
+    #[inline]
+    pub(super) fn outbox_or_new(&mut self, key: Key) -> &mut Outbox {
+        let endpoint = &mut self.endpoints[key];
+        endpoint.outbox.get_or_insert_with(|| {
+            endpoint.is_unused = false;
+            self.owed += 1;
+            self.spare_outboxes.pop().unwrap_or_default()
+        })
+    }
+
+    #[inline]
     pub(super) fn outbox(&mut self, key: Key) -> &mut Outbox {
         self.endpoints[key].outbox.as_mut().expect("something is queued")
     }
@@ -300,19 +322,22 @@ impl Engine {
 
     /// Ends the outbox, failing what is left in it with `error`.
     pub(super) fn remove_outbox(&mut self, key: Key, error: Option<&io::Error>) {
+        self.seal_joined(key);
         let Some(mut outbox) = self.endpoints[key].outbox.take() else { return };
         self.owed -= 1;
         if let Some(check) = outbox.progress.check {
             self.timers.remove(check);
         }
-        let mut queue = std::mem::take(&mut outbox.queue);
-        for waiter in queue.drain(..).filter_map(|parcel| parcel.waiter) {
-            self.resolve(waiter, Err(error.map_or_else(closed, duplicate)));
+        debug_assert!(outbox.queue.is_empty() || error.is_some() || !self.endpoints[key].is_open());
+        while let Some(Parcel { waiter, .. }) = outbox.queue.pop_front() {
+            if let Some(waiter) = waiter {
+                self.resolve(waiter, Err(error.map_or_else(closed, duplicate)));
+            }
         }
-        if self.spare_outboxes.len() < limits::SPARE_OUTBOXES
-            && queue.capacity() <= limits::SPARE_OUTBOX_ROOM
-        {
-            *outbox = Outbox { queue, ..Outbox::default() };
+        let room = outbox.queue.capacity().max(outbox.joined.waiters.capacity());
+        let spares = self.spare_outboxes.len();
+        if limits::SPARE_OUTBOXES.iter().any(|most| spares < most.0 && room <= most.1) {
+            (outbox.bytes, outbox.is_held, outbox.request, outbox.progress) = Default::default();
             self.spare_outboxes.push(outbox);
         }
     }
@@ -324,18 +349,23 @@ type Pieces<'a> = SmallVec<[IoSlice<'a>; 64]>;
 /// Lists the bytes at the front of the queue. It gives their total, and whether a file or a FIN comes
 /// right after.
 #[inline]
-fn gather<'a>(queue: &'a VecDeque<Parcel>, most: usize, pieces: &mut Pieces<'a>) -> (usize, bool) {
+pub(super) fn gather<'a>(
+    queue: &'a VecDeque<Parcel>,
+    most: usize,
+    pieces: &mut SmallVec<impl smallvec::Array<Item = IoSlice<'a>>>,
+) -> (usize, bool) {
     let mut total = 0;
-    for parcel in queue {
+    for (seen, parcel) in queue.iter().enumerate() {
         match &parcel.content {
-            _ if pieces.len() == limits::PIECES || total == most => break,
+            _ if seen == limits::PIECES || total == most => break,
+            Content::Bytes(data) if data.is_empty() => {}
             Content::Bytes(data) => {
                 let piece = &data[..data.len().min(most - total)];
                 pieces.push(IoSlice::new(piece));
                 total += piece.len();
             }
-            Content::File { len: 0, .. } | Content::Datagram(_) | Content::Plaintext(_) => break,
-            Content::File { .. } | Content::Shutdown => return (total, true),
+            Content::File { len: 1.., .. } | Content::Shutdown => return (total, true),
+            _ => break,
         }
     }
     (total, false)

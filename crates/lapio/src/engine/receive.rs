@@ -28,21 +28,52 @@ pub(super) struct Receiver {
 impl Engine {
     #[inline]
     pub fn receive(&mut self, key: Key, want: Want) -> Begun {
+        self.add_receiver(key, want)
+            .map_or_else(Begun::failed, |it| Begun::Pending(Ticket::Receive(it)))
+    }
+
+    #[inline(always)]
+    pub fn add_receiver(&mut self, key: Key, want: Want) -> io::Result<Key> {
         if self.receivers.len() >= limits::OPERATIONS {
-            return Begun::failed(limits::too_many_operations());
+            return Err(limits::too_many_operations());
         }
         self.add_endpoint_user(key);
         self.receives_called += 1;
         let inbox = &mut self.endpoints[key].inbox;
         let (earlier, serial, slot) = (inbox.last, self.receives_called, Slot::Empty(None));
-        let receiver = Receiver { endpoint: key, earlier, later: None, serial, want, slot };
-        let receiver = self.receivers.insert(receiver);
+        let receiver = |_| Receiver { endpoint: key, earlier, later: None, serial, want, slot };
+        let receiver = self.receivers.insert_with(receiver);
         if let Some(earlier) = inbox.last.replace(receiver) {
             self.receivers[earlier].later = Some(receiver);
         }
         inbox.first_waiting.get_or_insert(receiver);
-        self.serve(key);
-        Begun::Pending(Ticket::Receive(receiver))
+        // Its bytes are likely to be there, and then they are cheapest to take when it is polled.
+        if earlier.is_none() && !inbox.bytes.is_empty() {
+            self.mark_stale(key)
+        } else {
+            self.serve(key)
+        }
+        Ok(receiver)
+    }
+
+    /// Ends a receive that is alone on its inbox and has yet to be served, if its bytes are there.
+    #[inline(always)]
+    pub fn receive_buffered(&mut self, key: Key) -> Option<Buf> {
+        let receiver = &self.receivers[key];
+        let endpoint = &mut self.endpoints[receiver.endpoint];
+        let is_alone = receiver.earlier.is_none() && receiver.later.is_none();
+        // The last user's going closes the stream, which is left to `poll_receiver`.
+        let is_plain = endpoint.inbox.stale && is_alone && endpoint.users > 1 && endpoint.is_open();
+        let inbox = &mut endpoint.inbox;
+        if !is_plain || inbox.first_waiting.is_none() {
+            return None;
+        }
+        let count = inbox.share(&receiver.want)?;
+        (inbox.first_waiting, inbox.last, inbox.searched) = (None, None, 0);
+        inbox.returned = inbox.returned.max(receiver.serial);
+        endpoint.users -= 1;
+        self.receivers.discard(key);
+        Some(inbox.bytes.split_to(count))
     }
 
     /// Serves waiting receivers in order, and asks the kernel for more if one is left waiting.
@@ -51,7 +82,6 @@ impl Engine {
         loop {
             let endpoint = &mut self.endpoints[key];
             let inbox = &mut endpoint.inbox;
-            inbox.stale = false;
             let Some(receiver) = inbox.first_waiting else { return };
             let receiver = &mut self.receivers[receiver];
             let result = match endpoint.phase {
@@ -82,9 +112,7 @@ impl Engine {
         poller: Poller<'_>,
     ) -> Poll<io::Result<Outcome>> {
         let endpoint = self.receivers[key].endpoint;
-        if self.endpoints[endpoint].inbox.stale {
-            self.serve(endpoint);
-        }
+        self.serve_if_stale(endpoint);
         let result = std::task::ready!(self.receivers[key].slot.poll(poller));
         let receiver = self.unlink(key);
         if result.is_ok() {
@@ -170,6 +198,7 @@ impl Engine {
     }
 
     /// Has the inbox served later rather than now, or dropping n receives would take n² steps.
+    #[inline]
     fn mark_stale(&mut self, key: Key) {
         let inbox = &mut self.endpoints[key].inbox;
         if inbox.first_waiting.is_some() && !mem::replace(&mut inbox.stale, true) {
@@ -179,9 +208,17 @@ impl Engine {
 
     pub(super) fn serve_stale_inboxes(&mut self) {
         while let Some(key) = self.stale_inboxes.pop() {
-            if self.endpoints.get(key).is_some() {
+            if let Some(endpoint) = self.endpoints.get_mut(key) {
+                endpoint.inbox.stale = false;
                 self.serve(key);
             }
+        }
+    }
+
+    #[inline]
+    pub(super) fn serve_if_stale(&mut self, key: Key) {
+        if self.endpoints[key].inbox.stale {
+            self.serve(key);
         }
     }
 

@@ -13,26 +13,32 @@ impl Endpoint {
     /// Why nothing more may be sent, if so.
     #[inline]
     pub(super) fn refusal(&self) -> Option<io::Error> {
-        match &self.send_error {
-            Some(error) => Some(duplicate(error)),
-            None if !self.is_open() => Some(closed()),
-            None if self.write_shut => {
-                Some(io::Error::new(ErrorKind::BrokenPipe, "the stream was shut down for writing"))
-            }
-            None => None,
-        }
+        (!self.takes_sends()).then(|| match &self.send_error {
+            Some(error) => duplicate(error),
+            None if !self.is_open() => closed(),
+            None => io::Error::new(ErrorKind::BrokenPipe, "the stream was shut down for writing"),
+        })
+    }
+
+    /// Whether there is no [`refusal`](Self::refusal).
+    #[inline]
+    pub(super) fn takes_sends(&self) -> bool {
+        self.send_error.is_none() && self.is_open() && !self.write_shut
     }
 
     /// Whether bytes can go to the socket now, as they are.
     #[inline]
-    fn sends_directly(&self) -> bool {
-        self.outbox.is_none() && self.cipher.is_none() && self.refusal().is_none()
+    pub(super) fn sends_directly(&self) -> bool {
+        self.outbox.is_none() && self.cipher.is_none() && self.takes_sends()
     }
 
     /// Why the queue has no room for a send of `bytes`, if so.
+    #[inline]
     pub(super) fn overflow(&self, bytes: usize) -> Option<io::Error> {
+        // A program that awaits each send never meets the limit.
+        let awaited = if self.coalesces { limits::COALESCED_BYTES } else { 0 };
         let outbox = self.outbox.as_ref().filter(|outbox| {
-            (outbox.bytes > 0 && bytes > 0 && outbox.bytes + bytes > self.max_queued_bytes)
+            (outbox.bytes > awaited && bytes > 0 && outbox.bytes + bytes > self.max_queued_bytes)
                 || outbox.sends() >= limits::QUEUED_SENDS
         })?;
         let message = format!(
@@ -49,10 +55,11 @@ impl Endpoint {
 impl Engine {
     #[inline]
     pub fn send(&mut self, key: Key, mut data: Buf) -> Begun {
-        let endpoint = &self.endpoints[key];
+        let endpoint = &mut self.endpoints[key];
+        endpoint.is_unused = false;
         let has_turn = !self.batching && endpoint.sends_directly();
         if !has_turn || !(1..=limits::INLINE_SEND).contains(&data.len()) {
-            return self.send_all(key, &mut [Some(Content::Bytes(data))]);
+            return self.queue_send(key, data);
         }
         match self.proactor.try_send(endpoint.live_handle(), &[IoSlice::new(&data)], false) {
             Ok(count) if count == data.len() => return Begun::OK,
@@ -69,12 +76,28 @@ impl Engine {
         Begun::Pending(Ticket::Work(waiter))
     }
 
+    fn queue_send(&mut self, key: Key, data: Buf) -> Begun {
+        let endpoint = &self.endpoints[key];
+        if endpoint.outbox.is_some()
+            && (1..=limits::JOINED_SEND).contains(&data.len())
+            && endpoint.takes_sends()
+            && endpoint.overflow(data.len()).is_none()
+        {
+            let waiter = self.waiters.insert(Waiter::PATIENT);
+            self.join(key, &data, Some(waiter));
+            self.send_coalesced(key);
+            return Begun::Pending(Ticket::Work(waiter));
+        }
+        self.send_all(key, &mut [Some(Content::Bytes(data))])
+    }
+
     /// Hands the socket what it takes of `pieces` now, and queues nothing. If that is no byte, for
     /// whatever reason, `send` will queue them or give the error.
     #[inline]
     #[allow(dead_code, reason = "only `compat` calls it")]
     pub fn try_send(&mut self, key: Key, pieces: &[IoSlice<'_>]) -> usize {
-        let endpoint = &self.endpoints[key];
+        let endpoint = &mut self.endpoints[key];
+        endpoint.is_unused = false;
         if self.batching || !endpoint.sends_directly() {
             return 0;
         }
@@ -113,7 +136,9 @@ impl Engine {
         others.iter_mut().flat_map(Option::take).for_each(|other| self.enqueue(key, other, None));
         self.enqueue(key, last.take().expect("a send has content"), Some(waiter));
         if was_idle {
-            self.start_sending(key);
+            self.start_sending(key)
+        } else {
+            self.send_coalesced(key)
         }
         Begun::Pending(Ticket::Work(waiter))
     }
@@ -133,9 +158,14 @@ impl Engine {
         endpoint.write_shut = true;
         let was_idle = endpoint.outbox.is_none();
         self.enqueue(key, Content::Shutdown, waiter);
-        if was_idle { self.start_sending(key) } else { self.watch_progress(key) }
+        if was_idle {
+            return self.start_sending(key);
+        }
+        self.watch_progress(key);
+        self.send_coalesced(key);
     }
 
+    #[inline]
     pub fn queued_bytes(&self, key: Key) -> usize {
         self.endpoints[key].outbox.as_ref().map_or(0, |outbox| outbox.bytes)
     }

@@ -16,9 +16,10 @@ impl Slot {
     /// Stores the result, and sets aside the waker of whoever polled last.
     #[inline]
     pub fn fill(&mut self, result: io::Result<Outcome>, woken: &mut Vec<Sleeper>) {
-        if let Slot::Empty(Some(sleeper)) = std::mem::replace(self, Slot::Full(result)) {
-            woken.push(sleeper);
+        if let Slot::Empty(sleeper) = self {
+            woken.extend(sleeper.take());
         }
+        *self = Slot::Full(result);
     }
 
     #[inline]
@@ -130,16 +131,18 @@ impl Engine {
     ) -> Poll<io::Result<Outcome>> {
         let poll = self.waiters[key].slot.poll(poller);
         if poll.is_ready() {
-            self.waiters.remove(key);
+            self.waiters.discard(key);
         }
         poll
     }
 
+    #[inline]
     pub(super) fn abandon_waiter(&mut self, key: Key) {
-        let waiter = self.waiters.remove(key).expect("a ticket is used once");
-        if waiter.cancels {
+        let Waiter { cancels, request, .. } = self.waiters[key];
+        self.waiters.discard(key);
+        if cancels {
             self.abandoned += 1;
-            if let Some(request) = waiter.request {
+            if let Some(request) = request {
                 self.proactor.cancel(request);
             }
         }

@@ -1,9 +1,9 @@
-//! `Lines`.
+//! Reading a file by lines or by frames.
 
 use super::{File, ReadAhead};
 use crate::Buf;
+use crate::framing::{Chunks, FrameReader, Source, TooLong};
 use std::io::{self, ErrorKind};
-use std::mem;
 
 /// How the file is read ahead.
 const CHUNK: usize = 128 << 10;
@@ -20,8 +20,20 @@ impl File {
     /// # std::io::Result::Ok(())
     /// ```
     pub fn lines(&self, max_len: usize) -> Lines {
-        let splitter = Splitter { max_len, ..Splitter::default() };
-        Lines { chunks: self.read_ahead(.., CHUNK, DEPTH), splitter }
+        Lines(Text::new(self.read_ahead(.., CHUNK, DEPTH), max_len))
+    }
+
+    /// Lends the file's lines or frames as bytes, each of at most `max_len`. Reading ahead starts now.
+    pub fn frames(&self, max_len: usize) -> FrameReader<ReadAhead> {
+        FrameReader::new(self.read_ahead(.., CHUNK, DEPTH), max_len)
+    }
+}
+
+impl Source for ReadAhead {}
+
+impl Chunks for ReadAhead {
+    async fn next(&mut self, _: Option<usize>) -> io::Result<Buf> {
+        self.read().await
     }
 }
 
@@ -34,18 +46,12 @@ impl File {
 /// In a task, await [`next_line`](Self::next_line). Outside one it is an iterator, which blocks.
 #[derive(Debug)]
 #[must_use = "the reads have started, but nothing is returned unless it is read"]
-pub struct Lines {
-    chunks: ReadAhead,
-    splitter: Splitter,
-}
+pub struct Lines(Text<ReadAhead>);
 
 impl Lines {
     /// The next line, or `None` after the last. Dropping the future loses nothing.
     pub async fn next_line(&mut self) -> io::Result<Option<String>> {
-        while self.splitter.needs_input() {
-            self.splitter.feed(self.chunks.read().await)?;
-        }
-        self.splitter.next_line().transpose()
+        self.0.next_line().await
     }
 }
 
@@ -57,71 +63,66 @@ impl Iterator for Lines {
     fn next(&mut self) -> Option<io::Result<String>> {
         let instead = "use `.next_line().await` instead";
         crate::runtime::current::assert_outside_loop("Lines::next", instead);
-        while self.splitter.needs_input() {
-            if let Err(error) = self.splitter.feed(self.chunks.next().unwrap_or(Ok(Buf::new()))) {
-                return Some(Err(error));
-            }
-        }
-        self.splitter.next_line()
+        crate::op::block_on(self.next_line()).transpose()
     }
 }
 
-/// Cuts chunks into lines, with no I/O.
-#[derive(Debug, Default)]
-struct Splitter {
+/// Numbers a reader's lines, and makes strings of them.
+#[derive(Debug)]
+struct Text<S: Source> {
+    reader: FrameReader<S>,
     max_len: usize,
-    /// What has not been looked at.
-    chunk: Buf,
-    /// The line so far, cut off once it is sure to be too long.
-    line: Vec<u8>,
-    /// `line` has met its `\n`.
-    is_whole: bool,
-    has_ended: bool,
     lines_given: u64,
+    is_past_mark: bool,
+    has_failed: bool,
 }
 
-impl Splitter {
-    /// Takes the next chunk, which is empty at the end of the file.
-    fn feed(&mut self, chunk: io::Result<Buf>) -> io::Result<()> {
-        self.has_ended = chunk.as_ref().map_or(true, |chunk| chunk.is_empty());
-        self.chunk = chunk.inspect_err(|_| self.line.clear())?;
-        Ok(())
+impl<S: Source> Text<S> {
+    fn new(source: S, max_len: usize) -> Text<S> {
+        let reader = FrameReader::new(source, max_len);
+        Text { reader, max_len, lines_given: 0, is_past_mark: false, has_failed: false }
     }
 
-    /// Moves on to the end of the line, and says whether the chunk ended first.
-    fn needs_input(&mut self) -> bool {
-        let end = memchr::memchr(b'\n', &self.chunk);
-        let len = end.unwrap_or(self.chunk.len());
-        let kept = self.max_len.saturating_add(BYTE_ORDER_MARK.len() + "\r".len() + 1);
-        self.line.extend_from_slice(&self.chunk[..len.min(kept - self.line.len())]);
-        self.chunk.advance(end.map_or(len, |end| end + 1));
-        self.is_whole = end.is_some();
-        !self.is_whole && !self.has_ended
-    }
-
-    fn next_line(&mut self) -> Option<io::Result<String>> {
-        let mut line = mem::take(&mut self.line);
-        if self.lines_given == 0 && line.starts_with(BYTE_ORDER_MARK) {
-            line.drain(..BYTE_ORDER_MARK.len());
+    async fn next_line(&mut self) -> io::Result<Option<String>> {
+        if self.has_failed {
+            return Ok(None);
         }
-        if !self.is_whole && line.is_empty() {
-            return None;
+        if !self.is_past_mark {
+            self.skip_mark().await.inspect_err(|_| self.has_failed = true)?;
         }
-        line.pop_if(|last| self.is_whole && *last == b'\r');
-        self.lines_given += 1;
-        let refusal = |why| {
-            io::Error::new(ErrorKind::InvalidData, format!("line {} {why}", self.lines_given))
+        let line = match self.reader.line().await {
+            Ok(None) => return Ok(None),
+            Ok(Some(line)) => str::from_utf8(line).map_err(|e| format!("is not UTF-8: {e}")),
+            Err(error) if error.get_ref().is_some_and(|cause| cause.is::<TooLong>()) => {
+                Err(format!("has more than {} bytes", self.max_len))
+            }
+            Err(error) => {
+                self.has_failed = true;
+                return Err(error);
+            }
         };
-        Some(match line.len() > self.max_len {
-            true => Err(refusal(format!("has more than {} bytes", self.max_len))),
-            false => String::from_utf8(line).map_err(|e| refusal(format!("is not UTF-8: {e}"))),
+        self.lines_given += 1;
+        line.map(|line| Some(line.to_owned())).map_err(|why| {
+            io::Error::new(ErrorKind::InvalidData, format!("line {} {why}", self.lines_given))
         })
+    }
+
+    async fn skip_mark(&mut self) -> io::Result<()> {
+        let reader = &mut self.reader;
+        while reader.buffered().len() < BYTE_ORDER_MARK.len() && reader.read_more(|_| None).await? {
+        }
+        if reader.buffered().starts_with(BYTE_ORDER_MARK) {
+            reader.consume(BYTE_ORDER_MARK.len());
+        }
+        self.is_past_mark = true;
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::framing::tests::{Trickle, retrying};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -136,13 +137,9 @@ mod tests {
             max_len in 0..9usize,
         ) {
             let bytes = [if has_mark { BYTE_ORDER_MARK } else { b"" }, text.as_bytes()].concat();
-            let mut chunks = bytes.chunks(chunk).map(Buf::copy_from_slice);
-            let mut splitter = Splitter { max_len, ..Splitter::default() };
+            let mut lines = Text::new(Trickle::new(&bytes, chunk), max_len);
             let found = std::iter::from_fn(|| {
-                while splitter.needs_input() {
-                    splitter.feed(Ok(chunks.next().unwrap_or_default())).unwrap();
-                }
-                splitter.next_line().map(Result::ok)
+                retrying(async || lines.next_line().await).transpose().map(Result::ok)
             });
             let expected = text.lines().map(|line| (line.len() <= max_len).then(|| line.to_owned()));
             prop_assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());

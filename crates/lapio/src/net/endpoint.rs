@@ -55,7 +55,7 @@ impl Endpoint {
         current::engine(|engine| action(engine, self.key))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start<T>(
         &self,
         begin: impl FnOnce(&mut Engine, Key) -> Begun,
@@ -64,9 +64,9 @@ impl Endpoint {
         Op::start(|engine| Ok(begin(engine, self.key)), convert)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, want: Want) -> Op<Buf> {
-        self.start(|engine, key| engine.receive(key, want), outcome!(Outcome::Data(data) => data))
+        Op::receive(self.key, want)
     }
 
     pub fn recv_at_most(&self, len: usize) -> Op<Buf> {
@@ -95,13 +95,46 @@ impl Endpoint {
         self.start(|engine, key| engine.receive(key, Want::Any), convert)
     }
 
+    #[inline(always)]
+    pub fn send(&self, mut data: Buf) -> Op<()> {
+        if self.try_coalesce(&mut data) { Op::done(()) } else { self.send_now(data) }
+    }
+
+    #[inline(never)]
+    fn try_coalesce(&self, data: &mut Buf) -> bool {
+        let coalesce = |engine: &mut Engine| {
+            let may = engine.may_coalesce(self.key, data.len());
+            if may {
+                engine.operations += 1;
+                engine.coalesce(self.key, data);
+            }
+            may
+        };
+        current::if_running(|it| it.is_in_task() && it.engine(coalesce)).unwrap_or(false)
+    }
+
+    fn send_now(&self, data: Buf) -> Op<()> {
+        self.start(|engine, key| engine.send(key, data), drop)
+    }
+
     pub fn send_vectored(&self, pieces: impl IntoIterator<Item: Into<Buf>>) -> Op<()> {
         let pieces = pieces.into_iter().map(|piece| Some(Content::Bytes(piece.into())));
         let mut contents: SmallVec<[_; 32]> = pieces.collect();
         if contents.is_empty() {
             contents.push(Some(Content::Bytes(Buf::new())));
         }
-        self.start(|engine, key| engine.send_all(key, &mut contents), drop)
+        let begin = |engine: &mut Engine, key| {
+            let len = contents.iter().flatten().map(Content::memory).sum();
+            if !engine.may_coalesce(key, len) || !current::is_in_task() {
+                return engine.send_all(key, &mut contents);
+            }
+            for content in contents.iter_mut().flatten() {
+                let Content::Bytes(piece) = content else { unreachable!("all are bytes") };
+                engine.coalesce(key, piece);
+            }
+            Begun::OK
+        };
+        self.start(begin, drop)
     }
 
     pub fn send_file(&self, file: &File, offset: u64, len: u64) -> Op<()> {

@@ -23,6 +23,7 @@ macro_rules! receive_methods {
         /// Exactly `len` bytes. Memory is taken as they arrive, not in advance.
         ///
         /// If the stream ends first this fails with `UnexpectedEof`, and the bytes can still be received.
+        #[inline]
         pub fn recv_exact(&self, len: usize) -> $crate::Op<$crate::Buf> {
             self.0.receive($crate::engine::Want::Exact(len))
         }
@@ -32,6 +33,7 @@ macro_rules! receive_methods {
         /// It fails with `InvalidData` if `max` bytes hold no delimiter, and with `UnexpectedEof` if the
         /// stream ends first. Either way the bytes can still be received, so the end was a clean one
         /// if [`recv`](Self::recv) then has none.
+        #[inline(always)]
         pub fn recv_until(
             &self,
             delimiter: impl Into<$crate::Buf>,
@@ -48,8 +50,9 @@ macro_rules! receive_methods {
 
         /// Puts `data` back, to be received before anything else.
         pub fn unread(&self, data: impl Into<$crate::Buf>) {
-            let data = data.into();
-            self.0.with(|engine, key| engine.unread(key, data));
+            let (key, data) = (self.0.key(), data.into());
+            // A destructor may call this after the loop has ended.
+            $crate::runtime::current::tidy_up(|engine| engine.unread(key, data));
         }
     };
 }
@@ -63,8 +66,7 @@ macro_rules! send_methods {
         /// lost a `select!`. If a send fails, so do all later ones.
         #[inline]
         pub fn send(&self, data: impl Into<$crate::Buf>) -> $crate::Op<()> {
-            let data = data.into();
-            self.0.start(|engine, key| engine.send(key, data), drop)
+            self.0.send(data.into())
         }
 
         /// Sends all of `pieces` as one send, in as few system calls as the socket allows.
@@ -73,6 +75,17 @@ macro_rules! send_methods {
             pieces: impl IntoIterator<Item: Into<$crate::Buf>>,
         ) -> $crate::Op<()> {
             self.0.send_vectored(pieces)
+        }
+
+        /// Has a task's small sends go out together when it next waits, as with a `BufWriter` that
+        /// there is no forgetting to flush. It is off by default.
+        ///
+        /// Such a send is done at once, so its failure shows in a later send or in `close`. The send
+        /// that would bring the queue over 64 KiB starts at the call, with all before it, and is done
+        /// when the kernel has them. So does an empty send, which therefore serves as a flush, and
+        /// any send outside a task.
+        pub fn set_coalescing(&self, coalescing: bool) {
+            self.0.with(|engine, key| engine.set_coalescing(key, coalescing));
         }
 
         /// The bytes in memory that the kernel has yet to accept. Files to be sent do not count.
@@ -202,5 +215,24 @@ macro_rules! datagram_methods {
     };
 }
 
+/// Makes a type that has the [`receive_methods`] a source of frames.
+macro_rules! frame_source {
+    ($stream:ty) => {
+        impl $crate::framing::Source for $stream {}
+
+        impl $crate::framing::Chunks for $stream {
+            const TAKES_BACK: bool = true;
+
+            async fn next(&mut self, len: Option<usize>) -> std::io::Result<$crate::Buf> {
+                len.map_or_else(|| self.recv(), |len| self.recv_exact(len)).await
+            }
+
+            fn put_back(&mut self, bytes: $crate::Buf) {
+                self.unread(bytes);
+            }
+        }
+    };
+}
+
 pub(crate) use {buffer_methods, connection_methods, datagram_methods};
-pub(crate) use {receive_methods, send_methods, timeout_methods};
+pub(crate) use {frame_source, receive_methods, send_methods, timeout_methods};

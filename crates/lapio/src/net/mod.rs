@@ -6,6 +6,7 @@ pub(crate) mod detached;
 pub(crate) mod endpoint;
 mod listener;
 pub(crate) mod methods;
+pub(crate) mod relay;
 mod stream;
 mod udp;
 #[cfg(unix)]
@@ -17,6 +18,7 @@ pub use bind_options::BindOptions;
 pub(crate) use bind_options::takes_in;
 pub use detached::Detached;
 pub use listener::TcpListener;
+pub use relay::{Connection, relay};
 pub use stream::{Keepalive, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]

@@ -48,13 +48,19 @@ impl TcpStream {
         let target = to.target();
         Op::start(
             |engine| Ok(engine.connect(target?, source)),
-            outcome!(Outcome::Opened(stream) => TcpStream::new(stream)),
+            outcome!(Outcome::Opened(stream) => TcpStream::connected(stream)),
         )
     }
 
     /// Takes over a connection, blocking or not.
     pub fn from_std(stream: std::net::TcpStream) -> io::Result<TcpStream> {
         lapio_driver::os::adopt(stream, HandleKind::Socket).map(TcpStream::new)
+    }
+
+    pub(super) fn connected(handle: Handle) -> TcpStream {
+        let stream = TcpStream::new(handle);
+        stream.0.with(crate::engine::Engine::note_connected);
+        stream
     }
 
     pub(crate) fn new(handle: Handle) -> TcpStream {
@@ -178,6 +184,8 @@ impl TcpStream {
         self.0.peer_address().map(inet)
     }
 }
+
+methods::frame_source!(TcpStream);
 
 /// When the kernel probes a silent peer. Spans are rounded up to whole seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

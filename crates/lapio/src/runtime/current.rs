@@ -201,7 +201,11 @@ impl Runtime {
     /// Runs a user's code as a task: with a fresh budget, and unable to block on the loop.
     #[inline]
     pub fn as_task<R>(&self, code: impl FnOnce() -> R) -> R {
-        self.with_budget(Some(BUDGET), code)
+        let result = self.with_budget(Some(BUDGET), code);
+        if !self.is_in_task() && self.engine.borrow().holds_sends() {
+            self.engine(Engine::send_held);
+        }
+        result
     }
 
     #[inline]
@@ -232,6 +236,7 @@ impl Runtime {
         self.budget.set(self.budget.get().map(|left| left.saturating_sub(1)));
     }
 
+    #[inline]
     pub fn is_in_task(&self) -> bool {
         self.budget.get().is_some()
     }
@@ -383,11 +388,17 @@ pub(crate) fn tidy_up_unless_inside(action: impl FnOnce(&mut Engine)) {
     }
 }
 
+/// Whether this is called from a task or a callback.
+#[inline]
+pub(crate) fn is_in_task() -> bool {
+    if_running(Runtime::is_in_task).unwrap_or(false)
+}
+
 #[inline]
 #[track_caller]
 pub(crate) fn assert_outside_loop(called: &str, instead: &str) {
     assert!(
-        if_running(|runtime| runtime.budget.get().is_none()).unwrap_or(true),
+        !is_in_task(),
         "`{called}` inside a task or a callback would stall the loop: {instead}"
     );
 }

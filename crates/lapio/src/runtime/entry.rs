@@ -86,7 +86,7 @@ fn finish_in_context(runtime: &Runtime) {
 }
 
 /// Holds back the operations that `calls` starts until it returns. They then reach the kernel
-/// together, with each stream's sends joined into one system call.
+/// together: each stream's sends share a system call, and on io_uring so do those to many streams.
 ///
 /// ```
 /// # fn reply(stream: &lapio::net::TcpStream, head: lapio::Buf, body: lapio::Buf) -> lapio::Op<()> {

@@ -3,7 +3,9 @@
 use super::handshake::{self, Agreement};
 use super::invalid;
 use crate::Op;
-use crate::net::TcpStream;
+use crate::net::endpoint::Endpoint;
+use crate::net::relay::HasEndpoint;
+use crate::net::{Connection, TcpStream};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ProtocolVersion, ServerConfig};
 use std::io;
@@ -103,6 +105,16 @@ impl TlsStream {
 impl From<TlsStream> for TcpStream {
     fn from(stream: TlsStream) -> Self {
         stream.stream
+    }
+}
+
+crate::net::methods::frame_source!(TlsStream);
+
+impl Connection for TlsStream {}
+
+impl HasEndpoint for TlsStream {
+    fn endpoint(&self) -> &Endpoint {
+        &self.stream.0
     }
 }
 

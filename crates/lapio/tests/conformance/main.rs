@@ -16,9 +16,12 @@ mod support;
 // The five promises.
 mod bulk;
 mod call_order;
+mod coalescing;
 mod deferring;
 mod dropping;
+mod framing;
 mod never_stalls;
+mod relaying;
 mod starts_at_the_call;
 mod wait_anywhere;
 
@@ -41,6 +44,9 @@ fn main() -> std::process::ExitCode {
         wait_anywhere::cases(),
         call_order::cases(),
         bulk::cases(),
+        coalescing::cases(),
+        framing::cases(),
+        relaying::cases(),
         dropping::cases(),
         never_stalls::cases(),
         lifetime::cases(),

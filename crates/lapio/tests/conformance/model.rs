@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::pin::Pin;
 use std::time::Duration;
 
+use lapio::framing::FrameReader;
 use lapio::fs::File;
 use lapio::net::TcpStream;
 use lapio::time::timeout;
@@ -47,6 +48,7 @@ enum Action {
     SendVectored(Vec<usize>, Fate),
     Batch(Vec<usize>),
     Defer(usize, Fate),
+    Coalesce(bool),
     Shutdown,
     Start(Receive),
     /// Drops a started receive, chosen modulo their number.
@@ -56,6 +58,8 @@ enum Action {
     /// Awaits the oldest started receive under a timeout, whether or not it can end.
     Race,
     Unread(usize),
+    /// Reads this many bytes through a new `FrameReader`, under a timeout, and drops it.
+    Frame(usize),
     Turn,
 }
 
@@ -76,12 +80,14 @@ fn actions() -> impl Strategy<Value = Action> {
         2 => (lens(), fate()).prop_map(|(lens, fate)| Action::SendVectored(lens, fate)),
         2 => lens().prop_map(Action::Batch),
         4 => (len(), fate()).prop_map(|(len, fate)| Action::Defer(len, fate)),
+        2 => prop::bool::weighted(0.7).prop_map(Action::Coalesce),
         1 => Just(Action::Shutdown),
         20 => receive.prop_map(Action::Start),
         6 => any::<usize>().prop_map(Action::Drop),
         10 => Just(Action::Finish),
         4 => Just(Action::Race),
         2 => len().prop_map(Action::Unread),
+        3 => len().prop_map(Action::Frame),
         4 => Just(Action::Turn),
     ]
 }
@@ -168,6 +174,7 @@ impl Direction {
                 let send = defer_on_a_busy_loop(|| self.sender.send(owe(len).1));
                 self.dispose(send, fate).await;
             }
+            Action::Coalesce(coalescing) => self.sender.set_coalescing(coalescing),
             Action::Shutdown if self.ended => {}
             Action::Shutdown => {
                 self.ended = true;
@@ -182,7 +189,15 @@ impl Direction {
                 self.owed = [&bytes, &self.owed[..]].concat();
                 self.receiver.unread(bytes);
             }
-            Action::Unread(_) | Action::Turn => lapio::task::yield_now().await,
+            Action::Frame(len) if self.receives.is_empty() => {
+                let mut reader = FrameReader::new(self.receiver.clone(), MAX_LEN);
+                match timeout(10 * BRIEFLY, reader.exact(len)).await {
+                    Ok(Ok(bytes)) => assert_bytes(bytes, self.owed.drain(..len).as_slice()),
+                    Ok(Err(_)) => assert!(self.ended && self.owed.len() < len),
+                    Err(_) => {}
+                }
+            }
+            Action::Unread(_) | Action::Frame(_) | Action::Turn => lapio::task::yield_now().await,
         }
     }
 

@@ -15,6 +15,7 @@ async fn send_carelessly(stream: &TcpStream, file: &File, data: &Buf) {
     while sent < data.len() {
         let len = (sim::random(1..9000) as usize).min(data.len() - sent);
         let mut piece = data.slice(sent..sent + len);
+        stream.set_coalescing(sim::random(0..3) > 0);
         let send = match sim::random(0..4) {
             0 => stream.send_file(file, sent as u64, len as u64),
             1 => stream.send_vectored([piece.split_to(len / 2), piece]),

@@ -13,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         Case::task(dropped_sends_and_files_arrive_in_order_before_a_clean_end),
         Case::task(receives_that_time_out_within_a_record_lose_nothing),
         Case::task(batched_sends_share_full_records),
+        Case::task(coalesced_sends_are_encrypted_only_if_called_after_the_handshake),
+        Case::task(relay_decrypts_and_encrypts_a_flood),
         Case::task(send_is_done_only_when_the_kernel_has_it),
         Case::task(receiving_goes_on_after_a_shutdown),
         Case::task(cut_without_close_notify_is_an_error_after_the_bytes),
@@ -232,4 +234,34 @@ async fn adapter_reads_and_writes_plaintext() -> io::Result<()> {
     futures_lite::future::try_zip(write, server.read_to_end(&mut got)).await?;
     assert_bytes(&got, &sent);
     Ok(())
+}
+
+async fn coalesced_sends_are_encrypted_only_if_called_after_the_handshake() -> io::Result<()> {
+    let ((near, far), configs) = (pair().await?, Configs::new());
+    [&near, &far].iter().for_each(|stream| stream.set_coalescing(true));
+    near.send("STARTTLS\n").await?;
+    let accept = async {
+        assert_bytes(&far.recv_until("\n", 100).await?, b"STARTTLS\n");
+        tls::TlsStream::accept(far, configs.server.into()).await
+    };
+    let connect = async {
+        let client = tls::TlsStream::connect(near, "localhost", configs.client.into()).await?;
+        client.send("one\n").await.and(client.send("two\n").await)
+    };
+    let (server, sent) = futures_lite::future::zip(accept, connect).await;
+    let mut reader = lapio::framing::FrameReader::new(server?, 100);
+    for line in [Some(&b"one"[..]), Some(b"two"), None] {
+        assert_eq!(reader.line().await?, line);
+    }
+    sent
+}
+
+async fn relay_decrypts_and_encrypts_a_flood() -> io::Result<()> {
+    let ((client, front), (back, server)) = (tls_pair().await?, pair().await?);
+    let relaying = lapio::spawn(async move { lapio::net::relay(&front, &back, NEVER).await });
+    for (from, to) in [(&*client, &server), (&server, &client)] {
+        drop((from.send(pattern(1, LARGE)), from.shutdown_write()));
+        assert_bytes(&recv_to_end(to).await?, &pattern(1, LARGE));
+    }
+    relaying.await.unwrap().map(drop)
 }

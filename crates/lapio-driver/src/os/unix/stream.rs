@@ -128,6 +128,8 @@ pub(crate) fn connect(
     let result = socket.connect(&address);
     let handle = Handle::new(socket, HandleKind::Socket);
     match result.as_ref().map_err(io::Error::raw_os_error) {
+        // Within one machine the handshake is over before the call returns.
+        Err(Some(libc::EINPROGRESS)) if as_socket(&handle).peer_addr().is_ok() => Ok(handle),
         Err(Some(libc::EINPROGRESS)) => {
             *pending = Some(handle);
             Err(ErrorKind::WouldBlock.into())

@@ -4,6 +4,7 @@
 //! and then a system call; the thread pool. So a kernel that lacks something loses only speed.
 
 mod buffers;
+mod burst;
 mod entry;
 mod gathering;
 mod notifier;
@@ -12,11 +13,12 @@ mod ring;
 
 use super::backend::{Backend, ByKey, Completions, Finished, cancelled};
 use super::offload::Offload;
-use super::{Handle, Outcome, Request, perform};
+use super::{Handle, Offer, Outcome, Request, perform};
 use crate::os;
 use crate::parker::Parker;
 use crate::slots::Key;
 use buffers::ProvidedBuffers;
+use burst::Burst;
 use entry::Receives;
 use gathering::Gathering;
 use io_uring::{cqueue, opcode};
@@ -64,6 +66,7 @@ pub(super) struct Uring {
     buffers: Option<ProvidedBuffers>,
     registered: RegisteredBuffers,
     receives: Receives,
+    burst: Burst,
     /// The device of each request that is on a kernel worker.
     busy_devices: Vec<u64>,
     offload: Offload,
@@ -86,6 +89,7 @@ impl Uring {
             buffers,
             registered: RegisteredBuffers::default(),
             receives,
+            burst: Burst::default(),
             busy_devices: Vec::new(),
             offload,
             process: std::process::id(),
@@ -104,21 +108,22 @@ impl Uring {
         };
         let native =
             (!poll).then(|| entry::native(&mut flight.request, self.receives, index)).flatten();
-        let (entry, way) = match (native.filter(|entry| self.ring.supports(entry)), &flight.request)
-        {
-            (Some(entry), Request::Recv { .. }) if self.receives == Receives::Limited => {
-                (entry, Way::Multishot)
-            }
-            (Some(entry), _) if index.is_some() => (entry, Way::Registered),
-            (Some(entry), _) => (entry, Way::Native),
-            (None, request) => match request.readiness() {
-                Some((handle, interest)) => (entry::poll(handle, interest).build(), Way::Poll),
-                None => {
-                    let request = self.retire(key);
-                    return self.offload.start(key, request);
+        let (entry, way) =
+            match (native.filter(|entry| self.ring.has(entry.get_opcode() as u8)), &flight.request)
+            {
+                (Some(entry), Request::Recv { .. }) if self.receives == Receives::Limited => {
+                    (entry, Way::Multishot)
                 }
-            },
-        };
+                (Some(entry), _) if index.is_some() => (entry, Way::Registered),
+                (Some(entry), _) => (entry, Way::Native),
+                (None, request) => match request.readiness() {
+                    Some((handle, interest)) => (entry::poll(handle, interest).build(), Way::Poll),
+                    None => {
+                        let request = self.retire(key);
+                        return self.offload.start(key, request);
+                    }
+                },
+            };
         flight.way = way;
         // SAFETY: the entry names only the request's buffer and handle, and the request stays in
         // `in_flight` until the entry's last completion, or is leaked.
@@ -255,6 +260,15 @@ impl Backend for Uring {
 
     fn try_send(&mut self, to: &Handle, pieces: &[IoSlice<'_>], more: bool) -> io::Result<usize> {
         os::socket::try_send(to, pieces, more)
+    }
+
+    fn try_send_each(&mut self, offers: &[Offer<'_>], results: &mut Vec<io::Result<usize>>) {
+        let before = results.len();
+        if self.ring.has(opcode::Send::CODE) {
+            self.burst.send(offers, results);
+        }
+        let rest = offers[results.len() - before..].iter();
+        results.extend(rest.map(|it| os::socket::try_send(it.socket, &it.pieces, it.more)));
     }
 
     fn start(&mut self, key: Key, request: Request, _: &mut Completions) {

@@ -79,8 +79,8 @@ impl Ring {
         self.ring.submitter()
     }
 
-    pub fn supports(&self, entry: &squeue::Entry) -> bool {
-        self.opcodes.is_supported(entry.get_opcode() as u8)
+    pub fn has(&self, opcode: u8) -> bool {
+        self.opcodes.is_supported(opcode)
     }
 
     pub fn waker(&self) -> Waker {

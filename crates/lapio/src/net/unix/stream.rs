@@ -76,6 +76,8 @@ impl UnixStream {
     }
 }
 
+methods::frame_source!(UnixStream);
+
 impl Detached<UnixStream> {
     /// Puts the connection on this thread's loop.
     pub fn attach(self) -> UnixStream {

@@ -12,6 +12,7 @@ use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     vec![
+        Case::task(unused_connection_ends_cleanly_even_if_it_was_greeted),
         Case::task(close_is_done_once_all_is_sent),
         Case::task(drop_flushes_and_sends_fin),
         Case::task(stream_stays_open_until_its_last_handle_is_dropped),
@@ -187,6 +188,17 @@ async fn dropped_connect_closes_what_it_made() -> io::Result<()> {
         }
         drop(connect);
         assert!(peer.recv().await.map_or(true, |bytes| bytes.is_empty()));
+    }
+    Ok(())
+}
+
+async fn unused_connection_ends_cleanly_even_if_it_was_greeted() -> io::Result<()> {
+    for greeting in ["", "220 ready"] {
+        let (client, server) = pair().await?;
+        server.send(greeting).await?;
+        lapio::time::sleep(MOMENT).await;
+        client.close().await?;
+        assert_bytes(&server.recv().await?, b"");
     }
     Ok(())
 }

@@ -15,6 +15,8 @@ pub fn cases() -> Vec<Case> {
         Case::task(steady_echo_allocates_nothing).real_os(),
         Case::plain(steady_echo_makes_a_fixed_number_of_system_calls).needs(Need::Strace),
         Case::plain(batch_joins_each_streams_sends_into_one_call).needs(Need::Strace),
+        Case::plain(batch_to_many_streams_is_one_call).only(Backend::IoUring).needs(Need::Strace),
+        Case::plain(relayed_flood_is_spliced).needs(Need::Strace),
         Case::plain(no_accept_is_made_on_an_empty_backlog).needs(Need::Strace),
         Case::task(large_read_is_not_copied_by_the_loop).real_os(),
     ]
@@ -80,6 +82,33 @@ fn batch_joins_each_streams_sends_into_one_call() -> io::Result<()> {
         streams.iter().try_for_each(|(_, peer)| { peer }.read_exact(&mut [0; 50]))
     })?;
     assert!(matches!(trace.between_marks().len(), 1..=2), "{:#?}", trace.between_marks());
+    Ok(())
+}
+
+fn batch_to_many_streams_is_one_call() -> io::Result<()> {
+    let trace = strace::trace(&[], || {
+        let streams = (0..20).map(|_| lapio::run(std_pair())).collect::<io::Result<Vec<_>>>()?;
+        let publish = || lapio::batch(|| streams.iter().for_each(|it| drop(it.0.send("piece"))));
+        publish();
+        strace::mark();
+        publish();
+        strace::mark();
+        streams.iter().try_for_each(|(_, peer)| { peer }.read_exact(&mut [0; 10]))
+    })?;
+    assert_eq!(trace.between_marks().len(), 1, "{:#?}", trace.between_marks());
+    Ok(())
+}
+
+fn relayed_flood_is_spliced() -> io::Result<()> {
+    let trace = strace::trace(&[], || {
+        lapio::run(async {
+            let ((client, front), (back, server)) = (pair().await?, pair().await?);
+            lapio::spawn(async move { lapio::net::relay(&front, &back, NEVER).await });
+            drop(client.send(vec![0; LARGE]));
+            server.recv_exact(LARGE).await.map(drop)
+        })
+    })?;
+    assert!(trace.has_call("splice"));
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod mounts;
 mod page_cache;
 mod send_file;
 mod small_copy;
+mod splice;
 mod std_file;
 
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
@@ -14,6 +15,7 @@ pub(crate) use page_cache::read_into_cached;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, read_cached};
 pub(crate) use send_file::{send_cached, send_file};
 pub(crate) use small_copy::{copy_cached, lane_of_cached_copy};
+pub(crate) use splice::Splicer;
 pub(crate) use std_file::{
     id_of_open, location_of, open_regular_cached, prefetch, std_metadata_cached,
 };

@@ -1,0 +1,132 @@
+//! `relay`.
+
+use super::TcpStream;
+use super::endpoint::Endpoint;
+use crate::engine::{Engine, Want};
+use crate::time::sleep;
+use futures_lite::future::{or, zip};
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+/// Movement is looked for this many times within the idle limit.
+const CHECKS: u32 = 4;
+
+/// A stream that runs both ways: TCP, Unix or TLS.
+#[expect(private_bounds, reason = "it is sealed")]
+pub trait Connection: HasEndpoint {}
+
+pub(crate) trait HasEndpoint {
+    fn endpoint(&self) -> &Endpoint;
+}
+
+impl Connection for TcpStream {}
+
+impl HasEndpoint for TcpStream {
+    fn endpoint(&self) -> &Endpoint {
+        &self.0
+    }
+}
+
+#[cfg(unix)]
+impl Connection for super::UnixStream {}
+
+#[cfg(unix)]
+impl HasEndpoint for super::UnixStream {
+    fn endpoint(&self) -> &Endpoint {
+        &self.0
+    }
+}
+
+/// Sends what each stream receives to the other, until both have ended. It gives the bytes that came
+/// from `one`, and those that came from `other`.
+///
+/// - The end of one direction is passed on by `shutdown_write`, and the other goes on.
+/// - If a receive fails, or no byte moves either way for `idle` (`TimedOut`, up to a quarter late),
+///   both streams are reset, so that neither peer takes a part for the whole. If a send fails, what
+///   that peer had sent is still passed on.
+/// - Dropping it loses nothing: each byte has been sent on, or can still be received.
+///
+/// On Linux a fast flow with no TLS is not copied, but moved by `splice`.
+///
+/// ```
+/// # use lapio::net::{TcpStream, relay};
+/// # use std::time::Duration;
+/// async fn proxy(client: TcpStream) -> std::io::Result<(u64, u64)> {
+///     let server = TcpStream::connect("127.0.0.1:5432").await?;
+///     relay(&client, &server, Duration::from_secs(300)).await
+/// }
+/// ```
+pub async fn relay(
+    one: &impl Connection,
+    other: &impl Connection,
+    idle: Duration,
+) -> io::Result<(u64, u64)> {
+    let (one, other) = (one.endpoint(), other.endpoint());
+    let ways = [(one, other), (other, one)].map(|(from, to)| Way { from, to, moved: Cell::new(0) });
+    let first_failure = Cell::new(None);
+    let run = async |way: &Way<'_>| {
+        if let Err(error) = way.forward().await {
+            first_failure.set(first_failure.take().or(Some(error)));
+        }
+    };
+    let both = async {
+        zip(run(&ways[0]), run(&ways[1])).await;
+        first_failure.take().map_or(Ok((ways[0].moved.get(), ways[1].moved.get())), Err)
+    };
+    or(both, async { Err(fail_when_idle(&ways, idle).await) }).await
+}
+
+/// One direction.
+struct Way<'a> {
+    from: &'a Endpoint,
+    to: &'a Endpoint,
+    moved: Cell<u64>,
+}
+
+impl Way<'_> {
+    /// Nothing more is received until the last is sent, which is the back-pressure.
+    async fn forward(&self) -> io::Result<()> {
+        let (from, to) = (self.from, self.to);
+        loop {
+            let (mut count, splices) =
+                (0, from.with(|engine, key| engine.may_splice(key, to.key())));
+            let received = from.receive(if splices { Want::Readable } else { Want::Any }).await;
+            let sent = match received.inspect_err(|_| self.abort())? {
+                _ if splices => {
+                    from.start(|engine, key| engine.splice(key, to.key(), &mut count), drop)
+                }
+                data if data.is_empty() => return to.start(Engine::shutdown_write, drop).await,
+                data => {
+                    count = data.len() as u64;
+                    to.send(data)
+                }
+            };
+            self.moved.set(self.moved.get() + count);
+            sent.await?;
+        }
+    }
+
+    fn abort(&self) {
+        self.from.abort();
+        self.to.abort();
+    }
+
+    /// Changes whenever a byte comes in, or the peer takes one.
+    fn position(&self) -> (u64, usize) {
+        (self.moved.get(), self.to.with(Engine::output_backlog))
+    }
+}
+
+/// Looking now and then spares the flow a reading of the clock for each piece.
+async fn fail_when_idle(ways: &[Way<'_>; 2], idle: Duration) -> io::Error {
+    let (mut last, mut checks_without) = ([(0, 0); 2], 0);
+    while checks_without < CHECKS {
+        sleep(idle / CHECKS).await;
+        let now = ways.each_ref().map(Way::position);
+        checks_without = if now == last { checks_without + 1 } else { 0 };
+        last = now;
+    }
+    ways[0].abort();
+    io::Error::new(ErrorKind::TimedOut, format!("no byte was relayed for {idle:?}"))
+}
