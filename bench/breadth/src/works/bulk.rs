@@ -3,6 +3,9 @@
 
 use super::*;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use lapio::{Op, framing::FrameReader};
+use std::os::fd::OwnedFd;
+use tokio::net::UnixStream;
 
 const CHUNK: usize = 64 << 10;
 const CHUNKS: usize = 1024;
@@ -13,19 +16,55 @@ pub fn works() -> Vec<Work> {
     vec![
         work("tcp-bulk-send", "64KiB", || lapio_send(lapio_tcp(1)?), || tokio_send(tokio_tcp(1)?))
             .and("floor", || floor_send(|_| ())),
-        work("tcp-bulk-recv", "64KiB", || lapio_recv(lapio_tcp(1)?), || tokio_recv(tokio_tcp(1)?))
-            .and("floor", || recv(blocking_tcp(1)?, |stream| drain(stream, TOTAL, |_| ()))),
+        work(
+            "tcp-bulk-recv",
+            "64KiB",
+            || lapio_recv(lapio_tcp(1)?, TcpStream::recv),
+            || tokio_recv(tokio_tcp(1)?),
+        )
+        .and("floor", || recv(blocking_tcp(1)?, |stream| drain(stream, TOTAL, |_| ()))),
         work("tls-bulk-send", "64KiB", || lapio_send(lapio_tls(1)?), || tokio_send(tokio_tls(1)?))
             .and("floor", || floor_send(cipher())),
-        work("tls-bulk-recv", "64KiB", || lapio_recv(lapio_tls(1)?), || tokio_recv(tokio_tls(1)?))
-            .and("floor", || recv(blocking_tcp(1)?, |stream| drain(stream, TOTAL, cipher()))),
+        work(
+            "tls-bulk-recv",
+            "64KiB",
+            || lapio_recv(lapio_tls(1)?, TcpStream::recv),
+            || tokio_recv(tokio_tls(1)?),
+        )
+        .and("floor", || recv(blocking_tcp(1)?, |stream| drain(stream, TOTAL, cipher()))),
         work(
             "lines",
             "line",
             || lines(lapio_tcp(1)?, lapio_lines),
             || lines(tokio_tcp(1)?, tokio_lines),
         ),
+        work(
+            "lines-reader",
+            "line",
+            || lines(lapio_tcp(1)?, lapio_reader),
+            || lines(tokio_tcp(1)?, tokio_lines),
+        ),
+        work("unix-bulk-recv", "64KiB", lapio_unix, || tokio_recv(unix(1, UnixStream::from_std)?)),
+        work("pipe-bulk-recv", "64KiB", lapio_pipe, tokio_pipe),
     ]
+}
+
+fn lapio_unix() -> Result<Cost> {
+    lapio_recv(unix(1, lapio::net::UnixStream::from_std)?, lapio::net::UnixStream::recv)
+}
+
+/// As from a child's standard output.
+fn piped<S>(adopt: fn(OwnedFd) -> Result<S>) -> Result<Ends<S, impl Peer>> {
+    let (ours, theirs) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::NONBLOCK)?;
+    Ok((vec![adopt(ours)?], vec![Remote(std::fs::File::from(theirs))]))
+}
+
+fn lapio_pipe() -> Result<Cost> {
+    lapio_recv(piped(lapio::pipe::Reader::from_std)?, lapio::pipe::Reader::recv)
+}
+
+fn tokio_pipe() -> Result<Cost> {
+    tokio_recv(piped(tokio::net::unix::pipe::Receiver::from_owned_fd)?)
 }
 
 fn send<S, T>(
@@ -69,10 +108,10 @@ fn tokio_send<S: AsyncWrite + Send + Unpin + 'static>(ends: Ends<S, impl Peer>) 
     send(ends, |stream| on_tokio([task(stream, vec![7; CHUNK])]))
 }
 
-fn lapio_recv(ends: Ends<TcpStream, impl Peer>) -> Result<Cost> {
-    let task = async |stream: TcpStream, mut left| {
+fn lapio_recv<S: 'static>(ends: Ends<S, impl Peer>, next: fn(&S) -> Op<Buf>) -> Result<Cost> {
+    let task = move |stream: S, mut left| async move {
         while left > 0 {
-            take(&mut left, stream.recv().await?.len());
+            take(&mut left, next(&stream).await?.len());
         }
         Ok(stream)
     };
@@ -95,6 +134,16 @@ fn lapio_lines(stream: TcpStream) -> Result<impl Sized> {
             assert_eq!(stream.recv_until("\n", 4096).await?.len(), 100);
         }
         Ok(stream)
+    }])
+}
+
+fn lapio_reader(stream: TcpStream) -> Result<impl Sized> {
+    let mut reader = FrameReader::new(stream, 4096);
+    on_lapio([async move {
+        for _ in 0..LINES {
+            assert_eq!(reader.line().await?.map(<[u8]>::len), Some(99));
+        }
+        Ok(reader)
     }])
 }
 

@@ -4,6 +4,7 @@ mod bulk;
 mod echo;
 mod files;
 mod log;
+mod messages;
 mod pipelined;
 mod relay;
 mod short_tasks;
@@ -44,8 +45,15 @@ impl Work {
 }
 
 pub fn all() -> Vec<Work> {
-    let network =
-        [echo::works, bulk::works, relay::works, pipelined::works, sockets::works, udp::works];
+    let network = [
+        echo::works,
+        bulk::works,
+        relay::works,
+        pipelined::works,
+        sockets::works,
+        messages::works,
+        udp::works,
+    ];
     network
         .iter()
         .chain(&[tasks::works, threads::works, log::works, tree::works])

@@ -1,6 +1,6 @@
 //! A Redis-like server of 16 clients. 32 requests arrive in one read, and each has its own send.
-//! `pipelined-batch` puts those sends in `lapio::batch`, which is the manual's equivalent of
-//! `BufWriter` and `flush`.
+//! `pipelined-coalesce` is the same loop after `set_coalescing`, and `pipelined-batch` puts its sends
+//! in `lapio::batch`.
 
 use super::*;
 use memchr::memchr_iter;
@@ -13,9 +13,10 @@ const ROUNDS: usize = 50;
 
 pub fn works() -> Vec<Work> {
     vec![
-        work("pipelined", "request", || lapio(false), || tokio(4096))
+        work("pipelined", "request", || lapio(Way::Plain), || tokio(4096))
             .and("tokio-unbuffered", || tokio(0)),
-        work("pipelined-batch", "request", || lapio(true), || tokio(4096)),
+        work("pipelined-coalesce", "request", || lapio(Way::Coalesced), || tokio(4096)),
+        work("pipelined-batch", "request", || lapio(Way::Batched), || tokio(4096)),
     ]
 }
 
@@ -24,8 +25,16 @@ fn turn<T>(mut peers: Vec<impl Peer>, serve: impl FnOnce(usize) -> Result<T>) ->
     beside(CLIENTS * ROUNDS * DEPTH, [peer], || serve(ROUNDS * DEPTH * REQUEST.len()))
 }
 
-fn lapio(batches: bool) -> Result<Cost> {
-    let (streams, peers) = lapio_tcp(CLIENTS)?;
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Plain,
+    Coalesced,
+    Batched,
+}
+
+fn lapio(way: Way) -> Result<Cost> {
+    let ((streams, peers), batches) = (lapio_tcp(CLIENTS)?, way == Way::Batched);
+    streams.iter().for_each(|stream| stream.set_coalescing(way == Way::Coalesced));
     let serve = |stream: TcpStream, mut left| async move {
         while left > 0 {
             let input = stream.recv().await?;

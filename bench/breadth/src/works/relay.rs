@@ -9,7 +9,8 @@ const EACH_WAY: usize = 32 << 20;
 pub fn works() -> Vec<Work> {
     // `copy_bidirectional` has buffers of 8 KiB unless it is told otherwise.
     vec![
-        work("relay", "64KiB", lapio, || tokio(CHUNK))
+        work("relay", "64KiB", lapio, || tokio(CHUNK)),
+        work("relay-call", "64KiB", lapio_call, || tokio(CHUNK))
             .and("floor", floor)
             .and("tokio-8k", || tokio(8 << 10)),
     ]
@@ -36,6 +37,13 @@ fn lapio() -> Result<Cost> {
     turn(&peers, || {
         on_lapio([0, 1].map(|way| relay(streams[way].clone(), streams[1 - way].clone())))
     })
+}
+
+fn lapio_call() -> Result<Cost> {
+    let (streams, peers) = lapio_tcp(2)?;
+    let idle = std::time::Duration::from_secs(60);
+    let relay = async move { lapio::net::relay(&streams[0], &streams[1], idle).await };
+    turn(&peers, || on_lapio([relay]))
 }
 
 fn tokio(size: usize) -> Result<Cost> {

@@ -69,7 +69,7 @@ async fn relays_of_one_loop_never_mix_their_bytes() -> io::Result<()> {
         let (client, server, _relaying) = relayed(NEVER).await?;
         drop((client.send(pattern(seed, LARGE)), client.shutdown_write()));
         let first = server.recv_exact(LARGE / 2).await?;
-        if seed % 2 == 0 {
+        if seed.is_multiple_of(2) {
             server.abort();
         } else {
             assert_bytes(
