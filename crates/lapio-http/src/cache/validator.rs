@@ -88,7 +88,7 @@ impl Validator {
         let Some(Some(route)) = self.route.get() else {
             return !self.is_due(now) && self.stat_in_this_turn().await;
         };
-        let holds = route.is_intact()
+        let holds = (now.epoch == self.trusted.get().epoch || route.is_intact())
             && (!self.is_due(now) || Box::pin(self.renew(cache, route, now, bytes)).await);
         if holds {
             self.trusted.set(Moment { time: self.renewed.get() + limits::MAX_STALENESS, ..now });

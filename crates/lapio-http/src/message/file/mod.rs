@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use lapio::fs::File;
-use lapio::{Buf, time};
+use lapio::time;
 use tokio::sync::{Semaphore, SetOnce};
 
 pub(super) use self::fingerprint::{Fingerprint, Hasher};
@@ -90,7 +90,10 @@ impl OpenFile {
                 os::wait_for_writes(path).await;
             }
             for expected in &sent {
-                if self.read_through(expected.range.clone(), drop).await? != *expected {
+                let mut hasher = Hasher::at(expected.range.start);
+                self.read_through(expected.range.clone(), |chunk| hasher.push(chunk, |_, _| {}))
+                    .await?;
+                if hasher.finish_with(&[]) != *expected {
                     return Err(changed());
                 }
             }
@@ -104,12 +107,7 @@ impl OpenFile {
     }
 
     /// Shows `range` to `take` chunk by chunk, and lets the loop's other tasks run in between.
-    async fn read_through(
-        &self,
-        range: Range<u64>,
-        mut take: impl FnMut(Buf),
-    ) -> io::Result<Fingerprint> {
-        let mut hasher = Hasher::at(range.start);
+    async fn read_through(&self, range: Range<u64>, mut take: impl FnMut(&[u8])) -> io::Result<()> {
         for (count, at) in (1..).zip(range.clone().step_by(CHUNK_BYTES)) {
             if count % limits::CHUNKS_IN_A_TURN == 0 {
                 lapio::task::yield_now().await;
@@ -120,10 +118,9 @@ impl OpenFile {
             if chunk.len() < len {
                 return Err(changed());
             }
-            hasher.push(&chunk, |_, _| {});
-            take(chunk);
+            take(&chunk);
         }
-        Ok(hasher.finish_with(&[]))
+        Ok(())
     }
 }
 

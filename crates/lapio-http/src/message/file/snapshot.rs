@@ -1,4 +1,4 @@
-//! A copy in memory of a file that is in demand. No writer can reach it, so it is sent with no
+//! A copy in memory of the part of a file that is in demand. No writer can reach it, so it is sent with no
 //! read, no hash and no check.
 
 use std::cell::{Cell, RefCell};
@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use lapio::{Buf, BufMut, time};
 
-use super::{Fingerprint, OpenFile};
-use crate::limits;
+use super::{Hasher, OpenFile};
+use crate::limits::{self, HASHED_BLOCK_BYTES as BLOCK};
 
 /// What the snapshots of one loop may take. Each is paid for until its last byte has been sent.
 #[derive(Default)]
@@ -28,11 +28,43 @@ struct Reserved {
 
 pub(super) struct Snapshot {
     memory: Arc<SnapshotMemory>,
-    /// With the time at which the file was last seen to have them.
-    bytes: RefCell<Option<(Buf, Instant)>>,
-    /// The bytes that have been asked for, and since when.
-    demand: Cell<(u64, Instant)>,
+    taken: RefCell<Option<Taken>>,
+    demand: RefCell<Demand>,
     has_task: Cell<bool>,
+}
+
+struct Taken {
+    range: Range<u64>,
+    bytes: Buf,
+    /// When the file was last seen to have them.
+    checked: Instant,
+}
+
+/// What has been asked for lately.
+struct Demand {
+    since: Instant,
+    bytes: u64,
+    /// The blocks from the first of them to the last.
+    span: Option<Range<u64>>,
+}
+
+impl Demand {
+    fn since(since: Instant) -> Self {
+        Demand { since, bytes: 0, span: None }
+    }
+
+    /// The span, if at least this many times its length has been asked for.
+    fn span_asked(&self, times: u64) -> Option<Range<u64>> {
+        self.span.clone().filter(|span| self.bytes / times >= span.end - span.start)
+    }
+}
+
+impl Taken {
+    fn slice(&self, part: &Range<u64>) -> Option<Buf> {
+        let start =
+            part.start.checked_sub(self.range.start).filter(|_| part.end <= self.range.end)?;
+        Some(self.bytes.slice(start as usize..(part.end - self.range.start) as usize))
+    }
 }
 
 impl SnapshotMemory {
@@ -66,8 +98,8 @@ impl Drop for Reserved {
 
 impl Snapshot {
     pub fn new(memory: Arc<SnapshotMemory>) -> Self {
-        let (bytes, has_task) = Default::default();
-        Snapshot { memory, bytes, demand: Cell::new((0, time::now())), has_task }
+        let (taken, has_task) = Default::default();
+        Snapshot { memory, taken, demand: Demand::since(time::now()).into(), has_task }
     }
 }
 
@@ -76,58 +108,90 @@ impl OpenFile {
     pub(in crate::message) fn recall(self: &Rc<Self>, range: &Range<u64>) -> Option<Buf> {
         let (snapshot, now) = (self.snapshot.as_ref()?, time::now());
         let is_recent = |time: Instant| now < time + limits::MAX_STALENESS;
-        let (asked, since) =
-            Some(snapshot.demand.get()).filter(|(_, since)| is_recent(*since)).unwrap_or((0, now));
-        let (asked, len) = (asked + range.end - range.start, self.file.opened_metadata().len());
-        snapshot.demand.set((asked, since));
+        let mut demand = snapshot.demand.borrow_mut();
+        if !is_recent(demand.since) {
+            *demand = Demand::since(now);
+        }
+        let end = range.end.next_multiple_of(BLOCK).min(self.file.opened_metadata().len());
+        let span = demand.span.get_or_insert(range.start..end);
+        *span = span.start.min(range.start / BLOCK * BLOCK)..span.end.max(end);
+        demand.bytes += range.end - range.start;
         if !snapshot.has_task.get()
-            && asked / limits::SNAPSHOT_DEMAND >= len
-            && let Some(reserved) = snapshot.memory.reserve(len)
+            && let Some(span) = demand.span_asked(limits::SNAPSHOT_DEMAND)
+            && let Some(reserved) = snapshot.memory.reserve(span.end - span.start)
         {
             snapshot.has_task.set(true);
-            lapio::spawn(keep(Rc::downgrade(self), reserved));
+            lapio::spawn(keep(Rc::downgrade(self), span, reserved));
         }
-        let bytes = snapshot.bytes.borrow();
-        let (bytes, _) = bytes.as_ref().filter(|(_, checked)| is_recent(*checked))?;
-        Some(bytes.slice(range.start as usize..range.end as usize))
+        snapshot.taken.borrow().as_ref().filter(|taken| is_recent(taken.checked))?.slice(range)
     }
 
-    async fn take_snapshot(&self, mut reserved: Reserved) -> Option<Fingerprint> {
-        let (snapshot, began) = (self.snapshot.as_ref()?, time::now());
-        snapshot.demand.set((0, began));
+    async fn take_snapshot(&self, range: Range<u64>, mut reserved: Reserved) -> Option<()> {
+        let (snapshot, checked) = (self.snapshot.as_ref()?, time::now());
+        snapshot.demand.replace(Demand::since(checked));
         let (was_at_rest, mut bytes) = (self.is_at_rest(), BufMut::with_capacity(reserved.len));
-        let all = 0..reserved.len as u64;
-        let taken = self.read_through(all, |chunk| bytes.extend_from_slice(&chunk)).await.ok()?;
-        self.check(was_at_rest, || vec![taken.clone()]).await.ok()?;
+        self.read_through(range.clone(), |chunk| bytes.extend_from_slice(chunk)).await.ok()?;
         reserved.bytes = bytes.freeze();
-        snapshot.bytes.replace(Some((bytes::Bytes::from_owner(reserved).into(), began)));
-        Some(taken)
+        let fingerprint = || vec![Hasher::at(range.start).finish_with(&reserved.bytes)];
+        self.check(was_at_rest, fingerprint).await.ok()?;
+        let bytes = bytes::Bytes::from_owner(reserved).into();
+        snapshot.taken.replace(Some(Taken { range, bytes, checked }));
+        Some(())
     }
 
     /// A write through a mapping shows only in the bytes, so they are read again. That is worth it
     /// only while as much is sent.
-    async fn renew_snapshot(&self, taken: &Fingerprint) -> Option<()> {
+    async fn renew_snapshot(&self) -> Option<()> {
         let (snapshot, began) = (self.snapshot.as_ref()?, time::now());
-        let (asked, _) = snapshot.demand.replace((0, began));
-        (asked >= taken.range.end).then_some(())?;
-        self.read_through(taken.range.clone(), drop).await.ok().filter(|now| now == taken)?;
-        snapshot.bytes.borrow_mut().as_mut()?.1 = began;
+        let range = snapshot.demand.replace(Demand::since(began)).span_asked(1)?;
+        let bytes = snapshot.taken.borrow().as_ref()?.slice(&range)?;
+        let mut rest = Some(&bytes[..]);
+        let compare = |chunk: &[u8]| rest = rest.and_then(|rest| rest.strip_prefix(chunk));
+        self.read_through(range.clone(), compare).await.ok().and(rest)?;
+        snapshot.taken.replace(Some(Taken { range, bytes, checked: began }));
         Some(())
     }
 }
 
 /// Takes a snapshot, and keeps it while it is right and in demand.
-async fn keep(weak: Weak<OpenFile>, reserved: Reserved) -> Option<()> {
-    let mut file = weak.upgrade()?;
-    if let Some(taken) = file.take_snapshot(reserved).await {
-        loop {
-            drop(file);
-            time::sleep(limits::REFRESH_AFTER).await;
-            file = weak.upgrade()?;
-            let Some(()) = file.renew_snapshot(&taken).await else { break };
-        }
+async fn keep(weak: Weak<OpenFile>, range: Range<u64>, reserved: Reserved) -> Option<()> {
+    let mut is_good = weak.upgrade()?.take_snapshot(range, reserved).await.is_some();
+    while is_good {
+        time::sleep(limits::REFRESH_AFTER).await;
+        is_good = weak.upgrade()?.renew_snapshot().await.is_some();
     }
+    let file = weak.upgrade()?;
     let snapshot = file.snapshot.as_ref()?;
     snapshot.has_task.set(false);
-    snapshot.bytes.take().map(drop)
+    snapshot.taken.take().map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_is_kept_while_it_is_in_demand_and_paid_for_until_it_is_sent() {
+        lapio::sim::Simulator::new().check(0..3, async || {
+            let bytes = Vec::from_iter((0..3 * BLOCK as u32).map(|at| (at >> 12) as u8));
+            lapio::fs::write("/file", bytes.clone()).await.unwrap();
+            let memory = Arc::new(SnapshotMemory::default());
+            memory.set_limit(BLOCK as usize);
+            let file = OpenFile::new(lapio::fs::File::open("/file").await.unwrap(), None);
+            let (file, part) =
+                (Rc::new(file.with_snapshot_in(&memory)), BLOCK + 9..BLOCK + 300_000);
+            let held = loop {
+                match file.recall(&part) {
+                    Some(held) => break held,
+                    None => time::sleep(limits::CLOCK_TICK).await,
+                }
+            };
+            assert!(held[..] == bytes[part.start as usize..part.end as usize]);
+            assert!(file.recall(&(0..1)).is_none());
+            time::sleep(2 * limits::MAX_STALENESS).await;
+            assert!(file.recall(&part).is_none() && memory.used() == BLOCK as usize);
+            drop(held);
+            assert_eq!(memory.used(), 0);
+        });
+    }
 }
