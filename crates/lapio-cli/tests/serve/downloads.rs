@@ -172,9 +172,12 @@ fn a_very_large_file_at_rest_is_checked_like_any_other() {
     for (change, survives) in [(&touch as &dyn Fn(), true), (&edit, false)] {
         server.http1().get("/huge").assert(200, &whole);
         let mut connection = server.connect();
-        let head = connection.ask("/huge").head();
-        std::io::BufRead::fill_buf(&mut connection.0).unwrap();
+        let mut body = vec![0; len];
+        let (start, rest) = body.split_at_mut(4 << 20);
+        connection.ask("/huge").head();
+        connection.0.read_exact(start).unwrap();
         change();
-        assert_eq!(connection.body(head).ok().map(|it| it.body == whole), survives.then_some(true));
+        let ended = connection.0.read_exact(rest).ok();
+        assert_eq!(ended.map(|()| body == whole), survives.then_some(true));
     }
 }

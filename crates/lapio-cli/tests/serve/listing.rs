@@ -62,6 +62,54 @@ fn only_what_can_be_fetched_is_listed() {
 }
 
 #[test]
+fn a_listing_follows_the_rules_of_what_it_names() {
+    let names = "denied staff/a staff/open/a staff/same/a moved/a lan/a a.bak DENIED.gz public";
+    let site = Site::new(&[("../users", USER), ("../elsewhere/inside", ""), ("shadowed", "")]);
+    names.split(' ').for_each(|name| site.write(name, ""));
+    let server = Server::start(&mut site.configure(
+        "dir = 'root'\nlist = true\n[path]\n'/denied'.deny = true\n'*.bak'.deny = true\n\
+         '/staff'.htpasswd = 'users'\n'/staff/same'.header = 'A: b'\n'/lan'.allow = '10.0.0.0/8'\n\
+         '/moved'.redirect = '/public'\n'/own'.dir = 'elsewhere'\n'/shadowed'.dir = 'elsewhere'",
+    ));
+    let page = |target| server.http1().get_with(target, &[LOGIN]).text();
+    let top = page("/");
+    let listed = Vec::from_iter(links(&top).into_iter().filter(|link| *link != "DENIED.gz"));
+    assert_eq!(listed, ["own/", "shadowed/", "public"]);
+    links(&top).iter().for_each(|it| assert_eq!(server.http1().get(&format!("/{it}")).status, 200));
+    assert_eq!(links(&page("/staff/")), ["open/", "same/", "a"]);
+    assert_eq!(links(&page("/own/")), ["inside"]);
+    assert!(page("/own/").contains(r#"<h1><a href="../"><bdi>Home</bdi></a>"#));
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs root"]
+fn what_the_server_may_not_read_is_not_listed() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let site = Site::new(&[("closed", ""), ("shut/a", ""), ("own", ""), ("open", "")]);
+    for (name, mode) in [("closed", 0o200), ("shut", 0o200), ("own", 0o600)] {
+        std::fs::set_permissions(site.path(name), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let mut command = with_defaults(std::process::Command::new("setpriv"));
+    command.args(["--bounding-set=-all", env!("CARGO_BIN_EXE_lapio"), "serve", "--list"]);
+    let server = Server::start(command.arg(site.path("")));
+    assert_eq!(links(&server.http1().get("/").text()), ["open", "own"]);
+}
+
+#[test]
+fn links_are_relative_and_survive_a_doubled_slash() {
+    let site = Site::new(&[("a/b/f", "")]);
+    let server = site.serve(&["--list", "--deny=/a/closed", "--rate-limit=3/d"]);
+    let page = |target| server.http1().get_with(target, &[BROWSER]).text();
+    let heading = r#"<a href="../../../"><bdi>Home</bdi></a> <span>/</span> <a href="../../">"#;
+    assert!(page("/a//b/").contains(heading));
+    assert!(page("/a/closed/x").contains(r#"<a href="../../">Go"#));
+    assert!(page("/a//missing").contains(r#"<a href="../../">Go"#));
+    assert!(page("/").contains("Wait a moment"));
+}
+
+#[test]
 fn a_large_folder_comes_whole_and_sorted() {
     let site = Site::new(&[]);
     (0..2500).for_each(|number| site.write(number.to_string(), ""));
@@ -111,6 +159,8 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
         const steps = [page => {
             say(`images ${page.images.length}`);
             say(`fits ${page.documentElement.scrollWidth <= 360}`);
+            const [name, size] = [...page.querySelector("tbody tr").cells].map(it => it.getBoundingClientRect());
+            say(`size below ${name.width > 300 && size.top >= name.bottom}`);
             say(`fetched ${frame.contentWindow.performance.getEntriesByType("resource").length}`);
             page.querySelector("th:nth-child(2) button").click();
         }, page => {
@@ -131,7 +181,7 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
     let profile = format!("--user-data-dir={}", site.beside("profile"));
     let url = format!("http://{}/probe.html", server.addresses[0]);
     let page = chromium(&[&profile, &url]);
-    let expected = "<pre>images 0;fits true;fetched 0;largest a-very-long;\
+    let expected = "<pre>images 0;fits true;size below true;fetched 0;largest a-very-long;\
                     Index of /deep/?order=desc&amp;sort=size;error fits true;home /;</pre>";
     assert!(page.contains(expected), "{page}");
 }

@@ -196,7 +196,7 @@ fn an_error_gets_its_page_and_keeps_its_status_and_headers() {
         let backends_own = client.get_with("/live/teapot", &[BROWSER]);
         assert!(backends_own.status == 418 && backends_own.text().starts_with("GET"));
         client.get("/bare").assert(403, "403 Forbidden\n");
-        assert!(client.get_with("/bare", &[BROWSER]).text().contains("<a href=\"/\">"));
+        assert!(client.get_with("/bare", &[BROWSER]).text().contains("<a href=\"./\">"));
     }
     assert!(server.metric(&format!(r#"backend_failures_total{{backend="{dead}"}}"#)) >= 2);
 }

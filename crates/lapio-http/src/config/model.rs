@@ -129,11 +129,11 @@ impl Route {
 
 impl Settings {
     /// All that says who gets in.
-    pub(super) fn guards(&self) -> impl Eq + Hash {
+    pub(crate) fn guards(&self) -> impl Eq + Hash {
         (&self.htpasswd, &self.allow, &self.forward_auth, self.internal)
     }
 
-    pub(super) fn is_guarded(&self) -> bool {
+    pub(crate) fn is_guarded(&self) -> bool {
         self.htpasswd.is_some()
             || !self.allow.is_empty()
             || self.forward_auth.is_some()

@@ -79,7 +79,7 @@ async fn read(file: &Path) -> io::Result<Bytes> {
 pub struct CustomErrors<H> {
     /// The last that has a status wins. With none, a browser gets the server's own page.
     pub pages: Vec<Arc<Page>>,
-    /// Where that page leads back to.
+    /// The key of the folder that that page leads back to.
     pub home: String,
     pub inner: H,
 }

@@ -1,20 +1,22 @@
 //! The page that a person sees in place of the one they asked for.
 
-use std::fmt::Display;
-
 use http::StatusCode;
 
+use super::path;
 use crate::message::{Request, Response};
 
 /// A response that says what `status` means: a page for a browser, and one line of text for any
-/// other client. `home` is the way back, as a percent-encoded link such as `/` or `../`.
-pub fn error_page(request: &Request, status: StatusCode, home: impl Display) -> Response {
+/// other client. `home` is the key of the folder that it leads back to.
+pub fn error_page(request: &Request, status: StatusCode, home: &str) -> Response {
     let mut response = Response::from(status);
     if !wants_html(request) {
         return response;
     }
     let (code, title) = (status.as_u16(), status.canonical_reason().unwrap_or("Error"));
     let (style, advice) = (include_str!("page.css"), advice(status));
+    // Relative, so that it also works behind a proxy that takes a prefix off the path.
+    let home =
+        format!("{}{}/", path::way_up(request.sent_path(), 0), path::encode(home.as_bytes()));
     response.headers.insert("Content-Type", "text/html; charset=utf-8");
     response.with_header("Vary", "Accept").with_body(format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
@@ -36,6 +38,10 @@ fn advice(status: StatusCode) -> &'static str {
         401 => "This page needs a user name and a password. Reload it to try again.",
         403 => "This page may not be read.",
         404 => "There is nothing at this address. It may have moved, or the link may be mistyped.",
+        405 => "This address does not take that kind of request.",
+        408 => "The request took too long to arrive. Try again.",
+        413 => "This upload is larger than the server takes.",
+        429 => "There have been too many requests. Wait a moment, then try again.",
         502 | 504 => "The server behind this one did not answer. Try again in a moment.",
         503 => "The server is busy. Try again in a moment.",
         500.. => "Something went wrong on the server.",

@@ -69,6 +69,20 @@ pub fn without_names(mut path: &str, count: usize) -> &str {
     path
 }
 
+/// A relative link from the URL with this path to the folder that its first `depth` names make, with
+/// no slash at the end. A browser takes a doubled slash for a folder of its own.
+pub fn way_up(path: &str, depth: usize) -> String {
+    let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/').skip(1);
+    let mut kept = 0;
+    let below = folders.skip_while(|name| {
+        let is_kept = kept < depth;
+        kept += usize::from(!name.is_empty());
+        is_kept
+    });
+    let steps = Vec::from_iter(below.map(|_| ".."));
+    if steps.is_empty() { ".".into() } else { steps.join("/") }
+}
+
 /// A key or a name as it stands in a URL. The result is also safe in a header and in HTML.
 pub fn encode(key: &[u8]) -> impl Display + '_ {
     const ESCAPED: &AsciiSet =
@@ -106,6 +120,21 @@ mod tests {
     fn escapes_from_the_root_are_refused() {
         for path in ["", "a", "*", "/..", "/a/../..", "/%2e%2e/a", "/.%2E/a", "/..%2fa", "/a%00"] {
             assert_eq!(decode(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn the_way_up_counts_folders_as_a_browser_does() {
+        for (path, depth, link) in [
+            ("/", 0, "."),
+            ("/a", 0, "."),
+            ("*", 0, "."),
+            ("/a/b/c", 0, "../.."),
+            ("/a/b/", 1, ".."),
+            ("//a//b/", 0, "../../../.."),
+            ("//a//b/", 1, "../.."),
+        ] {
+            assert_eq!(way_up(path, depth), link, "{path} to {depth}");
         }
     }
 

@@ -158,7 +158,7 @@ impl<H> Rules<H> {
     }
 
     /// Refuses a path that a file system or a backend could take for one under another rule.
-    fn choose(&self, path: &str) -> Result<&Rule<H>, StatusCode> {
+    pub(super) fn choose(&self, path: &str) -> Result<&Rule<H>, StatusCode> {
         let path = if path == "*" { "/" } else { path };
         let readings = spelling::readings(path).ok_or(StatusCode::BAD_REQUEST)?;
         let decoded = readings.is_empty().then(|| path::decode(path)).flatten().map(|it| it.key);

@@ -142,7 +142,7 @@ impl<H> Sites<H> {
 impl<H: Handler> Handler for Sites<H> {
     async fn handle(&self, request: &mut Request) -> Response {
         let Some(site) = self.choose(request).filter(|site| self.is_reached(site, request)) else {
-            return error_page(request, StatusCode::NOT_FOUND, "/");
+            return error_page(request, StatusCode::NOT_FOUND, "");
         };
         request.site.clone_from(&site.counters);
         site.handler.handle(request).await

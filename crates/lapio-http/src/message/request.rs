@@ -211,6 +211,10 @@ impl Request {
         if self.is_encrypted { "https" } else { "http" }
     }
 
+    pub(crate) fn sent_path(&self) -> &str {
+        self.sent_target().split('?').next().unwrap_or_default()
+    }
+
     /// The query with its `?`, or nothing.
     pub(crate) fn query_with_mark(&self) -> &str {
         &self.target[self.path().len()..]

@@ -19,7 +19,7 @@ use crate::handlers::auth::{self, Auth, Gate};
 use crate::handlers::compress::Compress;
 use crate::handlers::cors::Cors;
 use crate::handlers::custom_errors::CustomErrors;
-use crate::handlers::files::Files;
+use crate::handlers::files::{Files, Neighbour, Neighbours, Place};
 use crate::handlers::forward_auth::{ForwardAuth, Service};
 use crate::handlers::headers::{self, AddHeaders};
 use crate::handlers::path::{self, Key};
@@ -54,6 +54,8 @@ struct Parts {
     upstreams: HashMap<*const Backends, Rc<Upstream>>,
     /// Whether the site that is being built has an internal path.
     has_internal: bool,
+    /// For each of its routes, if any needs that.
+    places: Vec<Place>,
 }
 
 impl Parts {
@@ -74,15 +76,9 @@ impl Builder {
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
         let sites = model.sites.iter().enumerate().map(|(site_index, site)| {
             parts.has_internal = site.routes.iter().any(|route| route.settings.internal);
-            let rules = site.routes.iter().enumerate().map(|(index, route)| rules::Rule {
-                prefix: route.prefix.clone(),
-                glob: route.glob.clone(),
-                aliases: aliases(route),
-                gives_nothing: matches!(route.source, Source::Redirect(..)),
-                is_guard: route.is_guard(),
-                is_internal: route.settings.internal,
-                class: route.class,
-                handler: self.steps(opened, (site_index, index), route, &mut parts),
+            parts.places = places(opened, site_index);
+            let rules = site.routes.iter().enumerate().map(|(index, route)| {
+                rule(route, self.steps(opened, (site_index, index), route, &mut parts))
             });
             let handler = Rules::new(rules.collect(), refusal(opened, &site.routes[0]));
             let counters = has_names.then(|| self.site_counters(site.name()));
@@ -154,7 +150,8 @@ impl Builder {
         parts: &mut Parts,
     ) -> Answer {
         let settings = &route.settings;
-        let files = || Files::new(opened.folders[&index].clone(), self.counters.clone());
+        let place = parts.places.get(index.1).cloned();
+        let files = || Files::new(opened.folders[&index].clone(), place, self.counters.clone());
         match &route.source {
             Source::Files => Answer::Files(files()),
             Source::File(file) => {
@@ -207,9 +204,41 @@ impl Builder {
     }
 }
 
+fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
+    rules::Rule {
+        prefix: route.prefix.clone(),
+        glob: route.glob.clone(),
+        aliases: aliases(route),
+        gives_nothing: matches!(route.source, Source::Redirect(..)),
+        is_guard: route.is_guard(),
+        is_internal: route.settings.internal,
+        class: route.class,
+        handler,
+    }
+}
+
+/// How each route of a site sees the others. It is empty unless one has to look beyond its own paths.
+fn places(opened: &Opened, site: usize) -> Vec<Place> {
+    let routes = &opened.model.sites[site].routes;
+    if routes.len() == 1 || !routes.iter().any(|route| route.settings.list) {
+        return Vec::new();
+    }
+    let mut audiences = HashMap::new();
+    let rules = Vec::from_iter(routes.iter().enumerate().map(|(index, route)| {
+        let (settings, folder) = (&route.settings, opened.folders.get(&(site, index)));
+        let is_public = !(settings.internal || matches!(route.source, Source::File(_)));
+        let audience =
+            settings.is_guarded().then(|| *audiences.entry(settings.guards()).or_insert(index));
+        rule(route, Neighbour { folder: folder.filter(|_| is_public).cloned(), audience })
+    }));
+    let audiences = Vec::from_iter(rules.iter().map(|rule| rule.handler.audience));
+    let all = Neighbours::new(rules);
+    audiences.into_iter().map(|audience| Place { all: all.clone(), audience }).collect()
+}
+
 fn custom_errors<H>(opened: &Opened, route: &Route, inner: H) -> CustomErrors<H> {
     let pages = route.settings.error_pages.iter().map(|page| opened.pages.get(page)).collect();
-    CustomErrors { pages, home: format!("{}/", path::encode(route.base.as_bytes())), inner }
+    CustomErrors { pages, home: route.base.clone(), inner }
 }
 
 /// A path that gets no rule is refused with the pages and the headers of the whole site.

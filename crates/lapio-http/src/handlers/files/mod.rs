@@ -5,6 +5,7 @@ mod conditions;
 mod content_type;
 pub mod encoding;
 mod listing;
+mod neighbours;
 mod notes;
 mod range;
 mod represent;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
-use self::listing::Listings;
+use self::listing::{Folder, Listings};
+pub use self::neighbours::{Neighbour, Neighbours, Place};
 use self::notes::Notes;
 pub use self::site::{Settings, Site};
 use self::unpack::Verdicts;
@@ -37,6 +39,8 @@ pub struct Files {
     site: Arc<Site>,
     view: View<Notes>,
     shared: Rc<Shared>,
+    /// `None` if the site has no other rule, or nothing here needs to know.
+    place: Option<Place>,
 }
 
 /// What the file handlers of one loop have in common, so that its limits hold for them together.
@@ -123,7 +127,7 @@ fn is_challenge(target: &Target) -> bool {
 impl Files {
     /// The handlers of a loop that are given the same `counters` share a cache, with the limits of
     /// the latest.
-    pub fn new(site: Arc<Site>, counters: Arc<Counters>) -> Self {
+    pub fn new(site: Arc<Site>, place: Option<Place>, counters: Arc<Counters>) -> Self {
         let shared = SHARED.with_borrow_mut(|all| {
             all.retain(|shared| shared.strong_count() > 0);
             let known =
@@ -139,7 +143,12 @@ impl Files {
             })
         });
         shared.cache.set_limits(&site.settings.limits);
-        Files { view: View::new(&shared.cache, site.root.clone(), site.clone()), site, shared }
+        Files {
+            view: View::new(&shared.cache, site.root.clone(), site.clone()),
+            site,
+            shared,
+            place,
+        }
     }
 
     /// Whether a request's answer gives nothing away, and so needs neither TLS nor a password. A
@@ -206,8 +215,13 @@ impl Files {
     }
 
     async fn listing(&self, request: &Request, key: &[u8], real: &Arc<Path>) -> Answer {
-        let page =
-            self.shared.listings.list(&self.site, key, real, request.query_with_mark()).await;
+        let folder = Folder {
+            site: self.site.clone(),
+            place: self.place.clone(),
+            key: key.into(),
+            real: real.clone(),
+        };
+        let page = self.shared.listings.list(folder, request).await;
         let page = page.map_err(|error| status_of(self.view.report(key, &error)))?;
         let mut response = Response::ok("text/html; charset=utf-8", page);
         let rules = headers::for_page(&self.settings().headers, Some(&path::join(&[key, b"/"])));
@@ -270,10 +284,6 @@ impl Files {
             return response
                 .with_header("Content-Type", own.get("content-type").unwrap_or_default());
         }
-        // Relative, like every link that the server writes.
-        let up = "../".repeat(request.path().matches('/').count().saturating_sub(1));
-        let base = path::encode(self.settings().base_path.as_bytes());
-        let here = if up.is_empty() { "." } else { up.trim_end_matches('/') };
-        error_page(request, status, format_args!("{here}{base}/"))
+        error_page(request, status, &self.settings().base_path)
     }
 }

@@ -5,7 +5,6 @@ mod page;
 mod rows;
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
@@ -14,15 +13,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::order::Order;
 use self::page::Page;
+pub use self::rows::Folder;
 use self::rows::{Row, Rows};
-use super::Site;
 use crate::limits::{self, LISTING_BATCH};
-use crate::message::Body;
+use crate::message::{Body, Quota, Request};
 use crate::off_loop::off_loop;
 
 /// The listings of one loop.
 pub struct Listings {
-    admitted: Semaphore,
+    admitted: Arc<Quota>,
     /// For the first batch of a folder, which for most is all there is.
     short: Arc<Semaphore>,
     /// A permit for each row that longer listings may hold. One takes all that it could need, and
@@ -38,27 +37,23 @@ impl Listings {
 
     fn sorting(most_sorted: usize) -> Self {
         Listings {
-            admitted: Semaphore::new(limits::QUEUED_JOBS),
+            admitted: Quota::new(limits::QUEUED_JOBS),
             short: Semaphore::new(limits::LISTINGS).into(),
             rows: Semaphore::new(limits::LISTINGS * most_sorted).into(),
             most_sorted,
         }
     }
 
-    /// The HTML for the folder `key`, which is at `real`.
-    pub async fn list(
-        &self,
-        site: &Arc<Site>,
-        key: &[u8],
-        real: &Arc<Path>,
-        query: &str,
-    ) -> io::Result<Body> {
-        let _admitted = self.admitted.try_acquire().map_err(|_| too_many())?;
-        let order = Order::from_query(query);
-        let mut page = Page::new(site.settings.base_path.as_bytes(), key, order);
+    pub async fn list(&self, folder: Folder, request: &Request) -> io::Result<Body> {
+        if self.admitted.is_spent() {
+            return Err(too_many());
+        }
+        let _share = self.admitted.take(request).await.ok_or_else(too_many)?;
+        let order = Order::from_query(request.query_with_mark());
+        let mut page = Page::new(&folder.url(), folder.top_depth(), request.sent_path(), order);
 
         let place = wait_for(&self.short, 1).await?;
-        let mut unread = Rows::scan(site, key, real);
+        let mut unread = Rows::scan(folder.clone());
         let mut rows = unread.next_batch().await?;
         if unread.is_finished() {
             let rows = sorted(rows, order);
@@ -71,7 +66,7 @@ impl Listings {
                 // While it waits it holds nothing, and then it starts again.
                 drop((unread, std::mem::take(&mut rows)));
                 let room = wait_for(&self.rows, self.most_sorted).await?;
-                unread = Rows::scan(site, key, real);
+                unread = Rows::scan(folder.clone());
                 room
             }
         };
@@ -135,29 +130,31 @@ fn too_many() -> io::Error {
 mod tests {
     use futures_util::FutureExt;
 
-    use super::super::Settings;
+    use super::super::{Settings, Site};
     use super::*;
 
     const NAMES: usize = 3500;
 
     /// Runs `test` with the means to list a folder of `NAMES` files.
-    fn with_folder(test: impl AsyncFnOnce(&Arc<Site>, &Arc<Path>)) {
+    fn with_folder(test: impl AsyncFnOnce(Folder, &Request)) {
         let folder = tempfile::tempdir().unwrap();
         (0..NAMES)
             .for_each(|name| std::fs::write(folder.path().join(name.to_string()), "").unwrap());
         let settings = Settings { root: folder.path().into(), ..Settings::default() };
         lapio::run(async {
-            test(&Site::open(settings).await.unwrap().into(), &folder.path().into()).await
+            let site = Site::open(settings).await.unwrap().into();
+            let folder = Folder { site, place: None, key: Vec::new(), real: folder.path().into() };
+            test(folder, &Request::default()).await
         });
     }
 
     #[test]
     fn a_folder_too_large_to_sort_is_streamed_whole_and_read_only_on_demand() {
-        with_folder(async |site, real| {
+        with_folder(async |folder, request| {
             let listings = Listings::sorting(LISTING_BATCH);
             let operations = || lapio::runtime::metrics().operations as usize;
             let before = operations();
-            let mut body = listings.list(site, b"", real, "").await.unwrap();
+            let mut body = listings.list(folder, request).await.unwrap();
             assert!(operations() - before < NAMES);
             let mut page = String::new();
             while let Some(chunk) = body.next().await.unwrap() {
@@ -172,10 +169,10 @@ mod tests {
 
     #[test]
     fn a_listing_that_is_dropped_reads_no_more_and_frees_its_place() {
-        with_folder(async |site, real| {
+        with_folder(async |folder, request| {
             let (listings, metrics) = (Listings::new(), lapio::runtime::metrics);
             let (before, free) = (metrics(), listings.rows.available_permits());
-            let mut listing = Box::pin(listings.list(site, b"", real, ""));
+            let mut listing = Box::pin(listings.list(folder, request));
             while listings.rows.available_permits() == free {
                 assert!(listing.as_mut().now_or_never().is_none());
                 lapio::task::yield_now().await;

@@ -3,6 +3,9 @@
 use std::cmp::Ordering;
 use std::fmt::{self, Display};
 
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+
 use super::rows::Row;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -72,15 +75,44 @@ impl Display for Order {
     }
 }
 
-/// A sort key that ignores case and compares runs of digits as numbers: `a2` comes before `A10`.
+/// `name` without case and accents, so that `É` sorts beside `e`.
+pub fn folded(name: &str) -> String {
+    let mut folded = String::with_capacity(name.len());
+    for letter in name.nfkd().filter(|&c| !is_combining_mark(c)).flat_map(char::to_lowercase) {
+        // Unicode does not take these apart.
+        match letter {
+            'ß' => folded += "ss",
+            'æ' => folded += "ae",
+            'œ' => folded += "oe",
+            'þ' => folded += "th",
+            'ø' => folded.push('o'),
+            'đ' | 'ð' => folded.push('d'),
+            'ħ' => folded.push('h'),
+            'ı' => folded.push('i'),
+            'ł' => folded.push('l'),
+            _ => folded.push(letter),
+        }
+    }
+    folded
+}
+
+/// A sort key in which runs of digits compare as numbers, and a name comes before those that go on
+/// where its extension starts: `a2` is before `A10`, and `v1.9.tgz` before `v1.9.1.tgz`.
 fn natural(row: &Row) -> impl Iterator<Item = (u8, usize, &[u8])> {
     let name = row.folded.as_ref().map_or(&*row.name, |folded| folded.as_bytes());
-    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
-        if !run[0].is_ascii_digit() {
-            return (run[0].to_ascii_lowercase(), 0, &run[..0]);
-        }
-        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-        (b'0', digits.len(), digits)
+    let mut rest = name;
+    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(move |run| {
+        rest = &rest[run.len()..];
+        let rank = match run[0] {
+            b'0'..=b'9' => {
+                let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+                return (b'0', digits.len(), digits);
+            }
+            b'.' if !rest.first().is_some_and(u8::is_ascii_digit) => 0,
+            b'_' => b'-',
+            byte => byte.to_ascii_lowercase(),
+        };
+        (rank, 0, &run[..0])
     })
 }
 
@@ -101,6 +133,26 @@ mod tests {
         assert_eq!(sorted(files, ""), ["z", "a2", "A10", "b"]);
         assert_eq!(sorted(files, "?order=desc"), ["z", "b", "A10", "a2"]);
         assert_eq!(sorted(files, "?sort=size&order=desc"), ["z", "A10", "a2", "b"]);
+    }
+
+    #[test]
+    fn accents_and_versions_sort_as_people_expect() {
+        let words = ["Ångström", "apple", "école", "e\u{301}cu", "Eule", "Łódź", "Øl", "zebra"];
+        let versions = [
+            "v1.9.tgz",
+            "v1.9.tgz.asc",
+            "v1.9_arm.tgz",
+            "v1.9-x86.tgz",
+            "v1.9.1.tgz",
+            "v1.9.10.tgz",
+            "v1.10.tgz",
+            "v2.tgz",
+        ];
+        for expected in [words, versions] {
+            let mut files = expected.map(|name| (name, Some(0)));
+            files.reverse();
+            assert_eq!(sorted(files, ""), expected);
+        }
     }
 
     #[test]

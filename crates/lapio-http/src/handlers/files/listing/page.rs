@@ -10,16 +10,20 @@ use crate::handlers::path;
 
 /// The page for one folder, which is written in parts: its start, its rows, and its end.
 pub struct Page {
-    base: Vec<u8>,
-    key: Vec<u8>,
+    url: Vec<u8>,
+    /// The depth of the first folder in the heading.
+    top: usize,
+    /// The links to that folder and to those below it.
+    ways_up: Vec<String>,
     order: Order,
     has_table: bool,
 }
 
 impl Page {
-    /// For the folder with this key, on a site whose root is at `base`.
-    pub fn new(base: &[u8], key: &[u8], order: Order) -> Self {
-        Page { base: base.into(), key: key.into(), order, has_table: false }
+    /// For the URL with this key, which the browser knows by `sent_path`.
+    pub fn new(url: &[u8], top: usize, sent_path: &str, order: Order) -> Self {
+        let ways_up = (top..path::names(url).count()).map(|depth| path::way_up(sent_path, depth));
+        Page { url: url.into(), top, ways_up: ways_up.collect(), order, has_table: false }
     }
 
     /// `all` is every row, or `None` if there are too many to sort.
@@ -28,7 +32,7 @@ impl Page {
         fmt::from_fn(|f| {
             writeln!(f, "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
             writeln!(f, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
-            writeln!(f, "<title>Index of {}{}/</title>", Text(&self.base), Text(&self.key))?;
+            writeln!(f, "<title>Index of {}/</title>", Text(&self.url))?;
             let style = concat!(include_str!("../../page.css"), include_str!("page.css"));
             writeln!(f, "<style>\n{style}</style>\n<main>")?;
             self.breadcrumbs(f)?;
@@ -49,14 +53,15 @@ impl Page {
 
     /// The links are relative, so they also work behind a proxy that moves the site.
     fn breadcrumbs(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let root = path::names(&self.base).next_back().unwrap_or(b"Home");
-        let (depth, order) = (path::names(&self.key).count(), self.order);
+        let names = [&b"Home"[..]].into_iter().chain(path::names(&self.url)).skip(self.top);
+        let (mut ways_up, order) = (self.ways_up.iter(), self.order);
         write!(f, "<h1>")?;
-        for (level, name) in [root].into_iter().chain(path::names(&self.key)).enumerate() {
-            let name = Text(name);
-            match "../".repeat(depth - level) {
-                here if here.is_empty() => write!(f, "<bdi>{name}</bdi>")?,
-                up => write!(f, r#"<a href="{up}{order}"><bdi>{name}</bdi></a> <span>/</span> "#)?,
+        for name in names.map(Text) {
+            match ways_up.next() {
+                Some(up) => {
+                    write!(f, r#"<a href="{up}/{order}"><bdi>{name}</bdi></a> <span>/</span> "#)?
+                }
+                None => write!(f, "<bdi>{name}</bdi>")?,
             }
         }
         writeln!(f, "</h1>")
@@ -150,7 +155,7 @@ mod tests {
     fn names_are_never_markup_or_a_scheme() {
         let row = |name: &str| Row::new(name.as_bytes(), Some(0), std::time::UNIX_EPOCH);
         let rows = ["<img src=x>", "javascript:x"].map(row);
-        let mut page = Page::new(b"", b"/<img>/<img>", Order::default());
+        let mut page = Page::new(b"/<img>/<img>", 0, "/<img>/<img>/", Order::default());
         let page = page.start(Some(&rows)) + &page.rows(&rows);
         assert!(!page.contains("<img") && page.contains("&lt;img src=x&gt;"));
         assert!(page.contains(r#"href="javascript%3Ax""#));
