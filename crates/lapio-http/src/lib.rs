@@ -34,6 +34,7 @@
 // Imports point down only. `tests/layers.rs` says which module may use which.
 mod buffers;
 mod cache;
+mod client;
 mod clients;
 pub mod config;
 mod conn;
@@ -49,6 +50,7 @@ mod proto;
 mod reload;
 mod server;
 
+pub use client::{Call, Client, ClientConfig};
 pub use config::{AccessLog, Config, HeaderRule, LogFormat, TlsFiles};
 pub use handler::Handler;
 #[cfg(feature = "tower")]
@@ -64,6 +66,7 @@ pub type HttpConfig = Config;
 
 // The pages whose code needs this crate, or the libraries that its tests have.
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/client.md")]
 #[doc = include_str!("../../../docs/files.md")]
 #[doc = include_str!("../../../docs/from-tokio.md")]
 #[doc = include_str!("../../../docs/handlers.md")]

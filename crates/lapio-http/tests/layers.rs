@@ -2,7 +2,8 @@
 
 /// Each top-level module, and those that it may use. What they may use, it may use too.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("server", &["config"]),
+    ("server", &["config", "client"]),
+    ("client", &["conn"]),
     ("config", &["conn", "handlers"]),
     ("handlers", &["handler", "cache"]),
     ("conn", &["handler", "proto", "reload", "off_loop"]),

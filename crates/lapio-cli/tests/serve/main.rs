@@ -28,6 +28,8 @@ mod freshness;
 #[cfg(unix)]
 #[path = "../full_pipe/mod.rs"]
 mod full_pipe;
+#[cfg(target_os = "linux")]
+mod grpc;
 mod http1;
 mod http2;
 #[cfg(unix)]

@@ -26,7 +26,7 @@ pub use self::declare::Key;
 pub(crate) use self::settings::Settings;
 pub use self::settings::{Config, Rule};
 pub use crate::clients::Network;
-pub use crate::conn::upstream::Address as Backend;
+pub use crate::conn::upstream::{Address as Backend, Balance};
 pub use crate::handlers::custom_errors::ErrorPage;
 pub use crate::handlers::fixed::Fixed;
 use crate::handlers::glob::Glob;

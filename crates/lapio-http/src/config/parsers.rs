@@ -72,6 +72,13 @@ pub fn size(item: &Item) -> Parsed<usize> {
     Ok(values::size(item.quantity()?)?)
 }
 
+pub fn health_target(text: &str) -> io::Result<String> {
+    match text.starts_with('/') && crate::message::syntax::is_target(text.as_bytes()) {
+        true => Ok(text.into()),
+        false => Err(invalid("expected a path such as /health, with no spaces")),
+    }
+}
+
 pub fn disk_size(item: &Item) -> Parsed<u64> {
     size(item).map(|bytes| bytes as u64)
 }

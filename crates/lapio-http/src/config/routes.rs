@@ -178,6 +178,7 @@ fn inherit(
 fn normalize(settings: &mut Settings) -> io::Result<()> {
     settings.index.iter().try_for_each(|name| parsers::index_name(name))?;
     settings.charset.as_deref().map(parsers::charset_name).transpose()?;
+    settings.health_check.as_deref().map(parsers::health_target).transpose()?;
     parsers::realm(&settings.realm)?;
     for name in settings.hidden_headers.iter_mut().chain(&mut settings.forward_auth_headers) {
         *name = headers::unframed_name(name)?;

@@ -15,7 +15,7 @@ use super::form::{
 use super::parsers::*;
 use super::{AccessLog, AuthService, LogFormat};
 use crate::clients::Network;
-use crate::conn::upstream::Address as Backend;
+use crate::conn::upstream::{Address as Backend, Balance};
 use crate::handlers::custom_errors::ErrorPage;
 use crate::handlers::fixed::Fixed;
 use crate::handlers::headers::{CacheControl, HeaderRule, RequestHeader, unframed_name};
@@ -175,6 +175,12 @@ super::declare::settings! {
             "strip-prefix" => strip_prefix: bool = Switch;
             /// Set a header for the backend: `X-Request-Id: {request-id}`
             "request-header NAME: VALUE" => request_headers: Vec<RequestHeader> = Adding(parsed::<RequestHeader>);
+            /// How backends share the requests
+            "balance round-robin|least-requests|client" => balance: Balance = One(parsed::<Balance>), default "round-robin";
+            /// Ask each backend for this path, and give none of the requests to one that fails twice
+            "health-check PATH" => health_check: Option<String> = Maybe(checked(health_target));
+            /// Time between two health checks, and for each
+            "health-interval TIME" => health_interval: Duration = One(timeout), default "5s";
             /// The authorities that vouch for backends with TLS. By default the system's
             "proxy-ca PEM" => proxy_ca: Option<PathBuf> = Maybe(path);
             /// Time to connect to a backend

@@ -83,6 +83,8 @@ impl Settings {
             Settings { file: Some(path), .. } => Source::File(path.clone()),
             _ if !self.proxy.is_empty() => Source::Backends(upstream::Settings {
                 backends: self.proxy.clone(),
+                balance: self.balance,
+                health_check: self.health_check.clone().map(|it| (it, self.health_interval)),
                 buffer: self.buffer,
                 spool_dir: self.spool_dir.clone(),
                 spool_bytes: self.spool_size,

@@ -126,9 +126,7 @@ fn settle(response: &mut Response, may_upgrade: bool) -> Result<(), &'static str
     }
     let is = |name: &[u8], known: &str| name.eq_ignore_ascii_case(known.as_bytes());
     let is_ours = |name: &[u8]| {
-        is(name, "content-length")
-            || is(name, "date")
-            || (is_about_connection(name) && !is(name, "upgrade"))
+        is(name, "content-length") || (is_about_connection(name) && !is(name, "upgrade"))
     };
     if response.headers.own_fields().any(|(name, _)| is_ours(name)) {
         if let Some(len) = response.headers.get("content-length").and_then(decimal) {

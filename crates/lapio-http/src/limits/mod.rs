@@ -2,6 +2,7 @@
 
 #[cfg_attr(not(feature = "acme"), allow(dead_code))]
 pub mod acme;
+pub mod client;
 pub mod compress;
 pub mod http2;
 pub mod proxy;

@@ -28,7 +28,11 @@ pub const PRIVATE_CONNECTIONS: usize = 8;
 pub const DOWN_TIME: Duration = Duration::from_secs(5);
 /// Failed requests in a row that mark it down. A connection that cannot be made does so at once.
 pub const FAILURES_BEFORE_DOWN: u32 = 3;
-/// How long a WebSocket may carry nothing in either direction.
+/// Health checks in a row that mark it down. One that succeeds brings it back.
+pub const FAILED_CHECKS: u32 = 2;
+/// The largest weight of a backend.
+pub const WEIGHT: u32 = 10_000;
+/// How long an upgraded connection may carry nothing in either direction.
 pub const TUNNEL_SILENCE: Duration = Duration::from_secs(60 * 60);
 
 // Messages.

@@ -47,7 +47,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request with no headers and no body, with which to call a handler in a test.
+    /// A request with no headers and no body, with which to call a handler in a test. For a
+    /// [`Client`](crate::Client), the target is a URL.
     pub fn new(method: Method, target: &str) -> Self {
         Request {
             method,
@@ -70,6 +71,18 @@ impl Request {
             shutdown: None,
             hints: None,
         }
+    }
+
+    /// Adds a header, beside any others of that name.
+    pub fn with_header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.headers.append(name, value);
+        self
+    }
+
+    /// Sets the body.
+    pub fn with_body(mut self, body: impl Into<Body>) -> Self {
+        self.body = body.into();
+        self
     }
 
     /// The method. A handler may answer `HEAD` as it does `GET`: the body is left out for it.
@@ -218,6 +231,13 @@ impl Request {
     /// The query with its `?`, or nothing.
     pub(crate) fn query_with_mark(&self) -> &str {
         &self.target[self.path().len()..]
+    }
+
+    /// gRPC-Web is not: it needs neither HTTP/2 nor trailers.
+    pub(crate) fn is_grpc(&self) -> bool {
+        let rest =
+            self.headers.get("content-type").and_then(|it| it.strip_prefix(b"application/grpc"));
+        matches!(rest, Some([] | [b'+' | b';', ..]))
     }
 
     #[inline]

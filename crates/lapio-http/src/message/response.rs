@@ -9,7 +9,7 @@ use lapio::net::TcpStream;
 use super::{Body, BodyFault, Headers};
 use crate::error::Warnings;
 
-/// A response. The connection adds `Date` and the length, and sets the headers that are its own.
+/// A response. The connection adds the length, and `Date` if there is none, and sets the headers that are its own.
 ///
 /// A handler may also return what converts into one: text, a status, an [`io::Error`], or a `Result`
 /// of those.

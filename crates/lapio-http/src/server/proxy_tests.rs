@@ -117,8 +117,7 @@ fn the_host_and_the_target_pass_unchanged_and_the_headers_of_a_hop_do_not() {
         let hop = "Connection: keep-alive, x-hop\r\nX-Hop: 1\r\nX-Forwarded-For: 10.0.0.1\r\n";
         client.send(format!("{start}{hop}Content-Length: 2\r\n\r\nhi")).await.unwrap();
         let (backend, asked) = accept(&listener).await;
-        let origin =
-            "X-Forwarded-For: 127.0.0.1\r\nX-Forwarded-Proto: http\r\nX-Forwarded-Host: Site:81";
+        let origin = "X-Forwarded-For: 127.0.0.1\r\nX-Real-IP: 127.0.0.1\r\nX-Forwarded-Proto: http\r\nX-Forwarded-Host: Site:81";
         assert_eq!(asked, format!("{start}{origin}\r\nContent-Length: 2\r\n\r\n"));
         expect(&backend, "hi").await;
         drop(backend.send("HTTP/1.1 103 Early Hints\r\nLink: <a>\r\n\r\nHTTP/1.1 201 Made\r\n\
@@ -141,7 +140,8 @@ fn one_connection_carries_responses_of_every_framing() {
         assert!(head(&client).await.contains("Content-Length: 70\r\n"));
         for (answer, seen) in [
             ("HTTP/1.1 304 Not Modified\r\nContent-Length: 70\r\n\r\n", "GMT\r\n\r\n"),
-            (&format!("{CHUNKED}1\r\no\r\n1;a\r\nk\r\n0\r\nA: b\r\n\r\n"), "\r\n\r\nok"),
+            (&format!("{CHUNKED}1\r\no\r\n1;a\r\nk\r\n0\r\n\r\n"), "\r\n\r\nok"),
+            (&format!("{CHUNKED}2\r\nok\r\n0\r\nA: b\r\n\r\n"), "ok\r\n0\r\nA: b\r\n\r\n"),
             (OK, "\r\n\r\nok"),
         ] {
             drop(client.send(GET));
@@ -370,6 +370,31 @@ fn a_download_that_the_backend_leaves_to_the_proxy_is_not_an_empty_success() {
             assert!(answer.starts_with("HTTP/1.1 502") && !answer.contains("private"), "{answer}");
         });
     }
+}
+
+#[test]
+fn early_hints_a_date_and_the_upgrade_of_a_426_pass() {
+    simulate(async || {
+        let request = "GET / HTTP/1.1\r\nHost: a\r\nSec-Fetch-Mode: navigate\r\n\r\n";
+        let (client, _listener, backend) = forward(request).await;
+        let hints = "HTTP/1.1 103 Early Hints\r\nLink: <a>\r\n\r\n";
+        drop(backend.send(hints));
+        expect(&client, hints).await;
+        let answer = "HTTP/1.1 426 Upgrade Required\r\nContent-Length: 0\r\n\
+            Date: Sun, 06 Nov 1994 08:49:37 GMT\r\nUpgrade: websocket\r\n\r\n";
+        drop(backend.send(answer));
+        expect(&client, answer).await;
+    });
+}
+
+#[test]
+fn an_uploads_trailers_pass_but_cannot_claim_an_origin() {
+    simulate(async || {
+        let request = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n\
+            2\r\nhi\r\n0\r\nX-Real-IP: 10.0.0.1\r\nSum: 1\r\nHost: b\r\n\r\n";
+        let (_client, _listener, backend) = forward(request).await;
+        expect(&backend, "2\r\nhi\r\n0\r\nSum: 1\r\n\r\n").await;
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "axum")]
 mod axum;
+mod client;
 mod examples;
 mod middleware;
 #[cfg(feature = "tower")]

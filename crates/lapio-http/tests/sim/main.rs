@@ -3,6 +3,8 @@
 //! `LAPIO_SEEDS=100000` runs that many seeds in each test.
 
 mod app;
+mod backends;
+mod calls;
 mod client;
 mod http1;
 mod http2;

@@ -2,13 +2,14 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use lapio::tls::rustls::{ClientConfig, RootCertStore};
 
 use super::address::Address;
+use super::balance::Balance;
 use super::spool;
 use crate::error::invalid;
 use crate::limits;
@@ -16,8 +17,10 @@ use crate::limits;
 /// Where requests are passed to, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
-    /// They take turns.
     pub backends: Vec<Address>,
+    pub balance: Balance,
+    /// What each backend is asked for, and how often, to see whether it is up.
+    pub health_check: Option<(String, Duration)>,
     /// The authorities that vouch for backends with TLS, in place of the system's.
     pub ca: Option<PathBuf>,
     /// For the lookup, the connection and the handshake together.
@@ -35,9 +38,25 @@ pub struct Settings {
 
 pub struct Backends {
     pub(super) settings: Settings,
-    pub(super) tls: Option<Arc<ClientConfig>>,
+    pub(super) tls: Option<Tls>,
+    pub(super) role: Role,
     /// One for each of the settings' backends.
     pub(super) counts: Vec<Counts>,
+}
+
+/// Who makes the requests.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Its servers are near, its requests are many, and failures are for its operator to see.
+    Proxy,
+    Client,
+}
+
+/// One trust, and what is offered with it.
+#[derive(Clone)]
+pub struct Tls {
+    pub(super) any_version: Arc<ClientConfig>,
+    pub(super) http1: Arc<ClientConfig>,
 }
 
 #[derive(Default)]
@@ -46,6 +65,11 @@ pub(super) struct Counts {
     pub requests: AtomicU64,
     pub failures: AtomicU64,
     pub is_down: AtomicBool,
+    /// Requests under way, where they are balanced by that.
+    pub active: AtomicU64,
+    /// Health checks in a row.
+    pub failed_checks: AtomicU32,
+    pub next_check: Mutex<Option<Instant>>,
 }
 
 pub struct Report<'a> {
@@ -61,6 +85,8 @@ impl Default for Settings {
     fn default() -> Self {
         Settings {
             backends: Vec::new(),
+            balance: Balance::default(),
+            health_check: None,
             ca: None,
             connect_timeout: Duration::from_secs(5),
             timeout: Duration::from_secs(60),
@@ -82,13 +108,21 @@ impl Backends {
         }
         let needs_tls =
             settings.ca.is_some() || settings.backends.iter().any(|it| it.tls_name().is_some());
-        let tls = if needs_tls { Some(client_tls(settings.ca.as_deref()).await?) } else { None };
+        let tls = if needs_tls {
+            Some(Tls::new(&*client_tls(settings.ca.as_deref()).await?))
+        } else {
+            None
+        };
         Ok(Backends::new(settings, tls))
     }
 
-    pub(super) fn new(settings: Settings, tls: Option<Arc<ClientConfig>>) -> Self {
+    pub fn new(settings: Settings, tls: Option<Tls>) -> Self {
         let counts = settings.backends.iter().map(|_| Counts::default()).collect();
-        Backends { settings, tls, counts }
+        Backends { settings, tls, role: Role::Proxy, counts }
+    }
+
+    pub fn in_role(self, role: Role) -> Self {
+        Backends { role, ..self }
     }
 
     pub fn reports(&self) -> impl Iterator<Item = Report<'_>> {
@@ -96,18 +130,35 @@ impl Backends {
             address,
             requests: counts.requests.load(Relaxed),
             failures: counts.failures.load(Relaxed),
-            is_down: counts.is_down.load(Relaxed),
+            is_down: counts.is_down.load(Relaxed) || counts.fails_its_checks(),
         })
+    }
+}
+
+impl Counts {
+    pub fn fails_its_checks(&self) -> bool {
+        self.failed_checks.load(Relaxed) >= limits::proxy::FAILED_CHECKS
+    }
+}
+
+impl Tls {
+    /// Offers HTTP/2 and HTTP/1.1, unless `config` names protocols.
+    pub fn new(config: &ClientConfig) -> Self {
+        let (mut any_version, mut http1) = (config.clone(), config.clone());
+        if config.alpn_protocols.is_empty() {
+            any_version.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        }
+        http1.alpn_protocols = vec![b"http/1.1".into()];
+        Tls { any_version: any_version.into(), http1: http1.into() }
     }
 }
 
 /// Trusts the authorities in `ca`, or else the system's.
 pub async fn client_tls(ca: Option<&Path>) -> io::Result<Arc<ClientConfig>> {
-    let mut config = match ca {
+    let config = match ca {
         Some(path) => lapio::tls::Trust::load(path).await?.client_config(None),
         None => lapio::tls::client_config(system_roots().await?, None),
     };
-    config.alpn_protocols = vec![b"http/1.1".into()];
     Ok(Arc::new(config))
 }
 

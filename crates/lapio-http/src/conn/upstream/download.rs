@@ -21,7 +21,7 @@ use super::spool::{Claim, Full, Spool};
 use crate::error::Warnings;
 use crate::limits::proxy as limits;
 use crate::limits::{CHUNK_BYTES, FLOOR_BYTES, FLOOR_FILL_BYTES};
-use crate::message::{Budget, Lease};
+use crate::message::{Budget, Headers, Lease, Part, Piece};
 
 const STEP: usize = limits::SPOOL_STEP_BYTES as usize;
 
@@ -32,7 +32,7 @@ thread_local! {
     static WARNINGS: Warnings = Warnings::default();
 }
 
-pub struct Download {
+pub(crate) struct Download {
     shared: Rc<RefCell<Shared>>,
     watcher: Option<JoinHandle<()>>,
     /// Pays for a large piece, from when it is asked for until the client has taken it.
@@ -45,6 +45,7 @@ struct Shared {
     source: Option<Incoming>,
     /// What the client gets after the bytes that came before it.
     failure: Option<io::Error>,
+    trailers: Option<Headers>,
     spool: Spool,
     is_spooling: bool,
     client: Client,
@@ -68,6 +69,7 @@ impl Download {
         let shared = Rc::new(RefCell::new(Shared {
             source: Some(*source),
             failure: None,
+            trailers: None,
             spool: Spool::new(claim),
             is_spooling: false,
             client: Client::Sending,
@@ -81,7 +83,7 @@ impl Download {
 }
 
 impl Stream for Download {
-    type Item = io::Result<Buf>;
+    type Item = io::Result<Part>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
         let Download { shared, lease, .. } = self.get_mut();
@@ -98,7 +100,8 @@ impl Stream for Download {
         shared.client = Client::Given;
         shared.given += piece.as_ref().map_or(0, |piece| piece.len() as u64);
         shared.watcher.take().into_iter().for_each(Waker::wake);
-        Poll::Ready(piece.map(Ok))
+        let part = piece.map(Piece::Bytes).map(Part::Piece);
+        Poll::Ready(part.or_else(|| shared.trailers.take().map(Part::Trailers)).map(Ok))
     }
 }
 
@@ -211,7 +214,7 @@ impl Shared {
         let Some(source) = &mut self.source else { return Poll::Ready(None) };
         match ready!(source.poll_chunk(most, cx)) {
             Ok(Some(chunk)) => return Poll::Ready(Some(chunk)),
-            Ok(None) => {}
+            Ok(None) => self.trailers = source.take_trailers(),
             Err(error) => self.failure = Some(error),
         }
         self.source = None;

@@ -1,8 +1,9 @@
-//! One request and its response, on one connection to a backend.
+//! One request and its response, on one HTTP/1.1 connection.
 
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use std::{io, mem};
 
 use futures_util::{FutureExt, stream};
@@ -10,6 +11,7 @@ use http::StatusCode;
 use lapio::time::{self, Sleep};
 use lapio::{Buf, BufMut, Op};
 
+use super::http2;
 use super::login::Owner;
 use super::pool::{Link, Pool};
 use super::socket::Socket;
@@ -17,7 +19,8 @@ use super::upload::{self, Upload};
 use crate::buffers::join;
 use crate::error::context;
 use crate::limits;
-use crate::message::{Body, Headers, Request, Response};
+use crate::message::syntax::items;
+use crate::message::{Body, Headers, Part, Piece, Request, Response};
 use crate::proto::h1::{self, BodyDecoder, Framing, ResponseHead};
 
 /// Dropping it before the response has ended resets the connection, which tells the backend to stop.
@@ -41,6 +44,7 @@ pub enum Rest {
     /// Nothing, since the response has its body.
     Nothing,
     Body(Box<Incoming>),
+    Stream(http2::Incoming),
     /// Another protocol.
     Tunnel(Socket),
 }
@@ -59,6 +63,10 @@ pub struct Incoming {
 }
 
 pub enum Failure {
+    /// No connection could be made, so nothing has been sent.
+    Unreachable(io::Error),
+    /// The server says that it has not acted on the request.
+    Refused(io::Error),
     /// The connection ended before the first byte of a response.
     Unanswered(io::Error),
     Backend(io::Error),
@@ -66,21 +74,58 @@ pub enum Failure {
     Client(io::Error),
 }
 
+impl Failure {
+    pub fn into_error(self) -> io::Error {
+        use Failure::*;
+        let (Unreachable(error) | Refused(error) | Unanswered(error) | Backend(error)
+        | Client(error)) = self;
+        error
+    }
+}
+
+impl Rest {
+    /// Gives `response` its body, which is read no faster than its reader asks.
+    pub fn attach_to(self, response: Response) -> Response {
+        match self {
+            Rest::Nothing | Rest::Tunnel(_) => response,
+            Rest::Stream(body) => {
+                let len = body.len;
+                response.with_body(Body::of_parts(body, len))
+            }
+            Rest::Body(mut body) => {
+                let len = body.len();
+                let parts = stream::poll_fn(move |cx| {
+                    let chunk = ready!(body.poll_chunk(None, cx))?;
+                    let piece = chunk.map(Piece::Bytes).map(Part::Piece);
+                    Poll::Ready(piece.or_else(|| body.take_trailers().map(Part::Trailers)).map(Ok))
+                });
+                response.with_body(Body::of_parts(parts, len))
+            }
+        }
+    }
+}
+
 impl Exchange {
     /// Sends the request. `whole` is its body if that is in memory, and otherwise the request's is taken.
     pub fn start(pool: Rc<Pool>, link: Link, request: &mut Request, whole: Option<&Buf>) -> Self {
         let Link { socket, receiving } = link;
         let len = whole.map_or(request.body.remaining(), |body| Some(body.len() as u64));
+        // Only chunks can be followed by trailers.
+        let has_trailers =
+            || request.body.trailers().is_some() || request.headers.get("trailer").is_some();
+        let len = len.filter(|_| whole.is_some() || !has_trailers());
         let framing = len.map_or(Framing::Chunked, Framing::Length);
         let mut head = BufMut::with_capacity(1024);
         h1::write_request(request, pool.address().authority(), framing, &mut head);
-        // If this fails, so does the receive.
-        drop(lapio::defer(|| match whole {
+        let send = || match whole {
             Some(body) if !body.is_empty() => socket.send_vectored([head.freeze(), body.clone()]),
             _ => socket.send(head.freeze()),
-        }));
-        let upload =
-            whole.is_none().then(|| Upload::start(socket.clone(), mem::take(&mut request.body)));
+        };
+        // If this fails, so does the receive.
+        drop(if pool.is_for_proxy() { lapio::defer(send) } else { send() });
+        let upload = whole
+            .is_none()
+            .then(|| Upload::start(socket.clone(), mem::take(&mut request.body), framing));
         Exchange {
             pool,
             socket: Some(socket),
@@ -95,7 +140,10 @@ impl Exchange {
     }
 
     /// Waits for the head of the final response.
-    pub async fn read_head(&mut self) -> Result<(ResponseHead, Headers), Failure> {
+    pub async fn read_head(
+        &mut self,
+        request: &Request,
+    ) -> Result<(ResponseHead, Headers), Failure> {
         let mut interim = 0;
         loop {
             if !poll_fn(|cx| self.poll_more(None, cx)).await? {
@@ -112,6 +160,8 @@ impl Exchange {
                 interim += 1;
                 if interim > limits::proxy::INTERIM_RESPONSES {
                     return Err(bad("too many interim responses come before it"));
+                } else if head.status == StatusCode::EARLY_HINTS {
+                    request.send_early_hints(mem::take(&mut headers));
                 }
                 headers.clear();
             }
@@ -134,12 +184,15 @@ impl Exchange {
         let mut decoder = BodyDecoder::new(head.body);
         if request.is_head() {
             self.finish(&head);
-            let body = sized(Body::stream::<Buf>(stream::empty()), decoder.remaining());
-            return Ok((response.with_body(body), Rest::Nothing));
+            return Ok((response.with_body(head_only(decoder.remaining())), Rest::Nothing));
         }
         let first = self.decode(&mut decoder, &head)?;
         if decoder.is_finished() {
-            return Ok((response.with_body(first), Rest::Nothing));
+            response.body = match decoder.take_trailers() {
+                Some(trailers) => Body::from(first).with_trailers(trailers),
+                None => first.into(),
+            };
+            return Ok((response, Rest::Nothing));
         }
         let is_bulk = is_bulk(&first) || decoder.remaining() > Some(limits::FLOOR_BYTES as u64);
         let body = Incoming { exchange: self, decoder, head, first, is_bulk, most: None };
@@ -148,7 +201,10 @@ impl Exchange {
 
     fn into_tunnel(mut self, request: &Request, headers: &Headers) -> Result<Socket, Failure> {
         let both = request.headers.get("upgrade").zip(headers.get("upgrade"));
-        if !both.is_some_and(|(asked, agreed)| asked.eq_ignore_ascii_case(agreed)) {
+        let is_among = |asked, agreed| items(asked).any(|it| it.eq_ignore_ascii_case(agreed));
+        if !both.is_some_and(|(asked, agreed)| {
+            asked.eq_ignore_ascii_case(agreed) || is_among(asked, agreed)
+        }) {
             return Err(bad("it switches to a protocol that was not asked for"));
         }
         let backend = self.socket.take().expect("it has not ended");
@@ -218,24 +274,12 @@ impl Exchange {
     fn poll_late(&mut self, cx: &mut Context) -> Poll<Failure> {
         let timeout = self.pool.timeout();
         ready!(self.timer.get_or_insert_with(|| time::sleep(timeout)).poll_unpin(cx));
-        let message = format!("it kept a response waiting for {timeout:?}");
-        Poll::Ready(Failure::Backend(io::Error::new(io::ErrorKind::TimedOut, message)))
+        Poll::Ready(late(timeout))
     }
 
     fn blame(&self, error: io::Error) -> Failure {
         let is_alive = self.has_heard || error.kind() == io::ErrorKind::TimedOut;
         if is_alive { Failure::Backend(error) } else { Failure::Unanswered(error) }
-    }
-
-    /// For a failure that comes too late to change the status.
-    fn report(&self, failure: Failure) -> io::Error {
-        match failure {
-            Failure::Client(error) => error,
-            Failure::Backend(error) | Failure::Unanswered(error) => {
-                // Not the error itself, or a TLS failure would be taken for one of the client's.
-                io::Error::other(self.pool.note_failure(&error))
-            }
-        }
     }
 }
 
@@ -246,6 +290,10 @@ impl Incoming {
 
     pub fn has_ended(&self) -> bool {
         self.exchange.socket.is_none() && self.first.is_empty()
+    }
+
+    pub fn take_trailers(&mut self) -> Option<Headers> {
+        self.decoder.take_trailers()
     }
 
     pub fn is_bulk(&self) -> bool {
@@ -267,7 +315,7 @@ impl Incoming {
         let mut chunk = Buf::new();
         while chunk.is_empty() && self.exchange.socket.is_some() {
             let received = ready!(self.poll_received(most, cx));
-            chunk = received.map_err(|failure| self.exchange.report(failure))?;
+            chunk = received.map_err(|failure| self.exchange.pool.report(failure))?;
         }
         self.is_bulk = is_bulk(&chunk);
         Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
@@ -300,8 +348,9 @@ fn is_bulk(chunk: &Buf) -> bool {
     chunk.len() > limits::FLOOR_BYTES / 2
 }
 
-pub fn sized(body: Body, len: Option<u64>) -> Body {
-    if let Some(len) = len { body.with_len(len) } else { body }
+/// The body of a response to `HEAD`, which only tells of a length.
+pub fn head_only(len: Option<u64>) -> Body {
+    Body::of_parts(stream::empty(), len)
 }
 
 impl Drop for Exchange {
@@ -314,7 +363,12 @@ pub fn closed(when: &str) -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection {when}"))
 }
 
-fn bad(why: impl std::fmt::Display) -> Failure {
+pub fn late(timeout: Duration) -> Failure {
+    let message = format!("it kept a response waiting for {timeout:?}");
+    Failure::Backend(io::Error::new(io::ErrorKind::TimedOut, message))
+}
+
+pub fn bad(why: impl std::fmt::Display) -> Failure {
     let message = format!("its response cannot be used: {why}");
     Failure::Backend(io::Error::new(io::ErrorKind::InvalidData, message))
 }

@@ -9,12 +9,10 @@ use std::thread::LocalKey;
 use std::{io, mem};
 
 use futures_util::{StreamExt, stream};
-use lapio::Buf;
 
-use super::exchange::sized;
 use super::spool::{Claim, Spool};
 use crate::limits::proxy as limits;
-use crate::message::{Body, Budget, Lease};
+use crate::message::{Body, Budget, Lease, Part, Piece};
 
 thread_local! {
     static HELD: Rc<Budget> = Budget::new(limits::HELD_BUDGET, Default::default());
@@ -56,22 +54,26 @@ pub async fn gather(body: &mut Body, claim: Claim) -> Result<Option<Unsized>, Fa
     let (spool, rest) = (Spool::new(claim), mem::take(body));
     let mut gathering = Gathering { spool, rest, stage: Stage::InMemory, lease: None };
     poll_fn(|cx| gathering.poll_fill(cx)).await?;
-    if gathering.spool.len() <= limits::GATHERED_BYTES as u64
+    // Only chunks can be followed by trailers.
+    let has_trailers = gathering.rest.trailers().is_some();
+    if !has_trailers
+        && gathering.spool.len() <= limits::GATHERED_BYTES as u64
         && let Some(whole) = gathering.spool.take_all()
     {
         *body = whole.into();
         return Ok(None);
     }
     let len = gathering.rest.remaining().map(|left| left.saturating_add(gathering.spool.len()));
+    let (is_cut_off, len) = (len.is_none(), len.filter(|_| !has_trailers));
     let progress = Unsized::default();
     let has_ended = progress.has_ended.clone();
-    let chunks = Body::stream(stream::poll_fn(move |cx| {
-        let chunk = ready!(gathering.poll_chunk(cx));
-        has_ended.set(chunk.is_none());
-        Poll::Ready(chunk)
-    }));
-    *body = sized(chunks, len);
-    Ok(len.is_none().then_some(progress))
+    let parts = stream::poll_fn(move |cx| {
+        let part = ready!(gathering.poll_part(cx));
+        has_ended.set(gathering.spool.len() == 0 && gathering.rest.is_finished());
+        Poll::Ready(part)
+    });
+    *body = Body::of_parts(parts, len);
+    Ok(is_cut_off.then_some(progress))
 }
 
 impl Unsized {
@@ -134,12 +136,12 @@ impl Gathering {
         if self.pay(&OVERFLOW) { Ok(true) } else { Err(Failure::NoRoom) }
     }
 
-    fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Option<io::Result<Buf>>> {
+    fn poll_part(&mut self, cx: &mut Context) -> Poll<Option<io::Result<Part>>> {
         if let Some(chunk) = ready!(self.spool.poll_read(limits::SPOOL_STEP_BYTES as usize, cx))? {
-            return Poll::Ready(Some(Ok(chunk)));
+            return Poll::Ready(Some(Ok(Part::Piece(Piece::Bytes(chunk)))));
         }
         self.spool.release();
         self.lease = None;
-        self.rest.poll_next_unpin(cx)
+        self.rest.poll_part(cx)
     }
 }

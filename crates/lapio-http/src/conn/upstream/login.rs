@@ -95,7 +95,7 @@ fn may_be_shared(request: &Request) -> bool {
 }
 
 #[inline]
-fn logs_in(request: &Request) -> bool {
+pub fn logs_in(request: &Request) -> bool {
     let all = request.headers.joined("authorization");
     all.is_some_and(|all| items(&all).any(is_connection_scheme))
 }

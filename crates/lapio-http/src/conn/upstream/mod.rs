@@ -1,11 +1,17 @@
-//! Connections to backends, as a handler: it chooses a backend, and tries again where that is safe.
+//! Requests to other servers. A [`Pool`] asks one, for the proxy or the client. [`Upstream`] is the
+//! proxy's handler: it chooses a backend, spools the bodies, and tries another where that is safe.
 
 mod address;
+mod ask;
 mod backends;
+mod balance;
+mod checks;
 mod descriptors;
 mod download;
 mod exchange;
 mod gather;
+mod health;
+mod http2;
 mod login;
 mod os;
 mod places;
@@ -15,23 +21,24 @@ mod spool;
 mod tunnel;
 mod upload;
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use http::StatusCode;
-use lapio::Buf;
 use smallvec::SmallVec;
 
 pub use self::address::Address;
-pub use self::backends::{Backends, Report, Settings, client_tls};
+pub use self::ask::Outgoing;
+pub use self::backends::{Backends, Report, Role, Settings, Tls, client_tls};
+pub use self::balance::Balance;
+use self::balance::Balancer;
 use self::download::Download;
-use self::exchange::{Exchange, Failure, Rest, sized};
+use self::exchange::{Failure, Rest};
 use self::gather::Unsized;
-use self::login::Owner;
-use self::places::{Place, Places};
-use self::pool::{Link, Pool};
+use self::places::{Active, Place, Places};
+pub use self::pool::Pool;
 use self::socket::Socket;
 use self::spool::Claim;
 use crate::error::Warnings;
@@ -42,36 +49,29 @@ use crate::message::{BackendUse, Body, BodyFault, Request, Response};
 pub struct Upstream {
     backends: Arc<Backends>,
     pools: Vec<Rc<Pool>>,
-    /// Whose turn it is.
-    next: Cell<usize>,
+    balancer: Balancer,
     places: Places,
     warnings: Warnings,
-}
-
-/// Where a connection came from.
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
-    New,
-    Idle,
-    /// The client has logged in on it.
-    Private,
 }
 
 impl Upstream {
     pub fn new(backends: Arc<Backends>) -> Self {
         let indices = 0..backends.settings.backends.len();
-        let pools = indices.map(|index| Pool::new(backends.clone(), index)).collect();
-        let (next, warnings) = Default::default();
-        Upstream { backends, pools, next, places: Places::new(), warnings }
+        let pools: Vec<_> = indices.map(|index| Pool::new(backends.clone(), index)).collect();
+        if let Some((target, interval)) = &backends.settings.health_check {
+            for pool in &pools {
+                lapio::spawn(checks::run(Rc::downgrade(pool), target.clone(), *interval));
+            }
+        }
+        let balancer = Balancer::new(backends.settings.balance, &pools);
+        Upstream { backends, pools, balancer, places: Places::new(), warnings: Warnings::default() }
     }
 
-    /// The next backend that has not failed this request. One that is down is the last resort.
-    fn choose(&self, failed: &[usize]) -> Option<usize> {
-        let next = self.next.get();
-        let in_turn = (next..self.pools.len()).chain(0..next);
-        let mut untried = in_turn.filter(|index| !failed.contains(index));
-        let chosen = untried.clone().find(|&index| self.pools[index].take_turn());
-        chosen.or_else(|| untried.next()).inspect(|chosen| self.next.set(chosen + 1))
+    /// A backend that speaks HTTP/2 has no worker to hold, and may answer while an upload goes on.
+    fn gathers(&self, request: &Request) -> bool {
+        self.backends.settings.buffer
+            && !(request.body.is_in_memory() || request.is_grpc())
+            && self.pools.iter().any(|pool| pool.speaks_http2() != Some(true))
     }
 
     /// Gives up on a request through no fault of a backend's.
@@ -94,56 +94,47 @@ impl Upstream {
     }
 
     /// The first response that a backend gives, or else the one that tells of the failure.
-    async fn ask(&self, request: &mut Request) -> Result<(Response, Rest), Response> {
-        let whole = request.body.take_bytes(usize::MAX);
-        // A backend may have acted on a request that it never answered.
-        let mut may_repeat = whole.is_some() && request.method.is_idempotent();
+    async fn ask(
+        &self,
+        request: &mut Request,
+        place: &mut Place,
+    ) -> Result<(Response, Rest), Response> {
+        let mut outgoing = Outgoing::take_from(request);
         let (mut failed, mut status) = (SmallVec::<[usize; 2]>::new(), StatusCode::BAD_GATEWAY);
-        let (mut private, mut needs_new_link) = (login::take(request, &self.pools), false);
-        while let Some(index) = private.as_ref().map(|it| it.0).or_else(|| self.choose(&failed)) {
+        let (mut private, client) = (login::take(request, &self.pools), request.peer.ip());
+        while let Some(index) = (private.as_ref().map(|&(index, _)| index))
+            .or_else(|| self.balancer.choose(&self.pools, client, &failed))
+        {
+            if self.backends.settings.balance == Balance::LeastRequests {
+                place.active = Some(Active::new(&self.backends, index));
+            }
             let pool = &self.pools[index];
-            pool.note_attempt();
             request.routing.backend =
                 Some(BackendUse { address: pool.name.clone(), time: Default::default() });
-            let (link, source) = if let Some((_, link)) = private.take() {
-                (link, Source::Private)
-            } else if !needs_new_link && let Some(link) = pool.take_idle(may_repeat) {
-                (link, Source::Idle)
-            } else {
-                match Box::pin(pool.connect()).await {
-                    Ok(link) => (link, Source::New),
-                    Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
-                        let status = StatusCode::SERVICE_UNAVAILABLE;
-                        return Err(self.refuse(request, status, &error.to_string()));
-                    }
-                    Err(error) => {
-                        status = blame(pool, &error, request);
-                        pool.mark_down();
-                        failed.push(index);
-                        continue;
-                    }
-                }
-            };
-            match attempt(pool.clone(), link, source, request, whole.as_ref()).await {
+            match pool.ask(request, &outgoing, private.take().map(|(_, link)| link)).await {
                 Ok(answer) => {
                     pool.note_answer();
                     request.failure = None;
                     return Ok(answer);
                 }
-                // The backend closed a kept connection as the request set out, as it may.
-                Err(Failure::Unanswered(_)) if may_repeat && source != Source::New => {
-                    needs_new_link = true;
-                }
-                Err(Failure::Unanswered(error)) if may_repeat => {
-                    // Only once, or a request that crashes a backend would crash them all.
-                    (status, may_repeat) = (blame(pool, &error, request), false);
-                    failed.push(index);
-                }
-                Err(Failure::Unanswered(error) | Failure::Backend(error)) => {
-                    return Err(blame(pool, &error, request).into());
-                }
                 Err(Failure::Client(error)) => return Err(unreadable(error)),
+                Err(Failure::Unreachable(error))
+                    if error.kind() == io::ErrorKind::QuotaExceeded =>
+                {
+                    let status = StatusCode::SERVICE_UNAVAILABLE;
+                    return Err(self.refuse(request, status, &error.to_string()));
+                }
+                Err(Failure::Unreachable(error)) => {
+                    status = blame(pool, &error, request);
+                    pool.mark_down();
+                }
+                Err(Failure::Unanswered(error)) if outgoing.may_repeat => {
+                    // Only once, or a request that crashes a backend would crash them all.
+                    (status, outgoing.may_repeat) = (blame(pool, &error, request), false);
+                }
+                Err(failure) => return Err(blame(pool, &failure.into_error(), request).into()),
             }
+            failed.push(index);
         }
         Err(status.into())
     }
@@ -155,7 +146,16 @@ impl Upstream {
             Rest::Body(body) => {
                 let (len, claim) = (body.len(), Claim::new(&self.backends, request));
                 let download = Download::new(body, claim, buffer, place);
-                response.with_body(sized(Body::stream(download), len))
+                response.with_body(Body::of_parts(download, len))
+            }
+            Rest::Stream(body) => {
+                let len = body.len;
+                response.with_body(Body::of_parts(
+                    body.inspect(move |_| {
+                        let _held = &place;
+                    }),
+                    len,
+                ))
             }
             Rest::Tunnel(backend) => {
                 let mut upgrade = Response::upgrade("", async move |client| {
@@ -171,18 +171,18 @@ impl Upstream {
 
 impl Handler for Upstream {
     async fn handle(&self, request: &mut Request) -> Response {
-        let Some(place) = self.places.take(request).await else {
+        let Some(mut place) = self.places.take(request).await else {
             let cause = "too many requests are waiting for backends";
             return self.refuse(request, StatusCode::SERVICE_UNAVAILABLE, cause);
         };
         let mut unsized_body = None;
-        if self.backends.settings.buffer && !request.body.is_in_memory() {
+        if self.gathers(request) {
             match Box::pin(self.gather(request)).await {
                 Ok(progress) => unsized_body = progress,
                 Err(refusal) => return refusal,
             }
         }
-        match self.ask(request).await {
+        match self.ask(request, &mut place).await {
             Ok((response, _))
                 if unsized_body.is_some_and(|body| !body.has_ended())
                     && response.status < StatusCode::BAD_REQUEST =>
@@ -195,47 +195,6 @@ impl Handler for Upstream {
             Err(refusal) => refusal,
         }
     }
-}
-
-/// Asks one server, once, on a connection of its own. The request's body must be in memory.
-#[cfg(feature = "acme")]
-pub async fn fetch(
-    server: Address,
-    tls: &Arc<lapio::tls::rustls::ClientConfig>,
-    mut request: Request,
-) -> io::Result<Response> {
-    let usual = Settings::default();
-    // The caller has a deadline of its own.
-    let settings = Settings { backends: vec![server], connect_timeout: usual.timeout, ..usual };
-    let pool = Pool::new(Arc::new(Backends::new(settings, Some(tls.clone()))), 0);
-    let (link, whole) = (pool.connect().await?, request.body.take_bytes(usize::MAX));
-    match attempt(pool, link, Source::New, &mut request, whole.as_ref()).await {
-        Ok((response, Rest::Body(mut body))) => {
-            let next =
-                move |cx: &mut std::task::Context| body.poll_chunk(None, cx).map(Result::transpose);
-            Ok(response.with_body(Body::stream(futures_util::stream::poll_fn(next))))
-        }
-        Ok((response, _)) => Ok(response),
-        Err(Failure::Unanswered(it) | Failure::Backend(it) | Failure::Client(it)) => Err(it),
-    }
-}
-
-async fn attempt(
-    pool: Rc<Pool>,
-    link: Link,
-    source: Source,
-    request: &mut Request,
-    whole: Option<&Buf>,
-) -> Result<(Response, Rest), Failure> {
-    let mut exchange = Exchange::start(pool, link, request, whole);
-    let (head, headers) = exchange.read_head().await?;
-    // Some servers say this as they close an idle connection.
-    let is_farewell = head.status == StatusCode::REQUEST_TIMEOUT && !head.keep_alive;
-    if is_farewell && source != Source::New && whole.is_some() {
-        return Err(Failure::Unanswered(exchange::closed("as idle, with a 408")));
-    }
-    exchange.owner = Owner::after(request, source == Source::Private, head.status, &headers);
-    exchange.into_response(request, head, headers)
 }
 
 /// The answer to a request whose body could not be read. A client that has left needs none.

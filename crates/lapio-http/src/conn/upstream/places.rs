@@ -1,9 +1,11 @@
 //! Limits the requests that are under way, and shares that limit out among client connections.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use http::Version;
 
+use super::backends::Backends;
 use super::descriptors;
 use crate::limits::proxy::{DESCRIPTORS_PER_STREAM, EXCHANGES};
 use crate::message::{Quota, Request, Share};
@@ -19,6 +21,23 @@ pub struct Places(Arc<Quota>);
 pub struct Place {
     _exchange: Share,
     _stream: Option<Share>,
+    pub active: Option<Active>,
+}
+
+/// Counts a request among those that one backend has under way.
+pub struct Active(Arc<Backends>, usize);
+
+impl Active {
+    pub fn new(backends: &Arc<Backends>, index: usize) -> Self {
+        backends.counts[index].active.fetch_add(1, Relaxed);
+        Active(backends.clone(), index)
+    }
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.0.counts[self.1].active.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Places {
@@ -35,7 +54,7 @@ impl Places {
         let _exchange = share(&self.0, request).await?;
         let is_stream = request.version >= Version::HTTP_2;
         let _stream = if is_stream { Some(share(&STREAMS, request).await?) } else { None };
-        Some(Place { _exchange, _stream })
+        Some(Place { _exchange, _stream, active: None })
     }
 }
 

@@ -1,4 +1,4 @@
-//! One backend as one loop knows it: its unused connections, and its health.
+//! One server as one loop knows it: its connections, and its health.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -9,13 +9,16 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use lapio::{Buf, Op, time};
+use tokio::sync::Mutex;
 
 use super::address::Address;
-use super::backends::{Backends, Counts};
-use super::descriptors;
+use super::backends::{Backends, Counts, Role};
+use super::exchange::Failure;
+use super::health::Health;
 use super::socket::Socket;
+use super::{descriptors, http2};
 use crate::error::{Warnings, context};
-use crate::limits::{FLOOR_FILL_BYTES, proxy as limits};
+use crate::limits::{FLOOR_FILL_BYTES, client, proxy as limits};
 
 pub struct Pool {
     backends: Arc<Backends>,
@@ -25,8 +28,12 @@ pub struct Pool {
     /// The one that was used last comes last, and is taken first, so that a surplus expires.
     idle: RefCell<Vec<(Link, Instant)>>,
     is_swept: Cell<bool>,
-    failures_in_a_row: Cell<u32>,
-    down_until: Cell<Option<Instant>>,
+    multiplexed: RefCell<Vec<Rc<http2::Connection>>>,
+    /// What it chose when it last had the choice.
+    speaks_http2: Cell<Option<bool>>,
+    /// Held while a connection is made that may turn out to be HTTP/2.
+    pub(super) connecting: Mutex<()>,
+    pub(super) health: Health,
     warnings: Warnings,
 }
 
@@ -42,6 +49,11 @@ impl Link {
         Link { receiving: socket.recv(), socket }
     }
 
+    /// A crowd of new connections would each read ahead, before any client has read.
+    pub fn first(socket: Socket) -> Self {
+        Link { receiving: socket.recv_at_most(FLOOR_FILL_BYTES), socket }
+    }
+
     /// Bytes that nobody asked for must never be taken for the next client's response.
     pub fn is_silent(&mut self) -> bool {
         (&mut self.receiving).now_or_never().is_none()
@@ -50,16 +62,19 @@ impl Link {
 
 impl Pool {
     pub fn new(backends: Arc<Backends>, index: usize) -> Rc<Self> {
-        let (idle, is_swept, failures_in_a_row, down_until, warnings) = Default::default();
         let name = backends.settings.backends[index].to_string().into();
+        let speaks_http2 = Cell::new(backends.settings.backends[index].is_h2c().then_some(true));
+        let (idle, is_swept, multiplexed, connecting, health, warnings) = Default::default();
         Rc::new(Pool {
             backends,
             index,
             name,
             idle,
             is_swept,
-            failures_in_a_row,
-            down_until,
+            multiplexed,
+            speaks_http2,
+            connecting,
+            health,
             warnings,
         })
     }
@@ -72,18 +87,48 @@ impl Pool {
         self.backends.settings.timeout
     }
 
-    /// Fails with `QuotaExceeded`, through no fault of the backend's, if descriptors are short.
-    pub async fn connect(&self) -> io::Result<Link> {
+    pub fn connect_timeout(&self) -> Duration {
+        self.backends.settings.connect_timeout
+    }
+
+    pub fn is_for_proxy(&self) -> bool {
+        self.backends.role == Role::Proxy
+    }
+
+    pub fn speaks_http2(&self) -> Option<bool> {
+        self.speaks_http2.get()
+    }
+
+    /// Also says whether the connection is for HTTP/2. Fails with `QuotaExceeded`, through no fault of
+    /// the server's, if descriptors are short.
+    pub async fn connect(&self, may_be_http2: bool) -> io::Result<(Socket, bool)> {
         let _opening = descriptors::reserve()?;
-        let patience = self.backends.settings.connect_timeout;
-        let connecting = Socket::connect(self.address(), self.backends.tls.as_ref());
-        let late =
-            |_| io::Error::new(io::ErrorKind::TimedOut, format!("it took over {patience:?}"));
-        let socket = time::timeout(patience, connecting).await.map_err(late).flatten();
-        let socket = socket.map_err(|error| context("cannot connect", error))?;
+        let tls = self.backends.tls.as_ref();
+        let tls = tls.map(|tls| if may_be_http2 { &tls.any_version } else { &tls.http1 });
+        let connected = Socket::connect(self.address(), tls).await;
+        let (socket, chose_http2) = connected.map_err(|error| context("cannot connect", error))?;
         socket.set_send_timeout(self.timeout());
-        // A crowd of new connections would otherwise each read ahead, before any client has read.
-        Ok(Link { receiving: socket.recv_at_most(FLOOR_FILL_BYTES), socket })
+        let is_http2 = may_be_http2 && (chose_http2 || self.address().is_h2c());
+        if may_be_http2 {
+            self.speaks_http2.set(Some(is_http2));
+        }
+        Ok((socket, is_http2))
+    }
+
+    /// An HTTP/2 connection with room for a request.
+    pub fn multiplexed(&self) -> Option<Rc<http2::Connection>> {
+        let mut all = self.multiplexed.borrow_mut();
+        all.retain(|connection| !connection.with(|protocol| protocol.is_retired()));
+        all.iter().find(|connection| connection.with(|protocol| protocol.has_room())).cloned()
+    }
+
+    pub async fn start_multiplexed(&self, socket: Socket) -> io::Result<Rc<http2::Connection>> {
+        let window = if self.is_for_proxy() { client::PROXY_WINDOW } else { client::WINDOW };
+        // A server says which requests crossed its close, so these can be kept for long.
+        let connection = http2::Connection::open(socket, window, client::IDLE_TIME).await;
+        let connection = connection.map_err(|error| context("cannot connect", error))?;
+        self.multiplexed.borrow_mut().push(connection.clone());
+        Ok(connection)
     }
 
     /// A request that cannot be repeated gets only one that the backend is not about to close.
@@ -104,14 +149,12 @@ impl Pool {
         }
     }
 
-    /// Whether it may have the next request. After its time down it gets one, which decides on the others.
-    pub fn take_turn(&self) -> bool {
-        let Some(until) = self.down_until.get() else { return true };
-        let now = time::now();
-        if now >= until {
-            self.down_until.set(Some(now + limits::DOWN_TIME));
-        }
-        now >= until
+    pub fn is_available(&self) -> bool {
+        self.health.is_available() && !self.counts().fails_its_checks()
+    }
+
+    pub fn active(&self) -> u64 {
+        self.counts().active.load(Relaxed)
     }
 
     pub fn note_attempt(&self) {
@@ -119,20 +162,17 @@ impl Pool {
     }
 
     pub fn note_answer(&self) {
-        self.failures_in_a_row.set(0);
-        self.down_until.set(None);
+        self.health.note_answer();
         // Another loop may have set it, or this one's pool from before a reload.
         if self.counts().is_down.load(Relaxed) {
             self.counts().is_down.store(false, Relaxed);
         }
     }
 
-    /// One request's failure may be that request's own doing, so it takes several to mark it down.
     /// Gives the cause as it was logged.
     pub fn note_failure(&self, error: &io::Error) -> String {
         self.counts().failures.fetch_add(1, Relaxed);
-        self.failures_in_a_row.update(|count| count.saturating_add(1));
-        if self.failures_in_a_row.get() >= limits::FAILURES_BEFORE_DOWN {
+        if self.health.note_failure() {
             self.mark_down();
         }
         let cause = format!("backend {}: {error}", self.address());
@@ -140,13 +180,29 @@ impl Pool {
         cause
     }
 
+    /// For a failure that comes after the head of the response.
+    pub fn report(&self, failure: Failure) -> io::Error {
+        match failure {
+            Failure::Client(error) => error,
+            // Not the error itself, or a TLS failure would be taken for one of the client's.
+            _ if self.is_for_proxy() => io::Error::other(self.note_failure(&failure.into_error())),
+            _ => context(self.address(), failure.into_error()),
+        }
+    }
+
     pub fn mark_down(&self) {
-        self.down_until.set(Some(time::now() + limits::DOWN_TIME));
+        self.health.mark_down();
         self.counts().is_down.store(true, Relaxed);
     }
 
-    fn counts(&self) -> &Counts {
+    pub(super) fn counts(&self) -> &Counts {
         &self.backends.counts[self.index]
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.multiplexed.take().iter().for_each(|it| it.with(|protocol| protocol.retire()));
     }
 }
 
@@ -156,9 +212,8 @@ async fn sweep(pool: Weak<Pool>) {
         time::sleep(limits::IDLE_SWEEP).await;
         let Some(pool) = pool.upgrade() else { return };
         let (mut idle, next_sweep) = (pool.idle.borrow_mut(), time::now() + limits::IDLE_SWEEP);
-        idle.retain_mut(|(link, since)| {
-            *since + limits::IDLE_TIME > next_sweep && link.is_silent()
-        });
+        let idle_time = if pool.is_for_proxy() { limits::IDLE_TIME } else { client::IDLE_TIME };
+        idle.retain_mut(|(link, since)| *since + idle_time > next_sweep && link.is_silent());
         if idle.is_empty() {
             return pool.is_swept.set(false);
         }

@@ -9,7 +9,7 @@ use lapio::tls::TlsStream;
 use lapio::tls::rustls::ClientConfig;
 use lapio::{Buf, Op};
 
-use super::address::Address;
+use super::address::{Address, Endpoint};
 use super::os::{self, UnixStream};
 
 #[derive(Clone)]
@@ -29,17 +29,25 @@ macro_rules! on_either {
 }
 
 impl Socket {
-    pub async fn connect(address: &Address, tls: Option<&Arc<ClientConfig>>) -> io::Result<Self> {
-        let stream = match address {
-            Address::Unix(path) => return os::connect_unix(path).await.map(Socket::Unix),
-            Address::Tcp { authority, .. } => TcpStream::connect(authority.as_str()).await?,
+    /// Also says whether the server has chosen HTTP/2 in its handshake.
+    pub async fn connect(
+        address: &Address,
+        tls: Option<&Arc<ClientConfig>>,
+    ) -> io::Result<(Self, bool)> {
+        let stream = match &address.endpoint {
+            Endpoint::Unix(path) => {
+                return Ok((Socket::Unix(os::connect_unix(path).await?), false));
+            }
+            Endpoint::Tcp(authority) => TcpStream::connect(authority.as_str()).await?,
         };
         // If the socket is broken, the first send says so.
         let _ = stream.set_nodelay(true);
-        Ok(Socket::Tcp(match address.tls_name().zip(tls) {
-            Some((name, tls)) => TlsStream::connect(stream, name, tls.clone()).await?.into(),
-            None => stream,
-        }))
+        let Some((name, tls)) = address.tls_name().zip(tls) else {
+            return Ok((Socket::Tcp(stream), false));
+        };
+        let stream = TlsStream::connect(stream, name, tls.clone()).await?;
+        let is_http2 = stream.alpn_protocol() == Some(b"h2");
+        Ok((Socket::Tcp(stream.into()), is_http2))
     }
 
     #[inline]
@@ -74,6 +82,10 @@ impl Socket {
 
     pub fn shutdown_write(&self) -> Op<()> {
         on_either!(self, stream => stream.shutdown_write())
+    }
+
+    pub fn close(&self) {
+        drop(on_either!(self, stream => stream.clone().close()));
     }
 
     pub fn abort(&self) {

@@ -11,7 +11,7 @@ use lapio::task::JoinHandle;
 
 use super::socket::Socket;
 use crate::message::Body;
-use crate::proto::h1;
+use crate::proto::h1::{self, Framing};
 
 /// Dropping it stops the upload.
 pub struct Upload(Option<JoinHandle<End>>);
@@ -25,9 +25,10 @@ pub enum End {
 }
 
 impl Upload {
-    pub fn start(socket: Socket, body: Body) -> Self {
+    pub fn start(socket: Socket, body: Body, framing: Framing) -> Self {
         Upload(Some(lapio::spawn(async move {
-            let end = send(&socket, body).await.unwrap_or_else(End::Broken);
+            let end =
+                send(&socket, body, framing == Framing::Chunked).await.unwrap_or_else(End::Broken);
             if let End::Broken(_) = end {
                 socket.abort();
             }
@@ -53,8 +54,7 @@ impl Drop for Upload {
     }
 }
 
-async fn send(socket: &Socket, mut body: Body) -> io::Result<End> {
-    let is_chunked = body.remaining().is_none();
+async fn send(socket: &Socket, mut body: Body, is_chunked: bool) -> io::Result<End> {
     while let Some(chunk) = body.next().await? {
         let sending = if is_chunked {
             let mut size = BufMut::with_capacity(20);
@@ -67,6 +67,8 @@ async fn send(socket: &Socket, mut body: Body) -> io::Result<End> {
             return Ok(End::Refused);
         }
     }
-    let is_sent = !is_chunked || socket.send(h1::LAST_CHUNK.into()).await.is_ok();
+    let mut end = BufMut::with_capacity(64);
+    h1::write_last_chunk(body.trailers_to_send()?.as_ref(), &mut end);
+    let is_sent = !is_chunked || socket.send(end.freeze()).await.is_ok();
     Ok(if is_sent { End::Sent } else { End::Refused })
 }

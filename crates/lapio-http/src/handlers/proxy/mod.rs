@@ -3,12 +3,13 @@
 
 pub mod spelling;
 
+use futures_util::stream;
 use http::{Method, StatusCode, Version};
 
 use crate::error::Warnings;
 use crate::handler::Handler;
-use crate::message::syntax::{has_item, is_about_connection, items};
-use crate::message::{BodyFault, Request, Response};
+use crate::message::syntax::{has_item, is_about_connection, is_token, items};
+use crate::message::{Body, BodyFault, Part, Request, Response};
 
 pub struct Proxy<H> {
     /// The largest body that is passed on.
@@ -28,6 +29,9 @@ impl<H: Handler> Handler for Proxy<H> {
         request.set_body_limit(self.body_bytes);
         drop_headers(request);
         add_origin(request);
+        if !request.body.is_in_memory() {
+            drop_trailers(request);
+        }
         let response = self.inner.handle(request).await;
         match handover(&response) {
             Some(header) => refuse_handover(request, header),
@@ -70,7 +74,7 @@ fn drop_headers(request: &mut Request) {
     if !request.headers.fields().any(|(name, _)| is_unfit(name)) {
         return;
     }
-    let is_websocket = asks_for_websocket(request);
+    let upgrades = upgrades(request);
     let given = std::mem::take(&mut request.headers);
     let options = given.joined("connection").unwrap_or_default();
     for (name, value) in given.fields() {
@@ -80,18 +84,41 @@ fn drop_headers(request: &mut Request) {
             request.headers.push_checked(name, value);
         }
     }
-    if is_websocket {
-        request.headers.push_checked(b"Upgrade", b"websocket");
+    if !upgrades.is_empty() {
+        request.headers.push_checked(b"Upgrade", &upgrades);
     }
 }
 
-/// No other upgrade passes: after one to `h2c`, a client could send requests that no rule sees.
-fn asks_for_websocket(request: &Request) -> bool {
-    let has = |name, item| request.headers.get_all(name).any(|list| has_item(list, item));
-    has("upgrade", "websocket")
-        && has("connection", "upgrade")
-        && (request.method == Method::GET && request.version != Version::HTTP_10)
-        && request.body.is_finished()
+/// Some backends take a trailer for a header.
+fn drop_trailers(request: &mut Request) {
+    let mut body = std::mem::take(&mut request.body);
+    let len = body.remaining();
+    let parts = stream::poll_fn(move |cx| {
+        body.poll_part(cx).map_ok(|mut part| {
+            if let Part::Trailers(trailers) = &mut part {
+                trailers.retain(|name, _| !(is_for_this_hop(name) || claims_origin(name)));
+            }
+            part
+        })
+    });
+    request.body = Body::of_parts(parts, len);
+}
+
+/// The list of the protocols that the client asks for, and may have. None carries HTTP, as `h2c` and
+/// `TLS` do, since the client could then send requests that no rule sees.
+fn upgrades(request: &Request) -> Vec<u8> {
+    let Some(asked) = request.headers.joined("upgrade") else { return Vec::new() };
+    let may_upgrade = request.headers.get_all("connection").any(|list| has_item(list, "upgrade"))
+        && request.version != Version::HTTP_10
+        && request.body.is_finished();
+    let is_safe = |protocol: &&[u8]| {
+        let name = protocol.to_ascii_lowercase();
+        let starts = [&b"h2"[..], b"h3", b"http", b"tls"];
+        may_upgrade
+            && name.split(|&byte| byte == b'/').all(is_token)
+            && !starts.iter().any(|start| name.starts_with(start))
+    };
+    items(&asked).filter(is_safe).collect::<Vec<_>>().join(&b", "[..])
 }
 
 /// Backends of CGI's descent make no difference between `_` and `-` in a name.
@@ -102,14 +129,7 @@ fn is(name: &[u8], known: &str) -> bool {
 
 fn is_for_this_hop(name: &[u8]) -> bool {
     // CGI makes `HTTP_PROXY` of `Proxy`, which then redirects the backend's own requests.
-    let others = [
-        "content-length",
-        "expect",
-        "proxy",
-        "proxy-authorization",
-        "trailer",
-        "transfer-encoding",
-    ];
+    let others = ["content-length", "expect", "proxy", "proxy-authorization", "transfer-encoding"];
     is_about_connection(name) || others.iter().any(|known| is(name, known))
 }
 
@@ -129,6 +149,9 @@ fn add_origin(request: &mut Request) {
             headers.insert("X-Forwarded-For", chain);
         }
         None => headers.append_formatted("X-Forwarded-For", request.peer.ip()),
+    }
+    if headers.get("x-real-ip").is_none() {
+        headers.append_formatted("X-Real-IP", request.peer.ip());
     }
     if headers.get("x-forwarded-proto").is_none() {
         let scheme = if request.is_encrypted { "https" } else { "http" };
@@ -161,8 +184,7 @@ mod tests {
 
     #[test]
     fn a_client_can_neither_claim_an_origin_nor_have_the_real_one_dropped() {
-        let expected =
-            "Host: a|X-Forwarded-For: 192.0.2.1|X-Forwarded-Proto: http|X-Forwarded-Host: a";
+        let expected = "Host: a|X-Forwarded-For: 192.0.2.1|X-Real-IP: 192.0.2.1|X-Forwarded-Proto: http|X-Forwarded-Host: a";
         for headers in [
             "",
             "X-Forwarded-For: 10.0.0.1|x-forwarded-proto: https|X-Forwarded-Host: b",
@@ -170,15 +192,25 @@ mod tests {
             "Connection: Host, X-Forwarded-For|Connection: secret|Secret: 1",
             "Transfer_Encoding: chunked|Content_Length: 1|Proxy: b|TE: trailers|Keep-Alive: 1",
             "Connection: Upgrade, HTTP2-Settings|Upgrade: h2c|HTTP2-Settings: AA",
+            "Connection: Upgrade|Upgrade: H2C, TLS/1.2|Upgrade: HTTP/2.0, a h2c, a;h2c",
         ] {
             assert_eq!(forwarded(None, &format!("Host: a|{headers}")), expected, "{headers}");
         }
     }
 
     #[test]
+    fn any_upgrade_passes_that_does_not_carry_http() {
+        let passed = forwarded(None, "Connection: upgrade|Upgrade: h2c, SPDY/3.1|Upgrade: tcp");
+        assert!(passed.starts_with("Upgrade: SPDY/3.1, tcp|"), "{passed}");
+    }
+
+    #[test]
     fn what_a_trusted_proxy_says_is_kept_and_added_to() {
         let said =
             "Host: a|X-Forwarded-Proto: https|X-Forwarded-Host: b|X-Forwarded-For: 192.0.2.1";
-        assert_eq!(forwarded(Some("10.0.0.7"), said), format!("{said}, 10.0.0.7"));
+        assert_eq!(
+            forwarded(Some("10.0.0.7"), said),
+            format!("{said}, 10.0.0.7|X-Real-IP: 192.0.2.1")
+        );
     }
 }

@@ -12,7 +12,7 @@ use crate::message::BodyFault::{self, Malformed};
 use crate::message::Headers;
 use crate::message::syntax::{is_token, is_value, split_once};
 
-pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
+const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
 
 /// How the end of a body is known.
 #[derive(Clone, Copy, Debug, PartialEq)]

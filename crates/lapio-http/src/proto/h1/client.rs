@@ -38,7 +38,9 @@ pub fn write_request(request: &Request, host: &str, body: Framing, out: &mut Buf
         write(&[b"Host: ", host.as_bytes(), b"\r\n"]);
     }
     for (name, value) in headers.fields() {
-        if !(is_about_connection(name) || name.eq_ignore_ascii_case(b"content-length")) {
+        let is_framing = name.eq_ignore_ascii_case(b"content-length")
+            || (body != Framing::Chunked && name.eq_ignore_ascii_case(b"trailer"));
+        if !(is_about_connection(name) || is_framing) {
             write(&[name, b": ", value, b"\r\n"]);
         }
     }
@@ -53,12 +55,14 @@ pub fn write_request(request: &Request, host: &str, body: Framing, out: &mut Buf
         write(&[b"Connection: close\r\n"]);
     } else if let Some(protocol) = headers.get("upgrade") {
         write(&[b"Connection: Upgrade\r\nUpgrade: ", protocol, b"\r\n"]);
+    } else if headers.get("te").is_some() {
+        write(&[b"Connection: TE\r\nTE: trailers\r\n"]);
     }
     write(&[b"\r\n"]);
 }
 
 /// Adds the headers that are meant for the final recipient to `headers`, and `Upgrade` if the status
-/// is 101. `None` while the head is incomplete. An error says what is wrong with it.
+/// is 101 or 426. `None` while the head is incomplete. An error says what is wrong with it.
 pub fn parse_response(
     input: &[u8],
     headers: &mut Headers,
@@ -138,8 +142,8 @@ fn interpret(
             close |= has_item(value, "close");
             keep_alive |= has_item(value, "keep-alive");
             names_others |= items(value).any(|option| !is_about_connection(option));
-        } else if !(is_about_connection(name.as_bytes()) || is("date") || is("trailer"))
-            || (is("upgrade") && status == StatusCode::SWITCHING_PROTOCOLS)
+        } else if !is_about_connection(name.as_bytes())
+            || (is("upgrade") && matches!(status.as_u16(), 101 | 426))
         {
             headers.push_checked(name.as_bytes(), value);
         }

@@ -46,7 +46,10 @@ pub fn write_head(
             }
         }
     }
-    out.extend_from_slice(date);
+    match response.headers.get("date") {
+        None => out.extend_from_slice(date),
+        Some(_) => out.truncate(out.len() - "\r\nDate: ".len()),
+    }
     match framing {
         Some(Framing::Length(len)) => {
             out.extend_from_slice(b"\r\nContent-Length: ");

@@ -5,6 +5,7 @@
 //! the client's header table. Each stream carries a value of the caller's, which is dropped when the
 //! stream closes, whatever the reason.
 
+pub mod client;
 mod defence;
 mod frame;
 mod receive;

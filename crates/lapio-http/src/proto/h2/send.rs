@@ -41,7 +41,9 @@ impl<T: Receiver> Connection<T> {
     ) {
         self.send_block(index, if is_last { flag::END_STREAM } else { 0 }, out, |out| {
             encoder::status(response.status, out);
-            encoder::known_field(encoder::DATE, date, out);
+            if response.headers.get("date").is_none() {
+                encoder::known_field(encoder::DATE, date, out);
+            }
             if let Some(len) = len {
                 let mut digits = itoa::Buffer::new();
                 encoder::known_field(encoder::CONTENT_LENGTH, digits.format(len).as_bytes(), out);

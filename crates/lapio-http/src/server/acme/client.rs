@@ -15,10 +15,9 @@ use tokio::sync::oneshot;
 
 use super::Failure;
 use super::plan::authority_of;
-use crate::conn::upstream;
 use crate::error::context;
 use crate::limits::acme as limits;
-use crate::message::{Body, Headers, Request};
+use crate::message::{Headers, Request};
 
 pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -71,16 +70,21 @@ impl Client {
 
     async fn ask(&self, asked: http::Request<BodyWrapper<Bytes>>) -> io::Result<BytesResponse> {
         let (head, body) = asked.into_parts();
-        let target = head.uri.path_and_query().map_or("/", |it| it.as_str());
-        let mut request = Request::new(head.method, target);
-        request.headers.append("Host", head.uri.authority().map_or("", |it| it.as_str()));
+        authority_of(&head.uri)?;
+        let mut request = Request::new(head.method, &head.uri.to_string());
         head.headers.iter().for_each(|(name, value)| request.headers.append(name.as_str(), value));
         let Ok(body) = BodyExt::collect(body).await;
         request.body = body.to_bytes().into();
 
-        let is_head = request.is_head();
         self.status.store(0, Relaxed);
-        let response = upstream::fetch(authority_of(&head.uri)?, &self.tls, request).await?;
+        let config = crate::client::ClientConfig {
+            tls: Some(self.tls.clone()),
+            connect_timeout: limits::REQUEST,
+            redirects: 0,
+            decompressed_bytes: 0,
+            ..Default::default()
+        };
+        let response = crate::client::Client::with_config(config).send(request).await?;
         self.retry_after_seconds.store(retry_after(&response.headers).unwrap_or(0), Relaxed);
         self.status.store(response.status.as_u16(), Relaxed);
         let is_json = |kind: &[u8]| kind.windows(4).any(|it| it == b"json");
@@ -94,7 +98,7 @@ impl Client {
             converted = converted.header(name, value);
         }
         let (parts, ()) = converted.body(()).map_err(io::Error::other)?.into_parts();
-        let mut body = if is_head { Body::empty() } else { response.body };
+        let mut body = response.body;
         body.set_limit(limits::RESPONSE_BYTES);
         let body = Bytes::copy_from_slice(&body.read_all().await?);
         Ok(BytesResponse { parts, body: Box::new(body) })
