@@ -24,7 +24,8 @@ async fn router(source: &str, is_lapio: bool) -> Result<Router> {
         return Ok(Router::new().fallback(get));
     }
     let path = Path::new(source.to_owned().leak());
-    let on_lapio = move || on_this_thread(async move { Bytes::from(lapio::fs::read(path).await.unwrap()) });
+    let on_lapio =
+        move || on_this_thread(async move { Bytes::from(lapio::fs::read(path).await.unwrap()) });
     Ok(match is_lapio {
         true => Router::new().fallback(on_lapio),
         false => Router::new().fallback(async move || tokio::fs::read(path).await.unwrap()),

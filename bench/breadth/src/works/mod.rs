@@ -3,6 +3,7 @@
 mod bulk;
 mod echo;
 mod files;
+mod flow;
 mod log;
 mod messages;
 mod pipelined;
@@ -53,6 +54,7 @@ pub fn all() -> Vec<Work> {
         sockets::works,
         messages::works,
         udp::works,
+        flow::works,
     ];
     network
         .iter()

@@ -9,9 +9,9 @@ use super::*;
 use std::net::UdpSocket;
 
 /// The datagrams in a burst, and the bytes in each.
-const ECHO: (usize, usize) = (64, 1000);
+pub const ECHO: (usize, usize) = (64, 1000);
 const SEND: (usize, usize) = (50, 1200);
-const BURSTS: usize = 100;
+pub const BURSTS: usize = 100;
 
 pub fn works() -> Vec<Work> {
     let echo = work("udp-echo", "datagram", || lapio(ECHO), || tokio(ECHO))
@@ -41,7 +41,7 @@ fn set(socket: &UdpSocket, option: i32, value: usize) {
     );
 }
 
-fn turn<T>(
+pub fn turn<T>(
     burst: (usize, usize),
     gro: bool,
     side: impl FnOnce(UdpSocket) -> Result<T>,
@@ -87,7 +87,7 @@ fn lapio(burst: (usize, usize)) -> Result<Cost> {
     })
 }
 
-fn tokio(burst: (usize, usize)) -> Result<Cost> {
+pub fn tokio(burst: (usize, usize)) -> Result<Cost> {
     let serve = |socket: UdpSocket, mut buffer: Vec<u8>| async move {
         let socket =
             socket.set_nonblocking(true).and_then(|()| tokio::net::UdpSocket::from_std(socket))?;

@@ -1,6 +1,7 @@
 //! The system calls behind the Proactor, and the values that they take and give. Each platform offers
 //! the same functions.
 
+pub(crate) mod datagram;
 mod dir_scan;
 mod error;
 mod exit;
@@ -22,6 +23,7 @@ pub(crate) mod whole_file;
 #[cfg(windows)]
 mod windows;
 
+pub use datagram::{Datagram, Envelope, Segment, segments};
 pub use dir_scan::*;
 pub use error::{copy_error, explained};
 pub use exit::{at_exit, is_process_ending};

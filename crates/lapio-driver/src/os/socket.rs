@@ -101,19 +101,6 @@ pub(crate) fn set_membership(socket: &Handle, group: Group, member: bool) -> io:
     }
 }
 
-pub(crate) fn send_to(socket: &Handle, data: &[u8], to: Option<&Address>) -> io::Result<()> {
-    let result = match to {
-        Some(to) => as_socket(socket).send_to_with_flags(data, &to.to_os()?, SEND_FLAGS),
-        None => as_socket(socket).send_with_flags(data, SEND_FLAGS),
-    };
-    result.map(drop).map_err(|error| match (error.kind(), to) {
-        // An unconnected Unix socket is writable however full its receiver is.
-        (ErrorKind::WouldBlock, Some(Address::Unix(_))) => ErrorKind::ResourceBusy.into(),
-        _ if lacks_room(&error, data.len()) => ErrorKind::ResourceBusy.into(),
-        _ => error,
-    })
-}
-
 pub(crate) fn shutdown_read(socket: &Handle) -> io::Result<()> {
     as_socket(socket).shutdown(Shutdown::Read)
 }
@@ -149,6 +136,11 @@ pub(crate) fn set_option(socket: &Handle, option: SocketOption, value: usize) ->
         SocketOption::Ttl if is_v6(&socket)? => socket.set_unicast_hops_v6(count),
         SocketOption::Ttl => socket.set_ttl_v4(count),
         SocketOption::Broadcast => socket.set_broadcast(on),
+        SocketOption::Envelopes => super::datagram::report_envelopes(&socket),
+        SocketOption::Coalescing => {
+            super::datagram::set_coalescing(&socket, on);
+            Ok(())
+        }
         SocketOption::MulticastLoop if is_v6(&socket)? => socket.set_multicast_loop_v6(on),
         SocketOption::MulticastLoop => socket.set_multicast_loop_v4(on),
         SocketOption::MulticastTtl if is_v6(&socket)? => socket.set_multicast_hops_v6(count),
@@ -162,7 +154,9 @@ pub(crate) fn get_option(socket: &Handle, option: SocketOption) -> io::Result<us
     match option {
         SocketOption::NoDelay => socket.tcp_nodelay().map(usize::from),
         SocketOption::SendBuffer => socket.send_buffer_size(),
-        SocketOption::UnsentLimit => Err(ErrorKind::Unsupported.into()),
+        SocketOption::UnsentLimit | SocketOption::Envelopes | SocketOption::Coalescing => {
+            Err(ErrorKind::Unsupported.into())
+        }
         SocketOption::RecvBuffer => socket.recv_buffer_size(),
         SocketOption::ResetOnClose => Ok((socket.linger()? == Some(Duration::ZERO)).into()),
         SocketOption::KeepAlive => socket.keepalive().map(usize::from),

@@ -122,6 +122,10 @@ pub enum SocketOption {
     Ttl,
     /// `SO_BROADCAST`.
     Broadcast,
+    /// Receives fill in the whole [`Envelope`](super::Envelope), where the system can. It stays on.
+    Envelopes,
+    /// Receives may give runs of datagrams, where the system can (`UDP_GRO`).
+    Coalescing,
     /// Whether multicasts come back to this machine.
     MulticastLoop,
     /// As `Ttl`, for multicasts.

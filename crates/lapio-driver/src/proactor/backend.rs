@@ -43,6 +43,16 @@ pub(super) trait Backend {
         crate::os::socket::recv_into(stream, buffer, len)
     }
 
+    /// Sends some of `segments` without waiting, from the first on, and says how many. An error is
+    /// that of the first, as from a `SendTo`.
+    fn try_send_datagrams(
+        &mut self,
+        socket: &Handle,
+        segments: &[super::Segment<'_>],
+    ) -> io::Result<usize> {
+        crate::os::datagram::send(socket, segments)
+    }
+
     /// Takes over a request that `attempt` did not finish.
     fn start(&mut self, key: Key, request: Request, done: &mut Completions);
 

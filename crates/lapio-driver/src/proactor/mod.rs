@@ -29,6 +29,7 @@ pub use crate::os::{
     Address, BindFlags, Group, PairKind, SocketKind, SocketOption, Source, StandardStream,
 };
 pub use crate::os::{Attribute, DirCursor, FileTimes, Lock, ScanEntry};
+pub use crate::os::{Datagram, Envelope, Segment};
 pub use crate::os::{DirEntry, FileKind, Metadata, OpenFlags, PathChange};
 pub(crate) use crate::os::{FileTraits, Volume};
 pub use crate::os::{Handle, HandleKind, Spliced};
@@ -168,6 +169,17 @@ impl<T: Copy> Proactor<T> {
         len: usize,
     ) -> io::Result<usize> {
         self.backend.try_recv(stream, buffer, len)
+    }
+
+    /// Sends some of `segments` without waiting, from the first on, and says how many. An error is
+    /// that of the first, as from a [`Request::SendTo`].
+    #[inline]
+    pub fn try_send_datagrams(
+        &mut self,
+        socket: &Handle,
+        segments: &[Segment<'_>],
+    ) -> io::Result<usize> {
+        self.backend.try_send_datagrams(socket, segments)
     }
 
     /// Gives every started request to the kernel or a pool thread.

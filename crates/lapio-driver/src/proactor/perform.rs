@@ -64,11 +64,15 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
         Request::SendFile { stream, file, offset, len } => {
             os::send_file(stream, file, *offset, *len).map(Outcome::Count)
         }
-        Request::RecvFrom { socket } => {
+        Request::RecvFrom { socket, is_udp: true } => {
+            os::datagram::receive_udp(socket).map(Outcome::Datagrams)
+        }
+        Request::RecvFrom { socket, is_udp: false } => {
             socket::recv_from(socket).map(|(data, from)| Outcome::Datagram(data, from))
         }
-        Request::SendTo { socket, data, to } => {
-            socket::send_to(socket, data, to.as_ref()).map(done)
+        Request::SendTo { socket, datagram } => {
+            os::datagram::send(socket, &[(&datagram.data, &datagram.envelope)])
+                .map(|_| Outcome::Done)
         }
         // Only ever performed once the handle has been reported ready.
         Request::Ready { .. } => Ok(Outcome::Done),

@@ -57,11 +57,11 @@ pub enum Request {
     /// Sends some of a file's range. It waits for the disk, but may fail with `WouldBlock` rather
     /// than wait for the peer. `Count`, zero at the end of the file.
     SendFile { stream: Handle, file: Handle, offset: u64, len: u64 },
-    /// `Datagram`.
-    RecvFrom { socket: Handle },
-    /// Sends one datagram, to the connected peer if `to` is `None`. It fails with `ResourceBusy`
-    /// if there is no room and no way to wait for any. `Done`.
-    SendTo { socket: Handle, data: Buf, to: Option<Address> },
+    /// `Datagram`, or for UDP it may be `Datagrams`: a bounded number, and at least one.
+    RecvFrom { socket: Handle, is_udp: bool },
+    /// Sends one datagram, not a run. It fails with `ResourceBusy` if there is no room and no way
+    /// to wait for any. `Done`.
+    SendTo { socket: Handle, datagram: Box<os::Datagram> },
     /// Waits until `handle` is readable, or else until it is writable. `Done`.
     Ready { handle: Handle, interest: Interest },
     /// Looks up a name. `Addresses`.
@@ -134,6 +134,7 @@ pub enum Outcome {
     Data(Buf),
     Filled(BufMut),
     Datagram(Buf, Address),
+    Datagrams(std::collections::VecDeque<os::Datagram>),
     Opened(Handle),
     Pair(Handle, Handle),
     Accepted(Handle, Address),
@@ -160,7 +161,7 @@ impl Request {
         let (handle, interest) = match self {
             Self::Accept { listener: handle }
             | Self::Recv { stream: handle }
-            | Self::RecvFrom { socket: handle } => (handle, Interest::READ),
+            | Self::RecvFrom { socket: handle, .. } => (handle, Interest::READ),
             Self::Connect { socket: Some(handle), .. }
             | Self::Send { stream: handle, .. }
             | Self::SendTo { socket: handle, .. } => (handle, Interest::WRITE),

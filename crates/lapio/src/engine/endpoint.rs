@@ -28,6 +28,8 @@ pub(crate) enum EndpointKind {
     /// A stream that runs one way.
     Pipe,
     Listener,
+    Udp,
+    /// A Unix datagram socket.
     Datagram,
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The kernel delivers to the inbox, never to an operation, so dropping an operation loses nothing.
 
+use super::datagram::take_one;
 use super::detach::detached;
 use super::endpoint::{EndpointKind, Phase};
 use super::intake::Intake;
@@ -18,6 +19,8 @@ use std::mem;
 pub(crate) enum Want {
     /// Whatever has arrived: bytes, a connection or a datagram.
     Any,
+    /// All the datagrams that one system call brought.
+    Datagrams,
     /// As `Any`, but no more than this is returned, or taken from the kernel.
     AtMost(usize),
     Exact(usize),
@@ -78,8 +81,11 @@ impl Inbox {
     /// Removes what `want` asks for, if it is there or never will be.
     #[inline]
     pub fn take(&mut self, want: &Want) -> Option<io::Result<Outcome>> {
-        if let Some(item) = self.items.as_mut().and_then(|items| items.pop_front()) {
-            return Some(item);
+        if let Some(items) = self.items.as_mut().filter(|items| !items.is_empty()) {
+            return match want {
+                Want::Datagrams => items.pop_front(),
+                _ => take_one(items),
+            };
         }
         let (count, have) = (self.share(want), self.bytes.len());
         if let (None, Want::Until { delimiter, max }) = (count, want)
@@ -110,7 +116,7 @@ impl Inbox {
     pub fn share(&mut self, want: &Want) -> Option<usize> {
         let have = self.bytes.len();
         match want {
-            Want::Any => (have > 0).then_some(have),
+            Want::Any | Want::Datagrams => (have > 0).then_some(have),
             Want::AtMost(len) => (have > 0).then_some(have.min(*len)),
             Want::Readable => (have > 0 || self.intake.seems_readable()).then_some(0),
             Want::Exact(len) => (have >= *len).then_some(*len),
@@ -157,7 +163,7 @@ impl Inbox {
     pub fn pack(&mut self) -> Unreceived {
         Unreceived {
             bytes: mem::take(&mut self.bytes),
-            items: self.items.take().map(|items| *items).unwrap_or_default(),
+            items: std::iter::from_fn(|| take_one(self.items.as_mut()?)).collect(),
             error: self.error.replace(detached()),
             ended: mem::replace(&mut self.feed, Feed::Ended) == Feed::Ended,
             is_complete: self.is_complete,
@@ -189,7 +195,9 @@ impl Engine {
                 let Some(request) = self.read_or_request(key) else { return };
                 request
             }
-            EndpointKind::Datagram => Request::RecvFrom { socket: handle() },
+            EndpointKind::Udp | EndpointKind::Datagram => {
+                Request::RecvFrom { is_udp: endpoint.kind == EndpointKind::Udp, socket: handle() }
+            }
             EndpointKind::Listener => Request::Accept { listener: handle() },
         };
         match self.proactor.start(request, || Purpose::Inbox(key)) {

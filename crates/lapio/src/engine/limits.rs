@@ -26,6 +26,8 @@ pub const BURST: std::ops::RangeInclusive<usize> = 4..=64;
 pub const BURST_BYTES: usize = 64 << 10;
 /// Bytes that one splice moves.
 pub const SPLICED_AT_ONCE: usize = 1 << 20;
+/// Datagrams sent on one socket in one go. The rest wait for a turn.
+pub const INLINE_DATAGRAMS: usize = 1024;
 /// How soon a datagram is offered again to a Unix socket that had no room.
 pub const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
 /// Bytes that a stream sends on the loop's thread before others get a turn. This is the largest

@@ -28,7 +28,6 @@ mod waiter;
 #[cfg(feature = "tls")]
 pub(crate) use cipher::{Cause, Cipher, Ending};
 pub(crate) use connect::Target;
-pub(crate) use datagram::Datagram;
 pub(crate) use detach::{Finish, Parts};
 pub(crate) use endpoint::EndpointKind;
 pub(crate) use inbox::Want;

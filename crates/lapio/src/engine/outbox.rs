@@ -2,10 +2,11 @@
 //!
 //! An outbox is either [held](super::holding), or has one request in flight to move it along.
 
+use super::datagram::Queued;
 use super::endpoint::{EndpointKind, Phase, closed};
 use super::joining::Joined;
 use super::progress::Progress;
-use super::{Datagram, Engine, Purpose, cipher, duplicate, limits};
+use super::{Engine, Purpose, cipher, duplicate, limits};
 use lapio_driver::buf::{Buf, BufMut};
 use lapio_driver::proactor::{Handle, HandleKind, Outcome, Request, Started};
 use lapio_driver::reactor::Interest;
@@ -23,7 +24,7 @@ pub(crate) enum Content {
         offset: u64,
         len: u64,
     },
-    Datagram(Box<Datagram>),
+    Datagram(Box<Queued>),
     /// Nothing, once the socket is writable.
     Room,
     Shutdown,
@@ -34,7 +35,7 @@ impl Content {
     pub fn memory(&self) -> usize {
         match self {
             Content::Bytes(data) | Content::Plaintext(data) => data.len(),
-            Content::Datagram(datagram) => datagram.data.len(),
+            Content::Datagram(queued) => queued.datagram.data.len(),
             Content::File { .. } | Content::Room | Content::Shutdown => 0,
         }
     }
@@ -117,10 +118,12 @@ impl Engine {
                     self.finish_parcel(key);
                     continue;
                 }
-                Some(Content::Datagram(datagram)) => {
-                    let datagram = Datagram::clone(datagram);
-                    let started = self.offer(key, datagram);
-                    if self.follow_datagram(key, started) { continue } else { return }
+                Some(Content::Datagram(_)) => {
+                    if self.pump_datagrams(key, &mut allowance) {
+                        continue;
+                    } else {
+                        return;
+                    }
                 }
                 // Each write is a trip to a thread, which costs more than a copy.
                 Some(Content::Bytes(data))
@@ -184,8 +187,8 @@ impl Engine {
             return;
         };
         outbox.request = None;
-        if self.endpoints[key].kind == EndpointKind::Datagram {
-            if self.follow_datagram(key, Started::Done(result)) {
+        if matches!(self.endpoints[key].kind, EndpointKind::Udp | EndpointKind::Datagram) {
+            if self.follow_datagrams(key, Started::Done(result)) {
                 self.pump(key, false);
             }
             return;

@@ -1,6 +1,6 @@
 //! A user's counted reference to a stream, a listener or a datagram socket in the engine.
 
-use crate::engine::{Begun, Content, Datagram, EndpointKind, Engine, Finish, Parts, Target, Want};
+use crate::engine::{Begun, Content, EndpointKind, Engine, Finish, Parts, Target, Want};
 use crate::fs::File;
 use crate::op::{Op, outcome};
 use crate::runtime::current;
@@ -151,7 +151,12 @@ impl Endpoint {
 
     #[inline]
     pub fn send_datagram(&self, data: Buf, to: Option<Address>) -> Op<()> {
-        self.start(|engine, key| engine.send_datagram(key, Datagram { data, to }), drop)
+        self.start(
+            |engine, key| {
+                engine.send_datagrams(key, &mut [lapio_driver::proactor::Datagram::new(data, to)])
+            },
+            drop,
+        )
     }
 
     pub fn abort(&self) {

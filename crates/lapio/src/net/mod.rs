@@ -2,6 +2,7 @@
 
 mod address;
 mod bind_options;
+mod datagram;
 pub(crate) mod detached;
 pub(crate) mod endpoint;
 mod listener;
@@ -16,6 +17,7 @@ pub(crate) use address::inet;
 pub use address::{ToAddress, lookup_host};
 pub use bind_options::BindOptions;
 pub(crate) use bind_options::takes_in;
+pub use datagram::{Datagram, Ecn};
 pub use detached::Detached;
 pub use listener::TcpListener;
 pub use relay::{Connection, relay};

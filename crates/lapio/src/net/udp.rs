@@ -2,11 +2,13 @@
 
 use super::address::inet;
 use super::endpoint::Endpoint;
-use super::{BindOptions, ToAddress, detached, methods};
+use super::{BindOptions, Datagram, ToAddress, detached, methods};
 use crate::Buf;
-use crate::engine::EndpointKind;
+use crate::engine::{EndpointKind, Want};
 use crate::op::{Op, outcome};
 use lapio_driver::proactor::{Address, Group, Handle, HandleKind, Outcome, Request, SocketOption};
+use smallvec::SmallVec;
+use std::cell::Cell;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -28,7 +30,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct UdpSocket(pub(crate) Endpoint);
+pub struct UdpSocket(
+    pub(crate) Endpoint,
+    /// Whether it has asked the kernel for envelopes.
+    Cell<bool>,
+);
 
 impl UdpSocket {
     /// Makes a socket at `address`. Port 0 picks a free one.
@@ -44,7 +50,7 @@ impl UdpSocket {
     }
 
     pub(super) fn new(handle: Handle) -> UdpSocket {
-        UdpSocket(Endpoint::new(handle, EndpointKind::Datagram))
+        UdpSocket(Endpoint::new(handle, EndpointKind::Udp), Cell::new(false))
     }
 
     /// Makes `peer` where [`send`](Self::send) sends, and the only address to receive from. A
@@ -63,6 +69,56 @@ impl UdpSocket {
     #[inline]
     pub fn send_to(&self, data: impl Into<Buf>, to: SocketAddr) -> Op<()> {
         self.0.send_datagram(data.into(), Some(Address::Inet(to)))
+    }
+
+    /// The datagrams that have arrived: at least one, and at most 32 or as many runs. Each says
+    /// which address it came to. Dropping the operation leaves them for the next.
+    ///
+    /// ```
+    /// use lapio::net::UdpSocket;
+    ///
+    /// let (client, server) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
+    /// client.send_to("ping", server.local_addr()?).wait()?;
+    /// let questions = server.recv_many().wait()?;
+    /// server.send_many(questions.iter().map(|question| question.reply("pong"))).wait()?;
+    /// assert_eq!(client.recv().wait()?, b"pong");
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// Use this or the plain receives on a socket: what those have read ahead has no `local` or `ecn`.
+    pub fn recv_many(&self) -> Op<Vec<Datagram>> {
+        if !self.1.replace(true) {
+            // If the socket is closed, the receive says so.
+            let _ = self.0.set_option(SocketOption::Envelopes, true);
+        }
+        self.0.start(
+            |engine, key| engine.receive(key, Want::Datagrams),
+            |outcome| match outcome {
+                Outcome::Datagrams(all) => {
+                    Vec::from(all).into_iter().map(Datagram::received).collect()
+                }
+                Outcome::Datagram(data, from) => vec![Datagram::new(data, inet(from))],
+                _ => unreachable!("a UDP socket receives datagrams"),
+            },
+        )
+    }
+
+    /// Sends the datagrams in order, in as few system calls as the system allows. One that fails
+    /// stops no other, and the first failure is the result. **Dropping the operation does not stop
+    /// the sends.**
+    ///
+    /// Neighbours with one size and one pair of addresses go as a [run](Datagram::segment_size),
+    /// as do those of a [`batch`](crate::batch).
+    pub fn send_many(&self, datagrams: impl IntoIterator<Item = Datagram>) -> Op<()> {
+        let mut all: SmallVec<[_; 4]> = datagrams.into_iter().map(Datagram::into_sent).collect();
+        self.0.start(|engine, key| engine.send_datagrams(key, &mut all), drop)
+    }
+
+    /// Lets the kernel join datagrams of one flow into a [run](Datagram::segment_size), where it can
+    /// (`UDP_GRO`). [`recv_many`](Self::recv_many) gives a run whole, and the other receives part it.
+    /// It stays set on a socket that leaves by [`into_std`](Self::into_std).
+    pub fn set_coalescing(&self, allow: bool) -> io::Result<()> {
+        self.0.set_option(SocketOption::Coalescing, allow)
     }
 
     methods::datagram_methods!();

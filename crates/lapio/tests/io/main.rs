@@ -10,6 +10,7 @@ mod harness;
 mod support;
 
 mod connect;
+mod datagrams;
 mod detach;
 mod everyday;
 mod files;
@@ -31,6 +32,7 @@ fn main() -> std::process::ExitCode {
     }
     let modules = [
         connect::cases(),
+        datagrams::cases(),
         detach::cases(),
         everyday::cases(),
         files::cases(),

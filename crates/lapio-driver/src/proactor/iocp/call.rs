@@ -152,13 +152,15 @@ impl Call {
                         socket, room, 1, count, flags, from, len, block, None,
                     ))
                 }
-                Request::SendTo { data, to: None, .. } => {
-                    check_winsock(WSASend(socket, &piece(data), 1, count, 0, block, None))
-                }
-                Request::SendTo { data, to: Some(to), .. } => {
-                    let (data, to) = (&piece(data), to.to_os()?);
-                    let (name, len) = (to.as_ptr().cast(), to.len());
-                    check_winsock(WSASendTo(socket, data, 1, count, 0, name, len, block, None))
+                Request::SendTo { datagram, .. } => {
+                    let data = &piece(&datagram.data);
+                    let to = datagram.envelope.peer.as_ref().map(Address::to_os).transpose()?;
+                    check_winsock(match to.as_ref().map(|to| (to.as_ptr().cast(), to.len())) {
+                        Some((name, len)) => {
+                            WSASendTo(socket, data, 1, count, 0, name, len, block, None)
+                        }
+                        None => WSASend(socket, data, 1, count, 0, block, None),
+                    })
                 }
                 Request::Read { len, buffer: Some(buffer), .. } => {
                     let len = buffer.spare().len().min(*len).min(DIRECT_SLICE) as u32;
@@ -242,7 +244,7 @@ impl Call {
                 };
                 Some(Ok(Outcome::Datagram(received(count), Address::from_os(&from))))
             }
-            (Request::RecvFrom { socket }, Err(error)) => {
+            (Request::RecvFrom { socket, .. }, Err(error)) => {
                 socket::datagram_error(socket, error).map(Err)
             }
             (Request::Read { buffer: Some(buffer), .. }, result) => match zero_at_end(result) {

@@ -88,6 +88,19 @@ impl Backend for Sim {
         })?
     }
 
+    /// It takes only some, as a kernel may.
+    fn try_send_datagrams(
+        &mut self,
+        socket: &Handle,
+        segments: &[crate::proactor::Segment<'_>],
+    ) -> io::Result<usize> {
+        let (data, envelope) =
+            (crate::buf::Buf::copy_from_slice(segments[0].0), segments[0].1.clone());
+        let datagram = Box::new(crate::proactor::Datagram { data, envelope, segment_size: 0 });
+        let sent = self.attempt(&mut Request::SendTo { socket: socket.clone(), datagram });
+        sent.unwrap_or(Err(io::ErrorKind::WouldBlock.into())).map(|_| 1)
+    }
+
     fn start(&mut self, key: Key, request: Request, _: &mut Completions) {
         self.with(|world, host| world.start(host, key, request));
     }

@@ -68,3 +68,5 @@ pub const STACK: usize = 8 << 20;
 pub const UPTIME: Duration = Duration::from_secs(1_000_000);
 /// The calendar clock at the start, from the Unix epoch: 1 January 2024.
 pub const CALENDAR: Duration = Duration::from_secs(1_704_067_200);
+/// The most datagrams that one receive brings.
+pub const DATAGRAMS_AT_ONCE: usize = 32;

@@ -107,9 +107,9 @@ impl World {
                     data => self.send(stream, &[IoSlice::new(&data)]).map(Outcome::Count),
                 }
             }
-            Request::RecvFrom { socket } => self.recv_from(self.socket_of(socket)?),
-            Request::SendTo { socket, data, to } => {
-                self.send_to(self.socket_of(socket)?, data, to.as_ref()).map(done)
+            Request::RecvFrom { socket, .. } => self.recv_from(self.socket_of(socket)?),
+            Request::SendTo { socket, datagram } => {
+                self.send_to(self.socket_of(socket)?, &datagram.data, &datagram.envelope).map(done)
             }
             Request::Ready { handle, interest } => {
                 let is_ready = self.is_ready(self.socket_of(handle)?, *interest);

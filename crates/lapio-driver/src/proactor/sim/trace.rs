@@ -83,14 +83,15 @@ impl World {
             Request::ShutdownWrite { socket } => format!("shutdown {}", name(socket)),
             Request::Accept { listener } => format!("accept {}", name(listener)),
             Request::Connect { address, .. } => format!("connect {}", self.name_address(address)),
-            Request::Recv { stream: socket } | Request::RecvFrom { socket } => {
+            Request::Recv { stream: socket } | Request::RecvFrom { socket, .. } => {
                 format!("recv {}", name(socket))
             }
             Request::Send { stream, .. } => format!("send {}", name(stream)),
             Request::SendFile { stream, file, offset, .. } => {
                 format!("send {} from {} at {offset}", name(stream), name(file))
             }
-            Request::SendTo { socket, data, to } => {
+            Request::SendTo { socket, datagram } => {
+                let (data, to) = (&datagram.data, &datagram.envelope.peer);
                 let to = to.as_ref().map_or_else(|| name(socket), |to| self.name_address(to));
                 format!("send {} to {to}", excerpt(data))
             }
@@ -135,6 +136,14 @@ impl World {
             Ok(Outcome::Data(data)) if data.is_empty() => "end of stream".to_owned(),
             Ok(Outcome::Data(data)) => excerpt(data),
             Ok(Outcome::Filled(buffer)) => format!("{} bytes", buffer.len()),
+            Ok(Outcome::Datagrams(all)) => {
+                let each =
+                    all.iter().filter_map(|one| Some((&one.data, one.envelope.peer.as_ref()?)));
+                let each = each.map(|(data, from)| {
+                    format!("{} from {}", excerpt(data), self.name_address(from))
+                });
+                each.collect::<Vec<_>>().join(", ")
+            }
             Ok(Outcome::Datagram(data, from)) => {
                 format!("{} from {}", excerpt(data), self.name_address(from))
             }

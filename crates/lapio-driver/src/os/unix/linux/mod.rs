@@ -2,6 +2,8 @@
 
 mod cached_paths;
 mod congestion;
+mod control;
+pub(crate) mod datagrams;
 mod mounts;
 mod page_cache;
 mod send_file;

@@ -1,11 +1,12 @@
 //! Datagrams. UDP's may be lost, doubled or overtaken; a Unix socket's arrive at once.
 
 use super::{Packet, limits};
-use crate::buf::Buf;
+use crate::buf::{Buf, join};
 use crate::proactor::sim::strikes::tell;
 use crate::proactor::sim::world::{Event, HostId, World};
-use crate::proactor::{Address, Outcome, SocketKind};
+use crate::proactor::{self, Address, Envelope, Outcome, SocketKind, SocketOption};
 use crate::slots::Key;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
@@ -14,29 +15,54 @@ pub(in crate::proactor::sim) struct Datagram {
     from: (HostId, Address),
     to: (HostId, Address),
     data: Buf,
+    ecn: u8,
 }
 
 impl World {
     pub fn recv_from(&mut self, key: Key) -> io::Result<Outcome> {
-        let (data, from) = self.sockets[key].datagrams.pop_front().ok_or(ErrorKind::WouldBlock)?;
-        Ok(Outcome::Datagram(data, from))
+        let socket = &mut self.sockets[key];
+        if socket.is_unix() || socket.datagrams.is_empty() {
+            let first = socket.datagrams.pop_front().ok_or(ErrorKind::WouldBlock)?;
+            return Ok(Outcome::Datagram(first.data, first.from.1));
+        }
+        let coalesces = socket.option(SocketOption::Coalescing) != 0;
+        let count = 1 + self.random.index(socket.datagrams.len().min(limits::DATAGRAMS_AT_ONCE));
+        let mut all = VecDeque::<proactor::Datagram>::new();
+        for Datagram { from, to, data, ecn } in socket.datagrams.drain(..count) {
+            let local = if let Address::Inet(to) = to.1 { Some(to.ip()) } else { None };
+            let envelope = Envelope { peer: Some(from.1), local, ecn };
+            let run = all.back_mut().filter(|run| coalesces && run.envelope == envelope);
+            match run.and_then(|run| Some((size_to_join(run, &data)?, run))) {
+                Some((size, run)) => {
+                    (run.data, run.segment_size) = (join(run.data.clone(), data), size);
+                }
+                None => all.push_back(proactor::Datagram { data, envelope, segment_size: 0 }),
+            }
+        }
+        Ok(Outcome::Datagrams(all))
     }
 
-    pub fn send_to(&mut self, key: Key, data: &[u8], to: Option<&Address>) -> io::Result<()> {
+    pub fn send_to(&mut self, key: Key, data: &[u8], envelope: &Envelope) -> io::Result<()> {
         let socket = &self.sockets[key];
-        let (host, to) = (socket.host, to.cloned().map_or_else(|| socket.peer_address(), Ok)?);
+        let (host, to) =
+            (socket.host, envelope.peer.clone().map_or_else(|| socket.peer_address(), Ok)?);
         if data.len() > limits::MAX_DATAGRAM {
             let message = format!("a datagram holds at most {} bytes", limits::MAX_DATAGRAM);
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
         let from = match (&socket.local, &to) {
+            (Address::Inet(local), _) if let Some(chosen) = envelope.local => {
+                let chosen = Address::Inet(SocketAddr::new(chosen, local.port()));
+                let is_own = self.route(host, &chosen).ok() == Some(host);
+                is_own.then_some(chosen).ok_or(ErrorKind::AddrNotAvailable)?
+            }
             (Address::Inet(local), Address::Inet(to)) if local.ip().is_unspecified() => {
                 Address::Inet(SocketAddr::new(World::source_ip(host, *to), local.port()))
             }
             (local, _) => local.clone(),
         };
         let (to, data) = ((self.route(host, &to)?, to), Buf::copy_from_slice(data));
-        let datagram = Datagram { from: (host, from), to, data };
+        let datagram = Datagram { from: (host, from), to, data, ecn: envelope.ecn };
         if !socket.is_unix() {
             self.launch(key, datagram);
             return Ok(());
@@ -86,11 +112,18 @@ impl World {
     }
 
     /// Says whether there was room.
-    fn enqueue(&mut self, key: Key, Datagram { from, data, .. }: Datagram) -> bool {
+    fn enqueue(&mut self, key: Key, datagram: Datagram) -> bool {
         let queue = &mut self.sockets[key].datagrams;
         let has_room = queue.len() < limits::BACKLOG;
-        queue.extend(has_room.then_some((data, from.1)));
+        queue.extend(has_room.then_some(datagram));
         self.stirred.push_back(key);
         has_room
     }
+}
+
+/// The segment size of `run`, if `next` can be its last.
+fn size_to_join(run: &proactor::Datagram, next: &[u8]) -> Option<u16> {
+    let size = if run.segment_size == 0 { run.data.len() } else { run.segment_size.into() };
+    let fits = (1..=size).contains(&next.len()) && run.data.len().is_multiple_of(size);
+    size.try_into().ok().filter(|_| fits)
 }

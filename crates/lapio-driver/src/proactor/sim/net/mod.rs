@@ -15,7 +15,6 @@ use super::limits;
 use super::token::Object;
 use super::trace::note;
 use super::world::{HostId, World};
-use crate::buf::Buf;
 use crate::proactor::{Address, BindFlags, Handle, HandleKind};
 use crate::proactor::{SocketKind, SocketOption, StandardStream};
 use crate::reactor::Interest;
@@ -55,7 +54,7 @@ pub(super) struct Socket {
     pub waiting: SmallVec<[Key; 2]>,
     pub stream: Stream,
     backlog: VecDeque<Key>,
-    datagrams: VecDeque<(Buf, Address)>,
+    datagrams: VecDeque<datagram::Datagram>,
     /// When the last datagram that it sent arrives, which the next one does not overtake.
     last_arrival: Option<Instant>,
     /// The real stream that it stands for.
