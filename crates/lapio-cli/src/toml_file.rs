@@ -87,6 +87,7 @@ fn hidden_cause(line: &str) -> Option<&'static str> {
         Some((_, quoted)) if quoted.contains('\\') => {
             r"a backslash in double quotes is an escape (write 'C:\site', in single quotes)"
         }
+        _ if code.starts_with("```") => "that line is the frame of an example (leave it out)",
         _ if code.contains('\r') => "its lines end in CR alone (save it with LF or CRLF)",
         _ if code.trim_end().ends_with([';', '{']) => {
             "this is TOML: write key = \"value\", with no ;"

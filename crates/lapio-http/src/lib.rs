@@ -27,13 +27,28 @@
 //!
 //! [`HttpServer`] is for a program that brings its own listeners, decides when to stop, or serves beside
 //! its other tasks.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `files` (default) | serving folders |
+//! | `tls` (default) | HTTPS |
+//! | `proxy` (default) | the reverse proxy and the client, with `tls` |
+//! | `compress` | Brotli, zstd and gzip for responses, with `files` |
+//! | `acme` | certificates from Let's Encrypt, with `proxy` |
+//! | `tower`, `axum` | their services as handlers |
+//!
+//! Without the first five it needs no C compiler. A setting whose feature is off is an error that names it.
 
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
+// What the features share is compiled without them too.
+#![cfg_attr(not(all(feature = "acme", feature = "compress")), allow(dead_code, unused_imports))]
 
 // Imports point down only. `tests/layers.rs` says which module may use which.
 mod buffers;
+#[cfg_attr(not(feature = "files"), path = "cache/absent.rs")]
 mod cache;
+#[cfg(feature = "proxy")]
 mod client;
 mod clients;
 pub mod config;
@@ -50,6 +65,7 @@ mod proto;
 mod reload;
 mod server;
 
+#[cfg(feature = "proxy")]
 pub use client::{Call, Client, ClientConfig};
 pub use config::{AccessLog, Config, HeaderRule, LogFormat, TlsFiles};
 pub use handler::Handler;

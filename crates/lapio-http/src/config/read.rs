@@ -76,6 +76,9 @@ impl Config {
         given: &Given,
     ) -> Result<(), Mistake> {
         match (&key.target, level, given) {
+            (.., Given::Switch(true)) if key.name() == "acme" => {
+                Err(Mistake::kind("takes the folder in which to keep certificates"))
+            }
             (Target::Rule(_), Level::Path(_), Given::Items(_)) if key.name() == "deny" => {
                 Err(Mistake::kind(
                     "in a path's table takes true (to let only some addresses in, set allow)",

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::{io, mem};
 
-use super::model::{self, Model};
+use super::model::{self, Model, Route, Source};
 use super::{Config, Pattern, Rule, Settings, Site, TlsFiles, parsers, routes};
 use crate::error::invalid;
 
@@ -47,7 +47,8 @@ impl Config {
             );
         }
         let (certificates, real_ip_header) = (self.all_certificates()?, self.header_of_proxies()?);
-        Ok(Model { config: self, certificates, real_ip_header, sites, is_bare })
+        let model = Model { config: self, certificates, real_ip_header, sites, is_bare };
+        check_features(&model).map(|()| model)
     }
 
     fn all_certificates(&self) -> io::Result<Vec<TlsFiles>> {
@@ -68,6 +69,25 @@ impl Config {
         // A proxy that passes on bytes cannot remove a header that its client made up.
         let usual = (!self.proxy_protocol).then_some("X-Forwarded-For");
         self.real_ip_header.as_deref().or(usual).map(parsers::real_ip_header).transpose()
+    }
+}
+
+fn check_features(model: &Model) -> io::Result<()> {
+    let any = |test: fn(&Route) -> bool| model.routes().any(test);
+    let has_backend =
+        |it: &Route| matches!(it.source, Source::Backends(_)) || it.settings.forward_auth.is_some();
+    let features = [
+        ("acme", cfg!(feature = "acme"), model.config.acme.is_some()),
+        ("compress", cfg!(feature = "compress"), any(|it| it.settings.compress)),
+        ("files", cfg!(feature = "files"), any(|it| it.folder().is_some())),
+        ("proxy", cfg!(feature = "proxy"), any(has_backend)),
+        ("tls", cfg!(feature = "tls"), model.config.has_tls()),
+    ];
+    match features.iter().find(|&&(_, is_built, is_used)| is_used && !is_built) {
+        Some((name, ..)) => {
+            Err(invalid(format!("these settings need the feature `{name}` of lapio-http")))
+        }
+        None => Ok(()),
     }
 }
 

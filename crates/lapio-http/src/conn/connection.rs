@@ -9,8 +9,8 @@ use futures_util::future::LocalBoxFuture;
 use http::StatusCode;
 use lapio::Buf;
 use lapio::net::TcpStream;
-use lapio::tls::TlsStream;
-use lapio::tls::rustls::ServerConfig;
+#[cfg(feature = "tls")]
+pub use lapio::tls::rustls::ServerConfig;
 
 use super::reclaim::Reclaimer;
 use super::resources::Resources;
@@ -19,11 +19,15 @@ use super::spares::Spares;
 use super::{h1, h2, stopping};
 use crate::counters::Metric;
 use crate::handler::Handler;
-use crate::message::{ClientCertificates, LocalAddress};
+use crate::message::LocalAddress;
 use crate::reload::Reloadable;
 
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
+
+/// There can be none.
+#[cfg(not(feature = "tls"))]
+pub enum ServerConfig {}
 
 /// What one loop can speak, and what each protocol needs.
 pub struct Protocols<H> {
@@ -92,6 +96,7 @@ impl Connection {
     /// Answers what has arrived.
     async fn work<H: Handler>(mut self, protocols: Rc<Protocols<H>>, received: Buf) -> Next {
         let is_first = std::mem::take(&mut self.is_new);
+        #[cfg(feature = "tls")]
         if is_first && let (Some(config), TLS_HANDSHAKE) = (&protocols.tls, received[0]) {
             self.socket.stream.unread(received);
             return self.start_tls(&protocols, config.get()).await;
@@ -118,6 +123,7 @@ impl Connection {
         }
     }
 
+    #[cfg(feature = "tls")]
     async fn start_tls<H: Handler>(
         mut self,
         protocols: &Rc<Protocols<H>>,
@@ -125,11 +131,13 @@ impl Connection {
     ) -> Next {
         self.socket.disable_nagle();
         self.client.is_encrypted = true;
-        let handshake = TlsStream::accept(self.socket.stream.clone(), config);
+        let handshake = lapio::tls::TlsStream::accept(self.socket.stream.clone(), config);
         match protocols.resources.waits.handshakes.limit(handshake).await {
             Some(Ok(tls)) => {
                 if let chain @ [_, ..] = tls.peer_certificates() {
-                    let chain = ClientCertificates(chain.iter().map(|it| it.to_vec()).collect());
+                    let chain = crate::message::ClientCertificates(
+                        chain.iter().map(|it| it.to_vec()).collect(),
+                    );
                     self.socket.state.get_or_init(Default::default).add(chain);
                 }
                 match tls.alpn_protocol() {
@@ -161,6 +169,12 @@ impl Connection {
     }
 }
 
+#[cfg(not(feature = "tls"))]
+fn is_tls_failure(_: &io::Error) -> bool {
+    false
+}
+
+#[cfg(feature = "tls")]
 fn is_tls_failure(error: &io::Error) -> bool {
     lapio::tls::error_of(error).is_some()
 }

@@ -12,10 +12,13 @@ mod responder;
 mod service;
 mod spares;
 mod stopping;
+#[cfg_attr(not(feature = "proxy"), path = "upstream/absent.rs")]
 pub mod upstream;
 mod waiting;
 
 pub use self::admission::{Admission, OpenByClient};
+#[cfg(not(feature = "tls"))]
+pub use self::connection::ServerConfig;
 #[cfg(test)]
 pub use self::record::Asker;
 pub use self::record::{Entry, Journal};

@@ -11,10 +11,9 @@ use http::StatusCode;
 use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
 use lapio::time;
-use lapio::tls::rustls::ServerConfig;
 
 use super::admission::{self, Admission, OpenByClient};
-use super::connection::{self, Protocols};
+use super::connection::{self, Protocols, ServerConfig};
 use super::record::{Journal, Recorder};
 use super::resources::Resources;
 use super::responder::Responder;

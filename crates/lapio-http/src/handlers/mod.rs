@@ -3,11 +3,13 @@
 pub mod admin;
 pub mod allow;
 pub mod auth;
+#[cfg_attr(not(feature = "compress"), path = "compress/absent.rs")]
 pub mod compress;
 pub mod cors;
 pub mod custom_errors;
 mod detour;
 pub mod error_page;
+#[cfg(feature = "files")]
 pub mod files;
 pub mod fixed;
 pub mod forward_auth;

@@ -2,18 +2,16 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use lapio::tls::Identity;
-
 use crate::handler::Handler;
 use crate::message::{Request, Response};
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "acme"), allow(dead_code))]
 pub enum Proof {
     /// For `http-01`.
     Page { token: String, text: String },
     /// For `tls-alpn-01`.
-    Certificate(Identity),
+    #[cfg(feature = "tls")]
+    Certificate(lapio::tls::Identity),
 }
 
 /// The proof of the order that is under way.
@@ -29,7 +27,6 @@ pub struct ShowProof<H> {
 
 impl Proofs {
     /// Until the result is dropped.
-    #[cfg_attr(not(feature = "acme"), allow(dead_code))]
     pub fn show(&self, proof: Proof) -> impl Drop {
         struct Shown<'a>(&'a Proofs);
 

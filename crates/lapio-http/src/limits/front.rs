@@ -17,3 +17,5 @@ pub const DETOURS: usize = 10;
 pub const REWRITE_BYTES: usize = MIB;
 /// The access logs of one server, each of which has a thread.
 pub const ACCESS_LOGS: usize = 1024;
+/// Folders being checked at once, at a start and for `/health`.
+pub const FOLDER_CHECKS: usize = 64;

@@ -1,6 +1,5 @@
 //! Every limit of the server: those an operator can set, then the fixed ones.
 
-#[cfg_attr(not(feature = "acme"), allow(dead_code))]
 pub mod acme;
 pub mod client;
 pub mod compress;

@@ -47,12 +47,8 @@ impl HttpServer {
         if self.shared.is_going_down() {
             return Some("stopping");
         }
-        for folder in self.opened.get().folders.values() {
-            if !folder.exists().await {
-                return Some("the folder to serve is missing");
-            }
-        }
-        None
+        let exist = self.opened.get().folders.all_exist().await;
+        (!exist).then_some("the folder to serve is missing")
     }
 
     fn metrics(&self) -> String {
@@ -61,11 +57,9 @@ impl HttpServer {
         self.shared.metrics.describe(&mut page, transport.settings.is_timed);
         page.family("log_dropped_lines_total", "Access log lines that were not written.");
         page.sample("", &[], transport.log.dropped());
-        if transport.settings.has_tls {
-            page.certificates(&self.shared.certificates.all());
-        }
+        self.https.describe(&mut page);
         self.reloads.describe(&mut page);
-        self.acme.describe(&mut page);
+        #[cfg(feature = "proxy")]
         page.backends(opened.backends.iter().flat_map(|(_, it)| it.reports()));
         if let Some(cache) = &opened.compressed {
             page.family("compressed_cache_bytes", "Memory held by compressed copies of files.");

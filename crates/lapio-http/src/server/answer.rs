@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use http::{Method, StatusCode};
 
+use super::folders::Files;
 use crate::config::Fixed;
 use crate::conn::upstream::Upstream;
 use crate::handler::Handler;
-use crate::handlers::files::Files;
 use crate::handlers::proxy::Proxy;
 use crate::handlers::redirect::Redirect;
 use crate::handlers::relay::Relay;

@@ -7,7 +7,7 @@ use lapio::server::Server;
 
 use super::HttpServer;
 use super::current::Current;
-use super::opened::Prepared;
+use super::opened::Opened;
 use crate::config::Config;
 use crate::handler::Handler;
 use crate::handlers::path;
@@ -36,7 +36,7 @@ impl FileServer {
 
     /// Finds what [`open`](Self::open) would, but makes no file, so it can run beside the server.
     pub async fn check(config: Config) -> io::Result<()> {
-        Prepared::new(config, false, None).await.map(drop)
+        Opened::prepare(config, false, None).await.map(drop)
     }
 
     /// As [`HttpServer::run`].

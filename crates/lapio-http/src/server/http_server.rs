@@ -8,14 +8,12 @@ use std::{fmt, future, io};
 
 use futures_util::future::{join, select};
 use lapio::server::{Server, Shutdown};
-use tokio::sync::Mutex;
 
-use super::acme::Keeper;
 use super::admin::Reloads;
-use super::certificates::{self, Origin};
 use super::current::Hosted;
+use super::https::Https;
 use super::log::Writers;
-use super::opened::{Opened, Prepared};
+use super::opened::Opened;
 use super::transport::{Follower, Settings, Shared, Transport};
 use crate::config::Config;
 use crate::handler::Handler;
@@ -44,9 +42,7 @@ pub struct HttpServer {
     pub(super) shared: Arc<Shared>,
     pub(super) opened: Arc<Reloadable<Opened>>,
     pub(super) reloads: Arc<Reloads>,
-    pub(super) acme: Arc<Keeper>,
-    /// Held by the one loop that orders certificates.
-    ordering: Arc<Mutex<()>>,
+    pub(super) https: Arc<Https>,
     has_handler: bool,
 }
 
@@ -79,12 +75,7 @@ impl HttpServer {
     #[must_use = "the errors say what was not reloaded"]
     pub async fn reload(&self) -> Vec<io::Error> {
         let opened = self.opened.get();
-        let identities = certificates::load(&opened.model.certificates, &opened.keys).await;
-        let renewed = identities.and_then(|identities| match identities.is_empty() {
-            true => Ok(()),
-            false => self.shared.certificates.set(Origin::Files, identities),
-        });
-        let mut outcomes = vec![renewed];
+        let mut outcomes = vec![self.https.reload(&opened.model).await];
         outcomes.extend(self.shared.transport.get().log.reopen().await.into_iter().map(Err));
         for (path, users) in opened.users.iter() {
             outcomes.push(auth::load(path, auth::Occasion::Reload).await.map(|new| users.set(new)));
@@ -117,38 +108,30 @@ impl HttpServer {
     }
 
     pub(super) async fn start(config: Config, has_handler: bool) -> io::Result<Self> {
-        let Prepared { opened, identities, plan } =
-            Prepared::new(config, has_handler, None).await?;
-        Keeper::prepare(plan.as_ref()).await?;
+        let (opened, certificates) = Opened::prepare(config, has_handler, None).await?;
+        certificates.make_folder().await?;
         let settings = Settings::of(&opened.model);
-        let (log, has_tls) =
-            (Writers::open(&settings.logs, &Writers::default()).await?, settings.has_tls);
+        let log = Writers::open(&settings.logs, &Writers::default()).await?;
         let shared = Arc::new(Shared::new(Transport { settings, log }));
-        if has_tls {
-            shared.certificates.set(Origin::Files, identities)?;
-        }
-        let acme = Arc::new(Keeper::new(shared.clone()));
-        acme.follow(plan)?;
-        let (opened, reloads, ordering) =
-            (Reloadable::new(opened).into(), Arc::default(), Arc::default());
-        Ok(HttpServer { shared, opened, reloads, acme, ordering, has_handler })
+        let https = Https::new(shared.clone(), certificates)?.into();
+        let (opened, reloads) = (Reloadable::new(opened).into(), Arc::default());
+        Ok(HttpServer { shared, opened, reloads, https, has_handler })
     }
 
     async fn apply(&self, config: Config) -> io::Result<()> {
-        let Prepared { opened, identities, plan } =
-            Prepared::new(config, self.has_handler, Some(&self.opened.get())).await?;
-        Keeper::prepare(plan.as_ref()).await?;
+        let earlier = self.opened.get();
+        let (opened, certificates) =
+            Opened::prepare(config, self.has_handler, Some((&earlier, &self.https))).await?;
+        certificates.make_folder().await?;
         let (current, settings) = (self.shared.transport.get(), Settings::of(&opened.model));
         let log = Writers::open(&settings.logs, &current.log).await?;
         // Nothing waits from here on, so that all of it takes effect or none.
-        if settings.has_tls {
-            self.shared.certificates.set(Origin::Files, identities)?;
-        }
+        self.https.install(certificates)?;
         if settings != current.settings {
             self.shared.transport.set(Transport { settings, log });
         }
         self.opened.set(opened);
-        self.acme.follow(plan)
+        Ok(())
     }
 
     /// `handler` is given the index of its loop.
@@ -192,11 +175,7 @@ impl HttpServer {
             token.triggered().await;
             self.stop(token.grace());
         };
-        let renewing = async {
-            let _alone = self.ordering.lock().await;
-            self.acme.run(|news| tracing::info!("{news}")).await;
-        };
-        join(obeying, renewing).await;
+        join(obeying, self.https.renew()).await;
     }
 
     fn govern(&self, server: Server) -> Server {

@@ -74,6 +74,7 @@ impl Validator {
     }
 }
 
+#[cfg(feature = "acme")]
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;

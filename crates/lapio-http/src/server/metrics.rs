@@ -3,11 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::UNIX_EPOCH;
 
-use lapio::tls::Identity;
-
-use crate::conn::upstream::Report;
 use crate::counters::{Counters, Metric, TIME_BUCKETS};
 
 const CLASSES: [(Metric, &str); 4] = [
@@ -99,10 +95,15 @@ impl Page {
     }
 
     /// Each name has the time of the first of its certificates to expire.
-    pub fn certificates(&mut self, all: &[Identity]) {
+    #[cfg(feature = "tls")]
+    pub fn certificates(&mut self, all: &[lapio::tls::Identity]) {
         let mut expiries = BTreeMap::new();
         for identity in all {
-            let time = identity.expires().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+            let time = identity
+                .expires()
+                .duration_since(std::time::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_secs();
             let first =
                 expiries.entry(identity.names().first().map_or("", String::as_str)).or_insert(time);
             *first = time.min(*first);
@@ -114,7 +115,11 @@ impl Page {
         expiries.iter().for_each(|(name, time)| self.sample("", &[("name", name)], time));
     }
 
-    pub fn backends<'a>(&mut self, reports: impl Iterator<Item = Report<'a>>) {
+    #[cfg(feature = "proxy")]
+    pub fn backends<'a>(
+        &mut self,
+        reports: impl Iterator<Item = crate::conn::upstream::Report<'a>>,
+    ) {
         let mut sums = BTreeMap::<String, [u64; 3]>::new();
         for report in reports {
             let [requests, failures, resting] = sums.entry(report.address.to_string()).or_default();

@@ -1,19 +1,26 @@
 //! Puts listeners, loops, connections and handlers together, and runs them.
 
+#[cfg(feature = "acme")]
 mod acme;
 mod admin;
 mod answer;
+#[cfg(feature = "tls")]
 mod certificates;
 mod current;
 mod file_server;
+#[cfg_attr(not(feature = "files"), path = "absent/folders.rs")]
+mod folders;
 mod http_server;
+#[cfg_attr(not(feature = "tls"), path = "absent/https.rs")]
+mod https;
+#[cfg(feature = "tls")]
 mod key_cache;
 mod log;
 mod metrics;
 mod opened;
 mod pipeline;
 mod program;
-#[cfg(test)]
+#[cfg(all(test, feature = "acme"))]
 mod proxy_tests;
 mod transport;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::answer::Answer;
+use super::folders::Files;
 use super::opened::Opened;
 use super::transport::Shared;
 use crate::clients::Trusted;
@@ -19,7 +20,6 @@ use crate::handlers::auth::{self, Auth, Gate};
 use crate::handlers::compress::Compress;
 use crate::handlers::cors::Cors;
 use crate::handlers::custom_errors::CustomErrors;
-use crate::handlers::files::{Files, Neighbour, Neighbours, Place};
 use crate::handlers::forward_auth::{ForwardAuth, Service};
 use crate::handlers::headers::{self, AddHeaders};
 use crate::handlers::path::{self, Key};
@@ -54,8 +54,6 @@ struct Parts {
     upstreams: HashMap<*const Backends, Rc<Upstream>>,
     /// Whether the site that is being built has an internal path.
     has_internal: bool,
-    /// For each of its routes, if any needs that.
-    places: Vec<Place>,
 }
 
 impl Parts {
@@ -76,10 +74,11 @@ impl Builder {
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
         let sites = model.sites.iter().enumerate().map(|(site_index, site)| {
             parts.has_internal = site.routes.iter().any(|route| route.settings.internal);
-            parts.places = places(opened, site_index);
-            let rules = site.routes.iter().enumerate().map(|(index, route)| {
-                rule(route, self.steps(opened, (site_index, index), route, &mut parts))
-            });
+            let files = opened.folders.handlers(site_index, &site.routes, &self.counters);
+            let rules =
+                site.routes.iter().zip(files).map(|(route, files)| {
+                    rule(route, self.steps(opened, route, files, &mut parts))
+                });
             let handler = Rules::new(rules.collect(), refusal(opened, &site.routes[0]));
             let counters = has_names.then(|| self.site_counters(site.name()));
             (
@@ -97,12 +96,12 @@ impl Builder {
     fn steps(
         &self,
         opened: &Opened,
-        index: (usize, usize),
         route: &Route,
+        files: Option<Files>,
         parts: &mut Parts,
     ) -> Steps {
         let settings = &route.settings;
-        let inner = self.answer(opened, index, route, parts);
+        let inner = self.answer(opened, route, files, parts);
         let takes_any_method = matches!(inner, Answer::Backends(..) | Answer::Own(_));
         let inner = Compress::new(opened.compressed.clone().filter(|_| settings.compress), inner);
         let inner = Rewrites { all: settings.rewrites[..].into(), inner };
@@ -145,22 +144,21 @@ impl Builder {
     fn answer(
         &self,
         opened: &Opened,
-        index: (usize, usize),
         route: &Route,
+        files: Option<Files>,
         parts: &mut Parts,
     ) -> Answer {
         let settings = &route.settings;
-        let place = parts.places.get(index.1).cloned();
-        let files = || Files::new(opened.folders[&index].clone(), place, self.counters.clone());
+        let own = |files: Option<Files>| files.expect("the route has a folder");
         match &route.source {
-            Source::Files => Answer::Files(files()),
+            Source::Files => Answer::Files(own(files)),
             Source::File(file) => {
                 let target = format!(
                     "/{}",
                     path::encode(file.file_name().unwrap_or_default().as_encoded_bytes())
                 );
                 Answer::File(
-                    files(),
+                    own(files),
                     target.into(),
                     route.glob.is_none().then(|| route.mount.depth()),
                 )
@@ -177,7 +175,7 @@ impl Builder {
                 };
                 let inner = Relay { changes, inner: parts.upstream(opened, backends) };
                 let proxy = Proxy { body_bytes: settings.max_body.unwrap_or(u64::MAX), inner };
-                Answer::Backends(route.folder().map(|_| files()), proxy)
+                Answer::Backends(files, proxy)
             }
             Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
             Source::Fixed(fixed) => {
@@ -204,7 +202,7 @@ impl Builder {
     }
 }
 
-fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
+pub fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
     rules::Rule {
         prefix: route.prefix.clone(),
         glob: route.glob.clone(),
@@ -215,25 +213,6 @@ fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
         class: route.class,
         handler,
     }
-}
-
-/// How each route of a site sees the others. It is empty unless one has to look beyond its own paths.
-fn places(opened: &Opened, site: usize) -> Vec<Place> {
-    let routes = &opened.model.sites[site].routes;
-    if routes.len() == 1 || !routes.iter().any(|route| route.settings.list) {
-        return Vec::new();
-    }
-    let mut audiences = HashMap::new();
-    let rules = Vec::from_iter(routes.iter().enumerate().map(|(index, route)| {
-        let (settings, folder) = (&route.settings, opened.folders.get(&(site, index)));
-        let is_public = !(settings.internal || matches!(route.source, Source::File(_)));
-        let audience =
-            settings.is_guarded().then(|| *audiences.entry(settings.guards()).or_insert(index));
-        rule(route, Neighbour { folder: folder.filter(|_| is_public).cloned(), audience })
-    }));
-    let audiences = Vec::from_iter(rules.iter().map(|rule| rule.handler.audience));
-    let all = Neighbours::new(rules);
-    audiences.into_iter().map(|audience| Place { all: all.clone(), audience }).collect()
 }
 
 fn custom_errors<H>(opened: &Opened, route: &Route, inner: H) -> CustomErrors<H> {

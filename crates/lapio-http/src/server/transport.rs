@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use lapio::net::TcpStream;
 use lapio::server::{Service, Shutdown};
 
-use super::certificates::Certificates;
+use super::https::Certificates;
 use super::log::{self, Logs};
 use super::metrics::Registry;
 use crate::clients::Trusted;

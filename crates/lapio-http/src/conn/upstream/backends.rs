@@ -1,40 +1,18 @@
 //! The backends of one rule, as all loops share them.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use lapio::tls::rustls::{ClientConfig, RootCertStore};
 
 use super::address::Address;
-use super::balance::Balance;
+use super::settings::Settings;
 use super::spool;
 use crate::error::invalid;
 use crate::limits;
-
-/// Where requests are passed to, and how.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Settings {
-    pub backends: Vec<Address>,
-    pub balance: Balance,
-    /// What each backend is asked for, and how often, to see whether it is up.
-    pub health_check: Option<(String, Duration)>,
-    /// The authorities that vouch for backends with TLS, in place of the system's.
-    pub ca: Option<PathBuf>,
-    /// For the lookup, the connection and the handshake together.
-    pub connect_timeout: Duration,
-    /// How long a backend may take over a response's head, be silent within its body, or leave a
-    /// request's body unread.
-    pub timeout: Duration,
-    /// Whether bodies are spooled, so that a slow client holds no backend.
-    pub buffer: bool,
-    /// Where the spool's files are, in place of the system's folder for temporary files.
-    pub spool_dir: Option<PathBuf>,
-    /// The most that the spool's files hold, with those of all other backends.
-    pub spool_bytes: u64,
-}
 
 pub struct Backends {
     pub(super) settings: Settings,
@@ -79,22 +57,6 @@ pub struct Report<'a> {
     pub failures: u64,
     /// It was marked down, and has not answered since.
     pub is_down: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Settings {
-            backends: Vec::new(),
-            balance: Balance::default(),
-            health_check: None,
-            ca: None,
-            connect_timeout: Duration::from_secs(5),
-            timeout: Duration::from_secs(60),
-            buffer: true,
-            spool_dir: None,
-            spool_bytes: limits::proxy::SPOOL_BYTES,
-        }
-    }
 }
 
 impl Backends {

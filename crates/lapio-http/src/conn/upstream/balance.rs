@@ -1,42 +1,14 @@
 //! Chooses a backend for a request.
 
 use std::cell::Cell;
-use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::str::FromStr;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::pool::Pool;
+use super::settings::Balance;
 use crate::clients;
-use crate::error::invalid;
-
-/// How requests are shared out among backends, in proportion to their weights.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Balance {
-    /// They take turns.
-    #[default]
-    RoundRobin,
-    /// The one with the fewest requests under way.
-    LeastRequests,
-    /// A client's address keeps its backend, for as long as that is up.
-    Client,
-}
-
-impl FromStr for Balance {
-    type Err = io::Error;
-
-    fn from_str(typed: &str) -> io::Result<Self> {
-        match &*typed.trim().to_ascii_lowercase().replace('_', "-") {
-            "round-robin" => Ok(Balance::RoundRobin),
-            "least-requests" | "least-conn" => Ok(Balance::LeastRequests),
-            "client" | "ip-hash" => Ok(Balance::Client),
-            _ => Err(invalid("expected round-robin, least-requests or client")),
-        }
-    }
-}
 
 pub struct Balancer {
     balance: Balance,

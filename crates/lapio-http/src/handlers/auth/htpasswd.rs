@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
+use sha1::Sha1;
 
 const SCHEMES: [&str; 8] = ["$2y$", "$2b$", "$2a$", "$apr1$", "$1$", "$5$", "$6$", "{SHA}"];
 
@@ -59,7 +59,7 @@ fn matches(hash: &str, password: &[u8]) -> bool {
     if let Some((salt, expected)) = hash.strip_prefix("$apr1$").and_then(|s| s.split_once('$')) {
         apr1(password, salt.as_bytes()) == expected
     } else if let Some(expected) = hash.strip_prefix("{SHA}") {
-        BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password)) == expected
+        BASE64_STANDARD.encode(Sha1::digest(password)) == expected
     } else {
         pwhash::unix::verify(password, hash)
     }

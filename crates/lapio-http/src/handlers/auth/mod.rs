@@ -8,10 +8,10 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hashlink::LruCache;
 use http::StatusCode;
+use sha2::{Digest, Sha256};
 
 pub use self::htpasswd::Users;
 use super::Exemption;
@@ -129,7 +129,7 @@ impl Gate {
         if self.version.replace(version) != version {
             self.accepted.borrow_mut().clear();
         }
-        let id = digest(&SHA256, header).as_ref().try_into().expect("SHA-256 gives 32 bytes");
+        let id = Sha256::digest(header).into();
         if let Some(user) = self.accepted.borrow_mut().get(&id) {
             return Ok(Some(user.clone()));
         }

@@ -12,9 +12,8 @@ use lapio::{Buf, time};
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::Effort;
-use super::codec::{self, Encoder};
+use super::codec::Encoder;
 use super::sightings::Sightings;
-use crate::error::invalid;
 use crate::limits::compress as limits;
 use crate::message::{Body, Piece, Quota};
 use crate::off_loop::off_loop;
@@ -61,11 +60,8 @@ impl Compressed {
 }
 
 impl Cache {
-    pub fn new(bytes: usize) -> io::Result<Self> {
-        if !codec::IS_BUILT {
-            return Err(invalid("compression needs the feature `compress` of lapio-http"));
-        }
-        Ok(Cache {
+    pub fn new(bytes: usize) -> Self {
+        Cache {
             limit: bytes,
             entries: Mutex::default(),
             alive: Arc::default(),
@@ -73,7 +69,7 @@ impl Cache {
             made: AtomicU64::new(0),
             sightings: Sightings::new(),
             streams: Quota::new(limits::STREAMS),
-        })
+        }
     }
 
     /// The memory in use.

@@ -5,8 +5,6 @@ use std::mem;
 
 use super::Effort;
 
-pub const IS_BUILT: bool = true;
-
 pub enum Encoder {
     Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),

@@ -1,13 +1,12 @@
 //! Compresses the responses of another handler: a file once for each version, the rest as they go.
 
 mod cache;
-#[cfg_attr(not(feature = "compress"), path = "no_codec.rs")]
 mod codec;
 mod describe;
 mod sightings;
 mod stream;
 mod tags;
-#[cfg(all(test, feature = "compress"))]
+#[cfg(test)]
 mod tests;
 mod versions;
 

@@ -54,7 +54,7 @@ impl Handler for File {
 }
 
 fn compressing<H>(inner: H) -> Compress<H> {
-    Compress::new(Some(Arc::new(Cache::new(1 << 20).unwrap())), inner)
+    Compress::new(Some(Arc::new(Cache::new(1 << 20))), inner)
 }
 
 async fn ask(handler: &impl Handler, headers: &[(&str, &str)]) -> Response {
@@ -104,7 +104,7 @@ fn each_encoding_has_its_own_tag_which_earns_a_304_only_in_that_encoding() {
 #[test]
 fn a_version_is_compressed_once_for_all_handlers_and_the_next_is_seen_at_once() {
     run(async || {
-        let (file, cache) = (File::new(text(0)), Arc::new(Cache::new(1 << 20).unwrap()));
+        let (file, cache) = (File::new(text(0)), Arc::new(Cache::new(1 << 20)));
         let [one, other] = [(); 2].map(|()| Compress::new(Some(cache.clone()), file.clone()));
         let (first, second) =
             futures_util::future::join(fetch(&one, "gzip"), fetch(&other, "gzip")).await;
@@ -117,7 +117,7 @@ fn a_version_is_compressed_once_for_all_handlers_and_the_next_is_seen_at_once() 
 #[test]
 fn the_cache_keeps_to_its_limit_and_what_it_dropped_is_made_again() {
     run(async || {
-        let cache = Arc::new(Cache::new(10_000).unwrap());
+        let cache = Arc::new(Cache::new(10_000));
         let handlers: Vec<_> =
             (0..20).map(|seed| Compress::new(Some(cache.clone()), File::new(text(seed)))).collect();
         for (seed, handler) in handlers.iter().enumerate().cycle().take(40) {
@@ -217,7 +217,7 @@ fn past_the_limit_on_streams_a_response_is_sent_as_it_is() {
 #[test]
 fn copies_that_slow_clients_keep_count_against_the_memory() {
     run(async || {
-        let (cache, mut unread) = (Arc::new(Cache::new(10_000).unwrap()), Vec::new());
+        let (cache, mut unread) = (Arc::new(Cache::new(10_000)), Vec::new());
         let get = async |seed| {
             fetch(&Compress::new(Some(cache.clone()), File::new(text(seed))), "gzip").await
         };
@@ -233,7 +233,7 @@ fn copies_that_slow_clients_keep_count_against_the_memory() {
 #[test]
 fn a_small_file_does_not_wait_for_the_turn_of_large_ones() {
     run(async || {
-        let cache = Arc::new(Cache::new(1 << 20).unwrap());
+        let cache = Arc::new(Cache::new(1 << 20));
         let of = |content| Compress::new(Some(cache.clone()), File::new(content));
         for seed in 0..20 {
             let large = of(Buf::from(text(seed).repeat(8)));

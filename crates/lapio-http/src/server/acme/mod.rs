@@ -1,16 +1,10 @@
 //! Automatic HTTPS: gets a certificate for each site's name from an ACME authority (RFC 8555).
 
-#![cfg_attr(not(feature = "acme"), allow(dead_code))]
-
-#[cfg(feature = "acme")]
 mod account;
-#[cfg(feature = "acme")]
 mod client;
 mod keeper;
-#[cfg_attr(not(feature = "acme"), path = "no_order.rs")]
 mod order;
 mod plan;
-#[cfg(feature = "acme")]
 mod renewal_info;
 mod schedule;
 mod store;
@@ -19,8 +13,6 @@ use std::io;
 use std::time::Duration;
 
 pub use self::keeper::Keeper;
-#[cfg(not(feature = "acme"))]
-use self::order as renewal_info;
 pub use self::plan::{Plan, Settings};
 
 /// Why the authority gave no certificate, or no answer.

@@ -21,8 +21,6 @@ use super::{Failure, Plan, account, renewal_info};
 use crate::handlers::proofs::{Proof, Proofs};
 use crate::limits::acme as limits;
 
-pub const IS_BUILT: bool = true;
-
 /// The authority could not check the name in the way that was tried.
 #[derive(Debug)]
 struct Unproved(String);

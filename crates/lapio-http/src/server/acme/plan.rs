@@ -10,7 +10,6 @@ use http::Uri;
 use lapio::tls::Identity;
 use lapio::tls::rustls::ClientConfig;
 
-use super::order;
 use super::store::Store;
 use crate::conn::upstream;
 use crate::error::invalid;
@@ -48,9 +47,6 @@ impl Plan {
         given: &[Identity],
         keys: &KeyCache,
     ) -> io::Result<Self> {
-        if !order::IS_BUILT {
-            return Err(invalid("automatic HTTPS needs the feature `acme` of lapio-http"));
-        }
         let server = server_url(&settings.server)?;
         let contact = settings.email.as_deref().map(contact_url).transpose()?;
         let store = Store::open(&settings.folder, &server).await?;
