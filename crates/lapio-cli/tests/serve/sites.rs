@@ -159,9 +159,17 @@ fn flags_redirect_deny_and_proxy_by_prefix() {
 }
 
 #[test]
-fn a_backend_gets_what_is_not_in_its_folder() {
-    let site = Site::new(&[("a", "a"), ("docs/b", "b"), (".env", "secret")]);
+fn a_backend_for_the_whole_site_hides_its_folder() {
+    let site = Site::new(&[("a", "a")]);
     let server = site.serve(&["--proxy", &format!("/={}", echoing_backend())]);
+    assert!(server.banner.contains("proxy answers for /, so dir is not used"), "{}", server.banner);
+    assert!(server.http1().get("/a").text().starts_with("GET /a "));
+}
+
+#[test]
+fn a_backend_with_no_prefix_gets_what_is_not_in_its_folder() {
+    let site = Site::new(&[("a", "a"), ("docs/b", "b"), (".env", "secret")]);
+    let server = site.serve(&["--proxy", &echoing_backend()]);
     server.http1().get("/a").assert(200, "a");
     for (method, target) in [("GET", "/"), ("GET", "/docs"), ("GET", "/.env"), ("POST", "/a")] {
         let asked = server.http1().request(method, target, &[]).text();

@@ -45,6 +45,8 @@ pub struct Site {
     /// Where its requests are logged, in place of the server's log.
     pub access_log: Option<AccessLog>,
     rules: BTreeMap<Pattern, Rule>,
+    /// While it is being read: whether it has `proxy = "/=URL"`, which is for every request.
+    proxies_all: bool,
 }
 
 /// The paths that a rule is for. Each sorts after those that it inherits from.

@@ -88,6 +88,9 @@ impl Config {
             (Target::Rule(set), _, Given::Items(items))
                 if key.shape == Shape::ByPath && !items.is_empty() =>
             {
+                let is_for_all = |item: &Item| item.text().is_ok_and(|text| text.starts_with("/="));
+                site.proxies_all |=
+                    key.name() == "proxy" && given.split('\n')?.iter().any(is_for_all);
                 by_path(key, given)?.into_iter().try_for_each(|(at, own)| set(site.at(at), &own))
             }
             (Target::Rule(set), ..) => set(site.at(Pattern::ROOT), given),
@@ -122,7 +125,7 @@ impl Config {
 
     /// Takes in what the top of a file, or the flags, said of every site.
     fn absorb(&mut self, top: Site) {
-        for (prefix, rule) in top.rules {
+        for (prefix, rule) in top.finished().rules {
             if prefix == Pattern::ROOT {
                 let mut settings = self.top();
                 rule.lay_over(&mut settings);
@@ -133,6 +136,18 @@ impl Config {
                 self.common.rules.insert(prefix, rule);
             }
         }
+    }
+}
+
+impl Site {
+    fn finished(mut self) -> Site {
+        let whole = self.rules.get_mut(&Pattern::ROOT).filter(|_| self.proxies_all);
+        if whole.and_then(|rule| rule.root.take()).is_some() {
+            tracing::warn!(
+                "proxy answers for /, so dir is not used there (to serve its files first, leave out /=)"
+            );
+        }
+        self
     }
 }
 
@@ -240,7 +255,7 @@ impl<'de> Visitor<'de> for Node<'_> {
                 let hosts = super::hosts(names).map_err(Error::custom)?;
                 let mut site = Site::default();
                 Node { site: &mut site, ..self.child(Role::Top) }.table(map, &Level::Site)?;
-                match self.config.sites.insert(hosts, site) {
+                match self.config.sites.insert(hosts, site.finished()) {
                     Some(_) => Err(Error::custom(format_args!("two sites have the name {names}"))),
                     None => Ok(()),
                 }

@@ -9,7 +9,7 @@ use crate::handler::Handler;
 use crate::message::{Request, Response};
 
 pub struct Folders;
-pub enum Files {}
+pub struct Files;
 
 impl Folders {
     pub async fn open(_: &Model) -> io::Result<Self> {
@@ -33,6 +33,6 @@ impl Files {
 
 impl Handler for Files {
     async fn handle(&self, _: &mut Request) -> Response {
-        match *self {}
+        http::StatusCode::NOT_FOUND.into()
     }
 }
