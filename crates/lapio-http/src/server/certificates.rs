@@ -37,16 +37,19 @@ pub struct Certificates {
 struct ProofOrCertificate(Proofs, Arc<dyn ResolvesServerCert>);
 
 pub async fn load(all: &[TlsFiles], cache: &KeyCache) -> io::Result<Vec<Identity>> {
-    let mut identities = Vec::with_capacity(all.len());
+    let (mut identities, mut failure) = (Vec::with_capacity(all.len()), Ok(()));
     for files in all {
-        let loading = async {
-            let identity = Identity::load(&files.certificate, &files.key).await?;
-            secrets::declare(&files.key).await;
-            io::Result::Ok(identity)
-        };
-        identities.push(cache.get_or(files, loading).await?);
+        match cache.get_or(files, Identity::load(&files.certificate, &files.key)).await {
+            Ok(identity) => identities.push(identity),
+            Err(error) => {
+                failure = Err(error);
+                break;
+            }
+        }
     }
-    Ok(identities)
+    // Only those that loaded: a mistaken path, such as a site's folder, would be hidden for good.
+    secrets::declare_all(all[..identities.len()].iter().map(|files| &*files.key)).await;
+    failure.map(|()| identities)
 }
 
 impl Certificates {

@@ -26,10 +26,17 @@ static GENERATION: AtomicU64 = AtomicU64::new(0);
 /// Keeps a file, or a folder and all in it, from being served for as long as the process runs. So
 /// too whatever comes to be at `path` later. Call it again after replacing or reopening the file.
 pub async fn declare(path: &Path) {
-    let path: Arc<Path> = std::path::absolute(path).unwrap_or_else(|_| path.into()).into();
-    with_registry(|registry| registry.declare(&path));
+    declare_all([path]).await;
+}
+
+/// As [`declare`] for each, at a fraction of the cost.
+pub async fn declare_all(paths: impl IntoIterator<Item = &Path>) {
+    let absolute = |path| std::path::absolute(path).unwrap_or_else(|_| PathBuf::from(path));
+    let paths: Vec<Arc<Path>> =
+        paths.into_iter().map(|path: &Path| absolute(path).into()).collect();
+    with_registry(|registry| paths.iter().for_each(|path| registry.declare(path)));
     if is_real() {
-        look_at(vec![path]).await;
+        look_at(paths).await;
     }
 }
 
@@ -107,21 +114,46 @@ pub async fn are_known_to_include(real: &Path, file: &Metadata) -> bool {
 
 /// Notes what is at each path, and in it, where that has changed since the last look.
 async fn look_at(mut paths: Vec<Arc<Path>>) {
-    while let Some(path) = paths.pop() {
-        let Ok(found) = fs::metadata(&path).await else { continue };
-        // A device, such as a log on a terminal, is nothing to hide.
-        if !(found.is_file() || found.is_dir()) || registry().knows(&path, &found) {
-            continue;
+    while !paths.is_empty() {
+        let mut changed = Vec::new();
+        for path in paths.split_off(paths.len().saturating_sub(limits::SECRETS_IN_A_LOOK)) {
+            let Ok(found) = fs::metadata(&path).await else { continue };
+            // A device, such as a log on a terminal, is nothing to hide.
+            if (found.is_file() || found.is_dir()) && !registry().knows(&path, &found) {
+                changed.push((path, found));
+            }
         }
-        let Ok(real) = fs::canonicalize(&path).await else { continue };
-        if found.is_dir() {
-            let inside = Vec::from_iter(entries(&real).await.into_iter().map(Arc::from));
-            with_registry(|registry| inside.iter().for_each(|path| registry.declare(path)));
-            paths.extend(inside);
+        for (path, found, real, created) in resolve(changed).await {
+            let real = match real {
+                Some(real) => real,
+                // The runtime's own knows a way round for some of Windows' drives.
+                None => match fs::canonicalize(&path).await {
+                    Ok(real) => real,
+                    Err(_) => continue,
+                },
+            };
+            if found.is_dir() {
+                let inside = Vec::from_iter(entries(&real).await.into_iter().map(Arc::from));
+                with_registry(|registry| inside.iter().for_each(|path| registry.declare(path)));
+                paths.extend(inside);
+            }
+            with_registry(|registry| registry.note(&path, &real, found, created));
         }
-        let created = created(&real).await;
-        with_registry(|registry| registry.note(&path, &real, found, created));
     }
+}
+
+/// Adds each file's real path and its time of creation, in one trip to another thread for them all.
+async fn resolve(
+    files: Vec<(Arc<Path>, Metadata)>,
+) -> Vec<(Arc<Path>, Metadata, Option<PathBuf>, Option<SystemTime>)> {
+    if files.is_empty() {
+        return Vec::new();
+    }
+    let resolved = files.into_iter().map(|(path, found)| {
+        let (real, created) = (path.canonicalize(), path.metadata().and_then(|it| it.created()));
+        (path, found, real.ok(), created.ok())
+    });
+    off_loop(move || resolved.collect()).await.unwrap_or_default()
 }
 
 /// What is in a folder, but for links to other folders.
