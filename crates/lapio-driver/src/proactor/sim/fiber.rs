@@ -19,6 +19,15 @@ thread_local! {
     static RUNNING: Cell<*const ()> = const { Cell::new(ptr::null()) };
 }
 
+/// Puts a value back in `RUNNING`, even on a panic.
+struct Restore(*const ());
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        RUNNING.set(self.0);
+    }
+}
+
 /// Dropping it unwinds its stack.
 pub struct Fiber(Coroutine<Waker, (), ()>);
 
@@ -28,6 +37,8 @@ impl Fiber {
         let stack = DefaultStack::new(limits::STACK).expect("there is memory for a stack");
         Fiber(Coroutine::with_stack(stack, |yielder, waker| {
             let running = Running { yielder, waker };
+            // Dropping the waker runs its owner's code, which must not find `running` half gone.
+            let _restore = Restore(ptr::null());
             RUNNING.set(ptr::from_ref(&running).cast());
             code();
         }))
@@ -35,12 +46,6 @@ impl Fiber {
 
     /// Runs it until it calls [`suspend`] or returns. Every poll must be for the same task.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        struct Restore(*const ());
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                RUNNING.set(self.0);
-            }
-        }
         let _restore = Restore(RUNNING.get());
         self.0.resume(cx.waker().clone()).as_return().map_or(Poll::Pending, Poll::Ready)
     }
@@ -49,9 +54,8 @@ impl Fiber {
 impl Drop for Fiber {
     fn drop(&mut self) {
         // Its destructors are no part of whichever fiber drops it.
-        let outer = RUNNING.replace(ptr::null());
+        let _restore = Restore(RUNNING.replace(ptr::null()));
         self.0.force_unwind();
-        RUNNING.set(outer);
     }
 }
 
