@@ -39,6 +39,8 @@ mod listing;
 #[cfg(unix)]
 mod operation;
 mod paths;
+#[cfg(unix)]
+mod php;
 mod proxy;
 #[cfg(unix)]
 mod proxy_limits;

@@ -1,7 +1,9 @@
 //! What is known about one key.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use smallvec::SmallVec;
@@ -35,6 +37,8 @@ pub struct Entry<T> {
 pub enum Kind<T> {
     File(Content<T>),
     Folder(Folder<T>),
+    /// A file that is to be run, and never sent. With its path, free of symlinks.
+    Script(Arc<Path>),
     Missing,
 }
 

@@ -15,7 +15,7 @@ use super::folder::Folder;
 use super::root::{self, Fault};
 use super::validator::{Began, Validator};
 use super::view::{Finder, Found};
-use super::{key, secrets};
+use super::{key, secrets, source};
 use crate::message::{FileRange, OpenFile, Piece};
 use crate::{limits, os};
 
@@ -92,6 +92,13 @@ impl<T: 'static> Finder<T> {
             (Kind::Folder(Folder::new(real.clone())), limits::NAME_FILTER_BYTES)
         } else if !metadata.is_file() {
             return Ok(Look::Refused(Fault::Forbidden));
+        } else if self.root.runs(key, &real) {
+            (Kind::Script(real.clone()), 0)
+        } else if self.root.has_scripts
+            && (self.root.hides_as_source(key, &real)
+                || source::starts_as_source(&file.read_at(0, limits::SOURCE_START_BYTES).await?))
+        {
+            return Ok(Look::Refused(Fault::Hidden));
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
             let Some(read) = read_whole(&file, &real, unsettled.is_none(), attempt).await? else {
                 return Ok(Look::Changing(Duration::from_millis(1)));

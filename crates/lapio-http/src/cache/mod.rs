@@ -17,6 +17,7 @@ pub mod key;
 mod load;
 mod root;
 pub mod secrets;
+pub mod source;
 mod table;
 mod validator;
 mod view;

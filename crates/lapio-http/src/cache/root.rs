@@ -7,16 +7,18 @@ use std::sync::Arc;
 use lapio::Op;
 use lapio::fs::{self, File, OpenOptions};
 
-use super::{key, secrets};
+use super::{key, secrets, source};
 use crate::os::{self, OpenFailure};
 
 /// A folder that is served, and what of it may be.
 #[derive(Clone)]
 pub struct Root {
     /// Absolute, but with its symlinks left in: they may point elsewhere by the next request.
-    path: PathBuf,
+    pub path: Arc<Path>,
     pub dotfiles: bool,
     pub external_symlinks: bool,
+    /// Whether PHP is run from it, so that its source must not be sent.
+    pub has_scripts: bool,
 }
 
 /// Why a key gives nothing.
@@ -46,7 +48,12 @@ impl Root {
             return Err(refuse(ErrorKind::NotADirectory, &why));
         }
         secrets::declare_own_output().await;
-        Ok(Root { path, dotfiles: false, external_symlinks: false })
+        Ok(Root {
+            path: path.into(),
+            dotfiles: false,
+            external_symlinks: false,
+            has_scripts: false,
+        })
     }
 
     pub async fn exists(&self) -> bool {
@@ -55,6 +62,16 @@ impl Root {
 
     pub fn permits(&self, key: &[u8]) -> bool {
         key::is_servable(key, self.dotfiles)
+    }
+
+    /// Whether the file with this key, which is at `real`, must not be sent because of its name.
+    pub fn hides_as_source(&self, key: &[u8], real: &Path) -> bool {
+        self.has_scripts && names_of(key, real).into_iter().any(source::is_named_as_source)
+    }
+
+    /// Whether it is to be run. A link with a script's name does not make one of an upload.
+    pub fn runs(&self, key: &[u8], real: &Path) -> bool {
+        self.has_scripts && names_of(key, real).into_iter().all(source::is_script)
     }
 
     /// The full path for a key, unless it names something hidden.
@@ -104,6 +121,11 @@ pub fn open_exactly(path: &Path) -> Op<File> {
 /// Whether that is why [`open_exactly`] failed.
 pub fn met_symlink(error: &io::Error) -> bool {
     matches!(os::open_failure(error), Some(OpenFailure::Symlink))
+}
+
+fn names_of<'a>(key: &'a [u8], real: &'a Path) -> [&'a [u8]; 2] {
+    let real = real.file_name().unwrap_or_default().as_encoded_bytes();
+    [key::names(key).next_back().unwrap_or_default(), real]
 }
 
 fn key_under(root: &Path, path: &Path) -> Option<Vec<u8>> {

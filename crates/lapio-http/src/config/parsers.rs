@@ -135,6 +135,18 @@ pub fn backend(item: &Item) -> Parsed<Address> {
     Ok(address)
 }
 
+pub fn php(item: &Item) -> Parsed<Address> {
+    let text = item.text()?.trim();
+    let port =
+        text.split(' ').next().and_then(|place| place.rsplit_once(':')?.1.parse::<u16>().ok());
+    Ok(match text {
+        _ if text.starts_with("unix:") => text.parse()?,
+        _ if text.starts_with('/') => format!("unix:{text}").parse()?,
+        _ if port.is_some() && !text.contains('/') => format!("http://{text}").parse()?,
+        _ => Err(format!("{text:?} is not where php-fpm listens: write unix:PATH or HOST:PORT"))?,
+    })
+}
+
 pub fn access_log(item: &Item) -> Parsed<AccessLog> {
     let text = item.text.to_string_lossy().trim().to_lowercase();
     headers::refuse_variables(&text, "name one file")?;
@@ -187,7 +199,7 @@ pub fn index_name(name: &str) -> io::Result<()> {
         }
         _ if is_list => "would be one name (put commas between them)",
         _ if SCRIPTS.contains(&ending.trim_end_matches(char::is_numeric)) => {
-            "would be sent as source, and not run (pass it to its server, with proxy)"
+            "would be sent as source, and not run (use proxy, or php, which runs index.php by itself)"
         }
         _ => return Ok(()),
     };

@@ -181,6 +181,8 @@ super::declare::settings! {
             "health-check PATH" => health_check: Option<String> = Maybe(checked(health_target));
             /// Time between two health checks, and for each
             "health-interval TIME" => health_interval: Duration = One(timeout), default "5s";
+            /// Run the folder's PHP scripts with php-fpm: `unix:/run/php/php-fpm.sock` or `127.0.0.1:9000`
+            "php ADDRESS" => php: Vec<Backend> = Lines(php);
             /// The authorities that vouch for backends with TLS. By default the system's
             "proxy-ca PEM" => proxy_ca: Option<PathBuf> = Maybe(path);
             /// Time to connect to a backend

@@ -74,6 +74,10 @@ impl Settings {
             Default::default();
     }
 
+    pub(crate) fn runs_php(&self) -> bool {
+        !self.php.is_empty() && self.has_folder() && self.proxy.is_empty()
+    }
+
     /// `mount` is the path that the source was set for.
     pub(super) fn source(&self, mount: &Prefix) -> Source {
         match self {
@@ -81,14 +85,11 @@ impl Settings {
             Settings { redirect: Some(to), .. } => Source::Redirect(mount.clone(), to.clone()),
             Settings { respond: Some(answer), .. } => Source::Fixed(answer.clone()),
             Settings { file: Some(path), .. } => Source::File(path.clone()),
-            _ if !self.proxy.is_empty() => Source::Backends(upstream::Settings {
-                backends: self.proxy.clone(),
-                balance: self.balance,
-                health_check: self.health_check.clone().map(|it| (it, self.health_interval)),
-                buffer: self.buffer,
-                spool_dir: self.spool_dir.clone(),
-                spool_bytes: self.spool_size,
-                ..self.connections()
+            _ if !self.proxy.is_empty() => Source::Backends(self.backends()),
+            _ if self.runs_php() => Source::Backends(upstream::Settings {
+                backends: self.php.iter().map(upstream::Address::for_fastcgi).collect(),
+                health_check: None,
+                ..self.backends()
             }),
             _ if self.has_folder() => Source::Files,
             _ => Source::Handler,
@@ -99,6 +100,18 @@ impl Settings {
     pub(crate) fn auth_backend(&self) -> Option<upstream::Settings> {
         let backends = vec![self.forward_auth.as_ref()?.backend.clone()];
         Some(upstream::Settings { backends, ..self.connections() })
+    }
+
+    fn backends(&self) -> upstream::Settings {
+        upstream::Settings {
+            backends: self.proxy.clone(),
+            balance: self.balance,
+            health_check: self.health_check.clone().map(|it| (it, self.health_interval)),
+            buffer: self.buffer,
+            spool_dir: self.spool_dir.clone(),
+            spool_bytes: self.spool_size,
+            ..self.connections()
+        }
     }
 
     fn connections(&self) -> upstream::Settings {

@@ -61,6 +61,14 @@ pub const SECRETS_IN_A_LOOK: usize = 64;
 /// Files that stay secret after another has taken their place.
 pub const FORMER_SECRETS: usize = 4096;
 
+// PHP.
+
+/// How much of a file is read to see whether it is a script.
+pub const SOURCE_START_BYTES: usize = 256;
+/// A connection holds one of PHP's few workers. So it is kept unused for only about this long, and
+/// not at all while a new one has waited this long for its answer.
+pub const WORKER_HOLD: Duration = Duration::from_millis(50);
+
 // Precompressed siblings.
 
 /// How long a request waits for a sibling's check before it gets the original.

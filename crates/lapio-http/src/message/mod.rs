@@ -13,6 +13,7 @@ mod read_ahead;
 mod request;
 mod response;
 mod routing;
+mod script;
 pub mod syntax;
 
 pub use self::body::Body;
@@ -30,3 +31,4 @@ pub use self::read_ahead::{FileRange, Holding};
 pub use self::request::Request;
 pub use self::response::{OnUpgrade, Response};
 pub use self::routing::{BackendUse, Detour, Routing};
+pub use self::script::Script;

@@ -20,6 +20,7 @@ pub enum Answer {
     File(Files, Box<str>, Option<usize>),
     /// For what is not in the folder, if there is one.
     Backends(Option<Files>, Proxy<Relay<Upstream>>),
+    Php(Files, Proxy<Relay<Upstream>>),
     Redirect(Redirect),
     /// With its type.
     Fixed(Fixed, Box<str>),
@@ -48,6 +49,7 @@ impl Handler for Answer {
                 }
                 proxy.handle(request).await
             }
+            Answer::Php(files, php) => Box::pin(run_or_send(files, php, request)).await,
             Answer::Redirect(redirect) => redirect.answer(request),
             Answer::Fixed(fixed, content_type) => fixed.answer(request, content_type),
             Answer::Status(status) => (*status).into(),
@@ -60,6 +62,12 @@ impl Handler for Answer {
             }
         }
     }
+}
+
+async fn run_or_send(files: &Files, php: &impl Handler, request: &mut Request) -> Response {
+    let Some(script) = files.script_for(request).await else { return files.handle(request).await };
+    request.extensions.insert(script);
+    php.handle(request).await
 }
 
 fn may_be_for_a_file(request: &Request) -> bool {

@@ -21,15 +21,19 @@ pub struct Folders(BTreeMap<(usize, usize), Arc<files::Site>>);
 impl Folders {
     pub async fn open(model: &Model) -> io::Result<Self> {
         let routes = model.sites.iter().enumerate().flat_map(|(site, it)| {
-            it.routes.iter().enumerate().map(move |(index, route)| ((site, index), route))
+            let has_scripts = it.routes.iter().any(|route| !route.settings.php.is_empty());
+            it.routes
+                .iter()
+                .enumerate()
+                .map(move |(index, route)| ((site, index), route, has_scripts))
         });
-        let opening = routes.filter_map(|(index, route)| {
+        let opening = routes.filter_map(|(index, route, has_scripts)| {
             let root = route.folder()?;
             Some(async move {
                 if let Source::File(path) = &route.source {
                     check_file(path).await?;
                 }
-                let site = files::Site::open(settings(root, route, model)).await?;
+                let site = files::Site::open(settings(root, route, has_scripts, model)).await?;
                 io::Result::Ok((index, Arc::new(site)))
             })
         });
@@ -58,7 +62,9 @@ impl Folders {
 
     /// How each route of a site sees the others. It is empty unless one has to look beyond its own paths.
     fn places(&self, site: usize, routes: &[Route]) -> Vec<Place> {
-        if routes.len() == 1 || !routes.iter().any(|route| route.settings.list) {
+        if routes.len() == 1
+            || !routes.iter().any(|route| route.settings.list || route.settings.runs_php())
+        {
             return Vec::new();
         }
         let mut audiences = HashMap::new();
@@ -83,7 +89,7 @@ async fn check_file(path: &Path) -> io::Result<()> {
     found.map_err(|error| context(format_args!("cannot serve {}", path.display()), error))
 }
 
-fn settings(root: &Path, route: &Route, model: &Model) -> files::Settings {
+fn settings(root: &Path, route: &Route, has_scripts: bool, model: &Model) -> files::Settings {
     let settings = &route.settings;
     let cache_control = settings.cache_control.iter().map(|rule| rule.0.clone());
     // The operator has named that very file, wherever it is.
@@ -100,6 +106,8 @@ fn settings(root: &Path, route: &Route, model: &Model) -> files::Settings {
         precompressed: settings.precompressed,
         dotfiles: settings.dotfiles || is_named,
         external_symlinks: settings.external_symlinks || is_named,
+        has_scripts,
+        runs_scripts: settings.runs_php(),
         headers: settings.headers.iter().cloned().chain(cache_control).collect(),
         limits: model.config.limits.clone(),
     }

@@ -102,7 +102,8 @@ impl Builder {
     ) -> Steps {
         let settings = &route.settings;
         let inner = self.answer(opened, route, files, parts);
-        let takes_any_method = matches!(inner, Answer::Backends(..) | Answer::Own(_));
+        let takes_any_method =
+            matches!(inner, Answer::Backends(..) | Answer::Php(..) | Answer::Own(_));
         let inner = Compress::new(opened.compressed.clone().filter(|_| settings.compress), inner);
         let inner = Rewrites { all: settings.rewrites[..].into(), inner };
         let inner = custom_errors(opened, route, self.guards(opened, route, parts, inner));
@@ -166,7 +167,7 @@ impl Builder {
             Source::Backends(backends) => {
                 let urls = settings.proxy.iter().map(ToString::to_string);
                 let changes = Changes {
-                    strip: route.stripped().cloned(),
+                    strip: route.stripped().filter(|_| !settings.runs_php()).cloned(),
                     headers: settings.request_headers[..].into(),
                     authorities: urls
                         .filter_map(|url| Some(url.split_once("://")?.1.into()))
@@ -175,7 +176,10 @@ impl Builder {
                 };
                 let inner = Relay { changes, inner: parts.upstream(opened, backends) };
                 let proxy = Proxy { body_bytes: settings.max_body.unwrap_or(u64::MAX), inner };
-                Answer::Backends(files, proxy)
+                match files {
+                    Some(files) if settings.runs_php() => Answer::Php(files, proxy),
+                    files => Answer::Backends(files, proxy),
+                }
             }
             Source::Redirect(from, to) => Answer::Redirect(Redirect::new(from, to.clone())),
             Source::Fixed(fixed) => {

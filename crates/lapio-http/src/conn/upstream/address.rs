@@ -31,6 +31,7 @@ enum Scheme {
     Http,
     Https,
     H2c,
+    FastCgi,
 }
 
 impl Address {
@@ -59,11 +60,20 @@ impl Address {
     }
 
     pub(super) fn may_speak_http2(&self) -> bool {
-        self.scheme != Scheme::Http
+        matches!(self.scheme, Scheme::Https | Scheme::H2c)
     }
 
     pub(super) fn is_h2c(&self) -> bool {
         self.scheme == Scheme::H2c
+    }
+
+    /// The same place, where a FastCGI server listens.
+    pub(crate) fn for_fastcgi(&self) -> Self {
+        Address { scheme: Scheme::FastCgi, ..self.clone() }
+    }
+
+    pub(super) fn is_fastcgi(&self) -> bool {
+        self.scheme == Scheme::FastCgi
     }
 
     pub(super) fn weight(&self) -> u32 {
@@ -132,6 +142,7 @@ impl fmt::Display for Address {
             (Endpoint::Tcp(authority), Scheme::Http) => write!(f, "http://{authority}"),
             (Endpoint::Tcp(authority), Scheme::Https) => write!(f, "https://{authority}"),
             (Endpoint::Tcp(authority), Scheme::H2c) => write!(f, "h2c://{authority}"),
+            (Endpoint::Tcp(authority), Scheme::FastCgi) => write!(f, "fastcgi://{authority}"),
             (Endpoint::Unix(path), Scheme::H2c) => write!(f, "h2c+unix:{}", path.display()),
             (Endpoint::Unix(path), _) => write!(f, "unix:{}", path.display()),
         }

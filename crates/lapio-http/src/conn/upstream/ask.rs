@@ -6,6 +6,7 @@ use std::rc::Rc;
 use http::StatusCode;
 use lapio::{Buf, time};
 
+use super::cgi::Cgi;
 use super::exchange::{self, Exchange, Failure, Rest};
 use super::http2;
 use super::login::{self, Owner};
@@ -116,14 +117,19 @@ impl Pool {
         request: &mut Request,
         whole: Option<&Buf>,
     ) -> Result<(Response, Rest), Failure> {
-        let mut exchange = Exchange::start(self.clone(), link, request, whole);
+        let cgi = self.address().is_fastcgi().then(|| Cgi::new(source == Source::New));
+        let mut exchange = Exchange::start(self.clone(), link, cgi, request, whole);
         let (head, headers) = exchange.read_head(request).await?;
         // Some servers say this as they close an idle connection.
         let is_farewell = head.status == StatusCode::REQUEST_TIMEOUT && !head.keep_alive;
         if is_farewell && source != Source::New && whole.is_some() {
             return Err(Failure::Unanswered(exchange::closed("as idle, with a 408")));
         }
-        exchange.owner = Owner::after(request, source == Source::Private, head.status, &headers);
+        // PHP keeps no login from one request to the next.
+        if !self.address().is_fastcgi() {
+            exchange.owner =
+                Owner::after(request, source == Source::Private, head.status, &headers);
+        }
         exchange.into_response(request, head, headers)
     }
 }

@@ -1,4 +1,4 @@
-//! One request and its response, on one HTTP/1.1 connection.
+//! One request and its response, on one connection of HTTP/1.1 or FastCGI.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -11,16 +11,18 @@ use http::StatusCode;
 use lapio::time::{self, Sleep};
 use lapio::{Buf, BufMut, Op};
 
+use super::cgi::{self, Cgi};
 use super::http2;
 use super::login::Owner;
 use super::pool::{Link, Pool};
 use super::socket::Socket;
-use super::upload::{self, Upload};
+use super::upload::{self, Upload, Wrapping};
 use crate::buffers::join;
 use crate::error::context;
 use crate::limits;
 use crate::message::syntax::items;
 use crate::message::{Body, Headers, Part, Piece, Request, Response};
+use crate::proto::fastcgi;
 use crate::proto::h1::{self, BodyDecoder, Framing, ResponseHead};
 
 /// Dropping it before the response has ended resets the connection, which tells the backend to stop.
@@ -36,6 +38,8 @@ pub struct Exchange {
     timer: Option<Sleep>,
     has_heard: bool,
     is_reusable: bool,
+    /// With it, the response is what comes in FastCGI's records.
+    cgi: Option<Box<Cgi>>,
     pub owner: Owner,
 }
 
@@ -107,17 +111,31 @@ impl Rest {
 
 impl Exchange {
     /// Sends the request. `whole` is its body if that is in memory, and otherwise the request's is taken.
-    pub fn start(pool: Rc<Pool>, link: Link, request: &mut Request, whole: Option<&Buf>) -> Self {
+    pub fn start(
+        pool: Rc<Pool>,
+        link: Link,
+        cgi: Option<Box<Cgi>>,
+        request: &mut Request,
+        whole: Option<&Buf>,
+    ) -> Self {
         let Link { socket, receiving } = link;
         let len = whole.map_or(request.body.remaining(), |body| Some(body.len() as u64));
-        // Only chunks can be followed by trailers.
-        let has_trailers =
-            || request.body.trailers().is_some() || request.headers.get("trailer").is_some();
-        let len = len.filter(|_| whole.is_some() || !has_trailers());
-        let framing = len.map_or(Framing::Chunked, Framing::Length);
-        let mut head = BufMut::with_capacity(1024);
-        h1::write_request(request, pool.address().authority(), framing, &mut head);
-        let send = || match whole {
+        let (head, body, wrapping, is_reusable) = if cgi.is_some() {
+            let head = cgi::write_request(request, len.unwrap_or(0), whole);
+            // After any other, a script is more likely to go on working once it has answered.
+            (head, None, Wrapping::Records, request.method.is_safe())
+        } else {
+            // Only chunks can be followed by trailers.
+            let has_trailers =
+                || request.body.trailers().is_some() || request.headers.get("trailer").is_some();
+            let len = len.filter(|_| whole.is_some() || !has_trailers());
+            let framing = len.map_or(Framing::Chunked, Framing::Length);
+            let mut head = BufMut::with_capacity(1024);
+            h1::write_request(request, pool.address().authority(), framing, &mut head);
+            let wrapping = if len.is_some() { Wrapping::None } else { Wrapping::Chunks };
+            (head, whole, wrapping, !h1::must_be_last(&request.method, framing))
+        };
+        let send = || match body {
             Some(body) if !body.is_empty() => socket.send_vectored([head.freeze(), body.clone()]),
             _ => socket.send(head.freeze()),
         };
@@ -125,7 +143,7 @@ impl Exchange {
         drop(if pool.is_for_proxy() { lapio::defer(send) } else { send() });
         let upload = whole
             .is_none()
-            .then(|| Upload::start(socket.clone(), mem::take(&mut request.body), framing));
+            .then(|| Upload::start(socket.clone(), mem::take(&mut request.body), wrapping));
         Exchange {
             pool,
             socket: Some(socket),
@@ -134,7 +152,8 @@ impl Exchange {
             upload,
             timer: None,
             has_heard: false,
-            is_reusable: !h1::must_be_last(&request.method, framing),
+            is_reusable,
+            cgi,
             owner: Owner::Anyone,
         }
     }
@@ -144,13 +163,14 @@ impl Exchange {
         &mut self,
         request: &Request,
     ) -> Result<(ResponseHead, Headers), Failure> {
+        let parse = if self.cgi.is_some() { fastcgi::parse_response } else { h1::parse_response };
         let mut interim = 0;
         loop {
             if !poll_fn(|cx| self.poll_more(None, cx)).await? {
                 return Err(self.blame(closed("before it had answered")));
             }
             let mut headers = Headers::new();
-            while let Some(head) = h1::parse_response(&self.buffered, &mut headers).map_err(bad)? {
+            while let Some(head) = parse(&self.buffered, &mut headers).map_err(bad)? {
                 self.buffered.advance(head.len);
                 if !head.status.is_informational() || head.status == StatusCode::SWITCHING_PROTOCOLS
                 {
@@ -187,7 +207,7 @@ impl Exchange {
             return Ok((response.with_body(head_only(decoder.remaining())), Rest::Nothing));
         }
         let first = self.decode(&mut decoder, &head)?;
-        if decoder.is_finished() {
+        if self.socket.is_none() {
             response.body = match decoder.take_trailers() {
                 Some(trailers) => Body::from(first).with_trailers(trailers),
                 None => first.into(),
@@ -222,7 +242,7 @@ impl Exchange {
             // An empty slice would keep its block.
             self.buffered = Buf::new();
         }
-        if decoder.is_finished() {
+        if decoder.is_finished() || (self.has_last_record() && head.body == Framing::UntilClose) {
             self.finish(head);
         }
         Ok(all)
@@ -239,10 +259,16 @@ impl Exchange {
                 None => return socket.abort(),
             }
         }
-        let is_in_step = self.buffered.is_empty() && socket.queued_bytes() == 0;
+        let is_in_step = self.buffered.is_empty()
+            && socket.queued_bytes() == 0
+            && self.cgi.as_ref().is_none_or(|cgi| cgi.may_be_kept());
         if self.is_reusable && head.keep_alive && is_in_step {
             self.owner.keep(&self.pool, socket);
         }
+    }
+
+    fn has_last_record(&self) -> bool {
+        self.cgi.as_ref().is_some_and(|cgi| cgi.has_ended())
     }
 
     /// Adds to what is buffered. False at the end of the stream.
@@ -254,6 +280,9 @@ impl Exchange {
                 upload::End::Refused => self.is_reusable = false,
                 upload::End::Broken(error) => return Poll::Ready(Err(Failure::Client(error))),
             }
+        }
+        if self.has_last_record() {
+            return Poll::Ready(Ok(false));
         }
         let socket = self.socket.as_ref().expect("the response has not ended");
         let receiving = self.receiving.get_or_insert_with(|| match most {
@@ -267,6 +296,11 @@ impl Exchange {
         let received = received.map_err(|it| self.blame(context("the connection failed", it)))?;
         let has_more = !received.is_empty();
         self.has_heard |= has_more;
+        let received = match &mut self.cgi {
+            Some(cgi) if has_more => cgi.take_response(received).map_err(bad)?,
+            Some(_) => return Poll::Ready(Err(self.blame(closed("before a script had ended")))),
+            None => received,
+        };
         self.buffered = join(mem::take(&mut self.buffered), received);
         Poll::Ready(Ok(has_more))
     }

@@ -5,6 +5,7 @@ mod address;
 mod ask;
 mod backends;
 mod balance;
+mod cgi;
 mod checks;
 mod descriptors;
 mod download;
@@ -182,6 +183,10 @@ impl Handler for Upstream {
                 Ok(progress) => unsized_body = progress,
                 Err(refusal) => return refusal,
             }
+        }
+        if request.body.remaining().is_none() && self.pools[0].address().is_fastcgi() {
+            let cause = "PHP needs the length of an upload that was not spooled (see buffer and spool-size)";
+            return self.refuse(request, StatusCode::LENGTH_REQUIRED, cause);
         }
         match self.ask(request, &mut place).await {
             Ok((response, _))

@@ -18,7 +18,7 @@ use super::health::Health;
 use super::socket::Socket;
 use super::{descriptors, http2};
 use crate::error::{Warnings, context};
-use crate::limits::{FLOOR_FILL_BYTES, client, proxy as limits};
+use crate::limits::{FLOOR_FILL_BYTES, WORKER_HOLD, client, proxy as limits};
 
 pub struct Pool {
     backends: Arc<Backends>,
@@ -135,6 +135,11 @@ impl Pool {
     pub fn take_idle(&self, may_repeat: bool) -> Option<Link> {
         let is_fit = |since: Instant| may_repeat || time::now() < since + limits::FRESH_TIME;
         let mut idle = self.idle.borrow_mut();
+        if self.address().is_fastcgi() && !may_repeat {
+            // A worker may retire after any request. Closing one frees it for the new connection.
+            idle.pop();
+            return None;
+        }
         let fit = std::iter::from_fn(|| idle.pop_if(|(_, since)| is_fit(*since)));
         fit.map(|(link, _)| link).find_map(|mut link| link.is_silent().then_some(link))
     }
@@ -144,7 +149,12 @@ impl Pool {
         if idle.len() < limits::IDLE_CONNECTIONS {
             idle.push((Link::new(socket), time::now()));
             if !self.is_swept.replace(true) {
-                lapio::spawn(sweep(Rc::downgrade(self)));
+                let (period, idle_time) = match self.is_for_proxy() {
+                    _ if self.address().is_fastcgi() => (WORKER_HOLD / 2, WORKER_HOLD),
+                    true => (limits::IDLE_SWEEP, limits::IDLE_TIME),
+                    false => (limits::IDLE_SWEEP, client::IDLE_TIME),
+                };
+                lapio::spawn(sweep(Rc::downgrade(self), period, idle_time));
             }
         }
     }
@@ -207,12 +217,11 @@ impl Drop for Pool {
 }
 
 /// Closes the connections that have expired or ended, for as long as there are any.
-async fn sweep(pool: Weak<Pool>) {
+async fn sweep(pool: Weak<Pool>, period: Duration, idle_time: Duration) {
     loop {
-        time::sleep(limits::IDLE_SWEEP).await;
+        time::sleep(period).await;
         let Some(pool) = pool.upgrade() else { return };
-        let (mut idle, next_sweep) = (pool.idle.borrow_mut(), time::now() + limits::IDLE_SWEEP);
-        let idle_time = if pool.is_for_proxy() { limits::IDLE_TIME } else { client::IDLE_TIME };
+        let (mut idle, next_sweep) = (pool.idle.borrow_mut(), time::now() + period);
         idle.retain_mut(|(link, since)| *since + idle_time > next_sweep && link.is_silent());
         if idle.is_empty() {
             return pool.is_swept.set(false);

@@ -2,19 +2,28 @@
 //!
 //! It is a task of its own, so that it goes on however slowly the client reads the response.
 
-use std::io;
 use std::task::{Context, Poll, ready};
+use std::{io, mem};
 
 use futures_util::FutureExt;
-use lapio::BufMut;
 use lapio::task::JoinHandle;
+use lapio::{Buf, BufMut};
 
 use super::socket::Socket;
 use crate::message::Body;
-use crate::proto::h1::{self, Framing};
+use crate::proto::{fastcgi, h1};
 
 /// Dropping it stops the upload.
 pub struct Upload(Option<JoinHandle<End>>);
+
+/// What goes around the pieces of a body.
+#[derive(Clone, Copy)]
+pub enum Wrapping {
+    None,
+    Chunks,
+    /// FastCGI's.
+    Records,
+}
 
 pub enum End {
     Sent,
@@ -25,10 +34,9 @@ pub enum End {
 }
 
 impl Upload {
-    pub fn start(socket: Socket, body: Body, framing: Framing) -> Self {
+    pub fn start(socket: Socket, body: Body, wrapping: Wrapping) -> Self {
         Upload(Some(lapio::spawn(async move {
-            let end =
-                send(&socket, body, framing == Framing::Chunked).await.unwrap_or_else(End::Broken);
+            let end = send(&socket, body, wrapping).await.unwrap_or_else(End::Broken);
             if let End::Broken(_) = end {
                 socket.abort();
             }
@@ -54,21 +62,35 @@ impl Drop for Upload {
     }
 }
 
-async fn send(socket: &Socket, mut body: Body, is_chunked: bool) -> io::Result<End> {
-    while let Some(chunk) = body.next().await? {
-        let sending = if is_chunked {
-            let mut size = BufMut::with_capacity(20);
-            h1::write_chunk_size(chunk.len(), &mut size);
-            socket.send_vectored([size.freeze(), chunk, "\r\n".into()])
-        } else {
-            socket.send(chunk)
-        };
-        if sending.await.is_err() {
-            return Ok(End::Refused);
+async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result<End> {
+    let record = |len| Buf::copy_from_slice(&fastcgi::stdin_header(len));
+    while let Some(mut chunk) = body.next().await? {
+        while !chunk.is_empty() {
+            let sending = match wrapping {
+                Wrapping::None => socket.send(mem::take(&mut chunk)),
+                Wrapping::Chunks => {
+                    let mut size = BufMut::with_capacity(20);
+                    h1::write_chunk_size(chunk.len(), &mut size);
+                    socket.send_vectored([size.freeze(), mem::take(&mut chunk), "\r\n".into()])
+                }
+                Wrapping::Records => {
+                    let part = chunk.split_to(chunk.len().min(fastcgi::RECORD_BYTES));
+                    socket.send_vectored([record(part.len()), part])
+                }
+            };
+            if sending.await.is_err() {
+                return Ok(End::Refused);
+            }
         }
     }
-    let mut end = BufMut::with_capacity(64);
-    h1::write_last_chunk(body.trailers_to_send()?.as_ref(), &mut end);
-    let is_sent = !is_chunked || socket.send(end.freeze()).await.is_ok();
-    Ok(if is_sent { End::Sent } else { End::Refused })
+    let end = match wrapping {
+        Wrapping::None => return Ok(End::Sent),
+        Wrapping::Chunks => {
+            let mut end = BufMut::with_capacity(64);
+            h1::write_last_chunk(body.trailers_to_send()?.as_ref(), &mut end);
+            end.freeze()
+        }
+        Wrapping::Records => record(0),
+    };
+    Ok(if socket.send(end).await.is_ok() { End::Sent } else { End::Refused })
 }

@@ -9,6 +9,7 @@ mod neighbours;
 mod notes;
 mod range;
 mod represent;
+mod scripts;
 mod siblings;
 mod site;
 mod unpack;
@@ -175,7 +176,7 @@ impl Files {
         let entry = self.view.lookup(key).await.map_err(status_of)?;
         match (&entry.kind, target.trailing_slash) {
             (Kind::File(content), false) => return self.negotiate(request, key, content).await,
-            (Kind::File(_), true) => return Err(StatusCode::NOT_FOUND),
+            (Kind::File(_), true) | (Kind::Script(_), _) => return Err(StatusCode::NOT_FOUND),
             (Kind::Folder(folder), true) if settings.list => {
                 return Box::pin(self.listing(request, key, &folder.real)).await;
             }

@@ -23,6 +23,9 @@ pub struct Settings {
     pub precompressed: bool,
     pub dotfiles: bool,
     pub external_symlinks: bool,
+    /// Whether the site runs PHP, so that no source may be sent, and whether this rule does.
+    pub has_scripts: bool,
+    pub runs_scripts: bool,
     pub headers: Vec<HeaderRule>,
     pub limits: Limits,
 }
@@ -36,6 +39,7 @@ impl Site {
     pub async fn open(settings: Settings) -> io::Result<Self> {
         let mut root = Root::new(&settings.root).await?;
         (root.dotfiles, root.external_symlinks) = (settings.dotfiles, settings.external_symlinks);
+        root.has_scripts = settings.has_scripts;
         Ok(Site { root, settings })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::config::model::{Model, Route};
 use crate::counters::Counters;
 use crate::handler::Handler;
-use crate::message::{Request, Response};
+use crate::message::{Request, Response, Script};
 
 pub struct Folders;
 pub struct Files;
@@ -28,6 +28,10 @@ impl Folders {
 impl Files {
     pub fn is_open_to_all(_: &Request) -> bool {
         false
+    }
+
+    pub async fn script_for(&self, _: &Request) -> Option<Script> {
+        None
     }
 }
 

@@ -73,7 +73,10 @@ impl Folder {
             false => site.root.resolve(&site.root.locate(key)?).await.ok()??.into(),
         };
         let found = fs::metadata(&real).await.ok()?;
-        if secrets::are_known_to_include(&real, &found).await || !is_readable(real, &found).await {
+        if (found.is_file() && site.root.hides_as_source(key, &real))
+            || secrets::are_known_to_include(&real, &found).await
+            || !is_readable(real, &found).await
+        {
             return None;
         }
         let size = found.is_file().then(|| found.len());
