@@ -75,7 +75,7 @@ impl<T> Slots<T> {
     }
 
     /// Stores a value that needs to know its own key.
-    #[inline]
+    #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce(Key) -> T) -> Key {
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(Slot { generation: self.first_generation, value: None });
@@ -83,7 +83,8 @@ impl<T> Slots<T> {
         });
         let slot = &mut self.slots[index as usize];
         let key = Key::new(index, slot.generation);
-        slot.value = Some(make(key));
+        // It is `None`, which need not be dropped.
+        std::mem::forget(slot.value.replace(make(key)));
         key
     }
 
@@ -98,7 +99,7 @@ impl<T> Slots<T> {
     }
 
     /// Drops the value where it is, which for a large one is cheaper than taking it out.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn discard(&mut self, key: Key) {
         let slot = &mut self.slots[key.index()];

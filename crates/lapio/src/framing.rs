@@ -67,8 +67,9 @@ impl Prefix {
 /// Lends lines and frames straight from the buffers that they arrived in.
 ///
 /// Dropping any of its futures loses nothing, so they suit `timeout` and `select!`. Dropping the
-/// reader gives what it has not returned back to the stream. While it waits for the start of a
-/// message it holds no buffer.
+/// reader gives what it has not returned back to the stream. **Drop it before the stream starts TLS**,
+/// is relayed or is detached: bytes that it still held would pass for ones that came encrypted, or be
+/// left behind. While it waits for the start of a message it holds no buffer.
 #[derive(Debug)]
 pub struct FrameReader<S: Source> {
     source: S,

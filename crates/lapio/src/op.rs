@@ -1,7 +1,7 @@
 //! `Op`: an operation that has already started.
 
 use crate::Buf;
-use crate::engine::{Begun, Engine, Ticket, Want};
+use crate::engine::{Begun, Engine, Sent, Ticket, Want};
 use crate::runtime::current::{self, Runtime};
 use crate::runtime::scheduler::AtDrain;
 use lapio_driver::proactor::Outcome;
@@ -110,12 +110,6 @@ impl<T> Op<T> {
         });
     }
 
-    /// As `start`, for an operation that needed no waiting.
-    #[inline]
-    pub(crate) fn done(value: T) -> Op<T> {
-        Op { state: State::Ready(Ok(value)), not_send: PhantomData }
-    }
-
     #[inline]
     fn ticket(&self) -> Option<Ticket> {
         match self.state {
@@ -129,8 +123,8 @@ impl<T> Op<T> {
 impl Op<Buf> {
     /// Starts a receive of a stream's bytes.
     #[inline(always)]
-    pub(crate) fn receive(stream: Key, want: Want) -> Op<Buf> {
-        let state = match add_receiver(stream, want) {
+    pub(crate) fn receive(stream: Key, mut want: Want) -> Op<Buf> {
+        let state = match add_receiver(stream, &mut want) {
             Ok(receiver) => State::Receiving(receiver, poll_bytes),
             Err(error) => State::Ready(Err(error)),
         };
@@ -138,25 +132,61 @@ impl Op<Buf> {
     }
 }
 
+impl Op<()> {
+    /// Starts a send on a stream.
+    #[inline(always)]
+    pub(crate) fn send(stream: Key, mut data: Buf) -> Op<()> {
+        let state = match begin_send(stream, &mut data) {
+            Ok(Some(waiter)) => State::Pending(Ticket::Work(waiter), drop),
+            done => State::Ready(done.map(drop)),
+        };
+        Op { state, not_send: PhantomData }
+    }
+}
+
 #[inline(never)]
-fn add_receiver(stream: Key, want: Want) -> io::Result<Key> {
-    current::try_engine(|engine| {
+fn begin_send(stream: Key, data: &mut Buf) -> Sent {
+    let begin = |runtime: &Runtime| {
+        runtime.engine(|engine| {
+            engine.operations += 1;
+            let sent = if engine.may_coalesce(stream, data.len()) && runtime.is_in_task() {
+                engine.coalesce(stream, data);
+                Ok(None)
+            } else {
+                engine.begin_send(stream, data)
+            };
+            // Dropped here, a panic of its owner is caught, as it would be had the send been queued.
+            *data = Buf::new();
+            sent
+        })
+    };
+    current::if_running(begin).unwrap_or_else(|| Err(current::gone()))
+}
+
+#[inline(never)]
+fn add_receiver(stream: Key, want: &mut Want) -> io::Result<Key> {
+    let add = |engine: &mut Engine| {
         engine.operations += 1;
         engine.add_receiver(stream, want)
-    })
+    };
+    current::if_running(|runtime| runtime.engine(add)).unwrap_or_else(|| Err(current::gone()))
 }
 
 fn poll_bytes(receiver: Key, waker: &Waker) -> Poll<io::Result<Buf>> {
-    let buffered = current::if_running(|runtime| {
-        let take = || runtime.engine(|engine| engine.receive_buffered(receiver));
-        runtime.has_budget().then(take).flatten().inspect(|_| runtime.spend_budget())
-    });
-    match buffered.flatten() {
-        Some(bytes) => Poll::Ready(Ok(bytes)),
-        None => {
-            poll_ticket(Ticket::Receive(receiver), waker, outcome!(Outcome::Data(data) => data))
+    let mut buffered = Poll::Pending;
+    current::if_running(|runtime| {
+        if runtime.has_budget() {
+            runtime.engine(|engine| engine.receive_buffered(receiver, &mut buffered));
         }
+        if buffered.is_ready() {
+            runtime.spend_budget();
+        }
+    });
+    if buffered.is_pending() {
+        let convert = outcome!(Outcome::Data(data) => data);
+        buffered = poll_ticket(Ticket::Receive(receiver), waker, convert);
     }
+    buffered
 }
 
 #[inline(never)]
@@ -228,12 +258,17 @@ impl<T> futures_core::FusedFuture for Op<T> {
 impl<T> Unpin for Op<T> {}
 
 impl<T> Drop for Op<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket() {
-            current::tidy_up(|engine| engine.abandon(ticket));
+            abandon(ticket);
         }
     }
+}
+
+#[inline(never)]
+fn abandon(ticket: Ticket) {
+    current::tidy_up(|engine| engine.abandon(ticket));
 }
 
 impl<T> fmt::Debug for Op<T> {

@@ -123,7 +123,7 @@ impl Buf {
     /// # Panics
     ///
     /// If there are fewer.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, count: usize) {
         assert!(count <= self.len(), "cannot advance {count} bytes in a Buf of {}", self.len());
         match &mut self.0 {

@@ -3,12 +3,14 @@
 
 use super::backend::{Backend, ByKey, Completions, Finished, cancelled};
 use super::offload::Offload;
-use super::{Handle, Outcome, Request, perform};
+use super::{Handle, HandleKind, Outcome, Request, perform};
+use crate::buf::RECV_BLOCK;
 use crate::os;
 use crate::parker::Parker;
 use crate::reactor::{Demultiplexer, Event, Interest};
 use crate::slots::Key;
 use smallvec::SmallVec;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, IoSlice};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -24,6 +26,8 @@ struct Watch {
     /// It is sure to be released before it closes: it is a socket, or has been received from. Any
     /// other descriptor would stay registered, and open, for ever.
     gets_released: bool,
+    /// What its `Recv` has brought so far.
+    received: u32,
     readers: Waiting,
     writers: Waiting,
 }
@@ -31,6 +35,30 @@ struct Watch {
 impl Watch {
     fn waiting(&mut self, interest: Interest) -> &mut Waiting {
         if interest.is_read() { &mut self.readers } else { &mut self.writers }
+    }
+
+    /// Only a socket is read ahead. What is left in a pipe may be meant for another process.
+    #[inline]
+    fn is_receiving(&self, request: Option<&mut Request>) -> bool {
+        matches!(request, Some(Request::Recv { .. })) && self.handle.kind() == HandleKind::Socket
+    }
+
+    /// Receives for the one reader, and says whether that ends its request. Like io_uring's, it goes
+    /// on until it has brought a block's worth, which spares starting one for each short message.
+    #[inline]
+    fn receive(&mut self, key: Key, done: &mut Completions) -> bool {
+        let result = match os::socket::recv(&self.handle) {
+            Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => return false,
+            result => result,
+        };
+        let count = result.as_ref().map_or(0, |data| data.len());
+        self.received += count as u32;
+        let last = count == 0 || self.received as usize >= RECV_BLOCK;
+        if last {
+            self.readers.clear();
+        }
+        done.push_back(Finished { key, result: result.map(Outcome::Data), last });
+        last
     }
 }
 
@@ -119,7 +147,14 @@ impl Emulated {
         let Some(Some(watch)) = self.watches.get_mut(number) else { return };
         let unwanted = event.is_readable() && watch.readers.is_empty();
         if event.is_readable() {
-            perform_in_order(&mut watch.readers, &mut self.requests, done);
+            match watch.readers[..] {
+                [key] if watch.is_receiving(self.requests.get_mut(key)) => {
+                    if watch.receive(key, done) {
+                        self.requests.remove(key);
+                    }
+                }
+                _ => perform_in_order(&mut watch.readers, &mut self.requests, done),
+            }
         }
         if event.is_writable() {
             perform_in_order(&mut watch.writers, &mut self.requests, done);
@@ -162,11 +197,14 @@ impl Backend for Emulated {
         let watch = self.watches[number].get_or_insert_with(|| Watch {
             handle: handle.clone(),
             registered: Interest::NONE,
-            gets_released: handle.kind() == super::HandleKind::Socket,
+            gets_released: handle.kind() == HandleKind::Socket,
+            received: 0,
             readers: Waiting::new(),
             writers: Waiting::new(),
         });
-        watch.gets_released |= matches!(request, Request::Recv { .. });
+        if let Request::Recv { .. } = request {
+            (watch.gets_released, watch.received) = (true, 0);
+        }
         watch.waiting(interest).push(key);
         self.requests.insert(key, request);
         self.update(number, true, done);

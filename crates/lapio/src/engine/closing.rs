@@ -2,7 +2,8 @@
 //!
 //! Closing a TCP socket that has unread input resets the connection, and the reset discards what
 //! the peer has yet to get. So a closed stream flushes, sends FIN, and discards input until the
-//! peer has acknowledged everything, has closed, or has had long enough.
+//! peer has acknowledged everything, has closed, or has had long enough. Only a connection that we
+//! made and never used is closed at once.
 
 use super::endpoint::{EndpointKind, Millis, Phase, closed};
 use super::inbox::Feed;
@@ -45,6 +46,7 @@ impl Engine {
     }
 
     pub(super) fn begin_closing(&mut self, key: Key, waiter: Option<Key>) {
+        self.endpoints[key].assert_consistent();
         self.endpoints[key].phase = Phase::Flushing;
         self.close_inbox(key);
         let is_unused = self.is_unused(key);

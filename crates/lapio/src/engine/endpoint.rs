@@ -11,7 +11,7 @@
 //! The entry itself stays until it is closed and has no users.
 
 use super::cipher::Cipher;
-use super::inbox::Inbox;
+use super::inbox::{Feed, Inbox};
 use super::outbox::Outbox;
 use super::{Engine, limits};
 use lapio_driver::proactor::{Handle, Outcome, Request};
@@ -107,6 +107,22 @@ impl Endpoint {
         matches!(self.phase, Phase::Open)
     }
 
+    /// What holds whenever the engine is not in the middle of a step. Only debug builds check.
+    #[inline]
+    pub fn assert_consistent(&self) {
+        let (inbox, is_closed) = (&self.inbox, matches!(self.phase, Phase::Closed));
+        debug_assert_eq!(self.handle.is_none(), is_closed, "only closing gives up the handle");
+        debug_assert!(!is_closed || (self.outbox.is_none() && inbox.feed == Feed::Ended));
+        debug_assert!(self.fin_sent || !matches!(self.phase, Phase::Lingering(_)));
+        debug_assert!(inbox.first_waiting.is_none() || inbox.last.is_some());
+        debug_assert!(inbox.last.is_none() || self.users > 0, "a receive is a user");
+        debug_assert!(inbox.searched <= inbox.bytes.len());
+        if let Some(outbox) = self.outbox.as_ref().filter(|_| self.kind.is_stream()) {
+            debug_assert!(outbox.is_held != outbox.request.is_some(), "nothing would move it");
+            debug_assert!(!self.is_unused);
+        }
+    }
+
     /// The handle of an endpoint that has work in progress.
     #[inline]
     pub fn live_handle(&self) -> &Handle {
@@ -151,6 +167,7 @@ impl Engine {
     #[inline]
     pub fn remove_endpoint_user(&mut self, key: Key) {
         let endpoint = &mut self.endpoints[key];
+        endpoint.assert_consistent();
         endpoint.users -= 1;
         match endpoint.phase {
             _ if endpoint.users > 0 => {}

@@ -206,24 +206,29 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(super) fn on_received(&mut self, key: Key, result: io::Result<Outcome>, last: bool) {
         let Some(endpoint) = self.endpoints.get_mut(key).filter(|e| e.handle.is_some()) else {
             return;
         };
+        endpoint.assert_consistent();
         // A reply is likely to follow.
         endpoint.live_handle().load_soon();
         if last {
             endpoint.inbox.feed = Feed::Idle;
         }
+        let inbox = &mut endpoint.inbox;
         if let Ok(Outcome::Data(data)) = &result {
-            endpoint.inbox.intake.note_received(data.len());
+            inbox.intake.note_received(data.len());
         }
+        let is_blank = inbox.bytes.is_empty() && inbox.error.is_none() && endpoint.cipher.is_none();
         match result {
-            Ok(Outcome::Done) => endpoint.inbox.intake.note_readable(),
+            Ok(Outcome::Data(data)) if is_blank && !data.is_empty() => inbox.bytes = data,
+            Ok(Outcome::Done) => inbox.intake.note_readable(),
             result => self.store(key, result),
         }
         match self.endpoints[key].phase {
-            Phase::Open => self.serve(key),
+            Phase::Open => self.announce(key),
             Phase::Detaching(_) => self.wake_detacher(key),
             Phase::Flushing | Phase::Lingering(_) => self.discard_input(key),
             Phase::Closed => {}

@@ -35,7 +35,9 @@ impl Intake {
     pub fn note_read(&mut self, count: usize, len: usize) {
         // A long read takes long enough for more to arrive meanwhile.
         let has_more = count == len || count >= RECV_BLOCK;
-        self.reads_left = if has_more { self.reads_left.saturating_sub(1) } else { 0 };
+        // A splice counts as several.
+        let reads = count.div_ceil(limits::LARGEST_READ) as u8;
+        self.reads_left = if has_more { self.reads_left.saturating_sub(reads) } else { 0 };
         if count == len || count <= self.block() / 4 {
             let block = (2 * count).next_power_of_two().clamp(RECV_BLOCK, limits::LARGEST_READ);
             self.doublings = (block / RECV_BLOCK).ilog2() as u8;

@@ -33,10 +33,10 @@ pub const DATAGRAM_RETRY: Duration = Duration::from_millis(2);
 /// Bytes that a stream sends on the loop's thread before others get a turn. This is the largest
 /// socket buffer that Linux gives by default.
 pub const INLINE_SEND: usize = 4 << 20;
-/// The most that one read takes from a stream in bulk, and the reads that it may have before others
+/// The most that one read takes from a stream in bulk, and how many such it may have before others
 /// get a turn.
 pub const LARGEST_READ: usize = 256 << 10;
-pub const READS_IN_A_TURN: u8 = 4;
+pub const READS_IN_A_TURN: u8 = (INLINE_SEND / LARGEST_READ) as u8;
 /// A long message gets a block of at most this many times what has arrived of it.
 pub const ROOM_AHEAD: usize = 32;
 /// Bytes that are encrypted into one buffer: 15 full TLS records, which with their overhead fit a

@@ -27,22 +27,28 @@ pub(super) struct Receiver {
 
 impl Engine {
     #[inline]
-    pub fn receive(&mut self, key: Key, want: Want) -> Begun {
-        self.add_receiver(key, want)
-            .map_or_else(Begun::failed, |it| Begun::Pending(Ticket::Receive(it)))
+    pub fn receive(&mut self, key: Key, mut want: Want) -> Begun {
+        match self.add_receiver(key, &mut want) {
+            Ok(receiver) => Begun::Pending(Ticket::Receive(receiver)),
+            Err(error) => Begun::failed(error),
+        }
     }
 
+    /// It takes `want`. Here and below, a value goes by reference so that it is written only once:
+    /// a copy of what has just been written stalls the processor.
     #[inline(always)]
-    pub fn add_receiver(&mut self, key: Key, want: Want) -> io::Result<Key> {
+    pub fn add_receiver(&mut self, key: Key, want: &mut Want) -> io::Result<Key> {
         if self.receivers.len() >= limits::OPERATIONS {
             return Err(limits::too_many_operations());
         }
         self.add_endpoint_user(key);
         self.receives_called += 1;
         let inbox = &mut self.endpoints[key].inbox;
-        let (earlier, serial, slot) = (inbox.last, self.receives_called, Slot::Empty(None));
-        let receiver = |_| Receiver { endpoint: key, earlier, later: None, serial, want, slot };
-        let receiver = self.receivers.insert_with(receiver);
+        let (earlier, serial) = (inbox.last, self.receives_called);
+        let receiver = self.receivers.insert_with(|_| {
+            let (want, slot) = (mem::replace(want, Want::Any), Slot::Empty(None));
+            Receiver { endpoint: key, earlier, later: None, serial, want, slot }
+        });
         if let Some(earlier) = inbox.last.replace(receiver) {
             self.receivers[earlier].later = Some(receiver);
         }
@@ -58,7 +64,7 @@ impl Engine {
 
     /// Ends a receive that is alone on its inbox and has yet to be served, if its bytes are there.
     #[inline(always)]
-    pub fn receive_buffered(&mut self, key: Key) -> Option<Buf> {
+    pub fn receive_buffered(&mut self, key: Key, result: &mut Poll<io::Result<Buf>>) {
         let receiver = &self.receivers[key];
         let endpoint = &mut self.endpoints[receiver.endpoint];
         let is_alone = receiver.earlier.is_none() && receiver.later.is_none();
@@ -66,14 +72,28 @@ impl Engine {
         let is_plain = endpoint.inbox.stale && is_alone && endpoint.users > 1 && endpoint.is_open();
         let inbox = &mut endpoint.inbox;
         if !is_plain || inbox.first_waiting.is_none() {
-            return None;
+            return;
         }
-        let count = inbox.share(&receiver.want)?;
+        let Some(count) = inbox.share(&receiver.want) else { return };
         (inbox.first_waiting, inbox.last, inbox.searched) = (None, None, 0);
         inbox.returned = inbox.returned.max(receiver.serial);
         endpoint.users -= 1;
         self.receivers.discard(key);
-        Some(inbox.bytes.split_to(count))
+        *result = Poll::Ready(Ok(inbox.bytes.split_to(count)));
+    }
+
+    /// As `serve`, when bytes have arrived. A lone `recv` is only woken, to take them when polled.
+    #[inline]
+    pub(super) fn announce(&mut self, key: Key) {
+        let inbox = &self.endpoints[key].inbox;
+        if let Some(first) = inbox.first_waiting.filter(|_| !inbox.bytes.is_empty())
+            && let Receiver { earlier: None, later: None, want: Want::Any, slot, .. } =
+                &mut self.receivers[first]
+        {
+            slot.wake(&mut self.woken);
+            return self.mark_stale(key);
+        }
+        self.serve(key);
     }
 
     /// Serves waiting receivers in order, and asks the kernel for more if one is left waiting.

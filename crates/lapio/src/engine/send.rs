@@ -8,6 +8,21 @@ use super::{Begun, Engine, Ticket, duplicate, limits};
 use lapio_driver::buf::Buf;
 use lapio_driver::slots::Key;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
+
+/// A send that is done, or else its waiter. Unlike `Begun`, it fits in two registers.
+pub(crate) type Sent = io::Result<Option<Key>>;
+
+impl From<Sent> for Begun {
+    #[inline]
+    fn from(sent: Sent) -> Begun {
+        match sent {
+            Ok(None) => Begun::OK,
+            Ok(Some(waiter)) => Begun::Pending(Ticket::Work(waiter)),
+            Err(error) => Begun::failed(error),
+        }
+    }
+}
 
 impl Endpoint {
     /// Why nothing more may be sent, if so.
@@ -55,40 +70,67 @@ impl Endpoint {
 impl Engine {
     #[inline]
     pub fn send(&mut self, key: Key, mut data: Buf) -> Begun {
+        self.begin_send(key, &mut data).into()
+    }
+
+    /// It takes `data` only to queue it.
+    #[inline(always)]
+    pub fn begin_send(&mut self, key: Key, data: &mut Buf) -> Sent {
         let endpoint = &mut self.endpoints[key];
+        endpoint.assert_consistent();
         endpoint.is_unused = false;
         let has_turn = !self.batching && endpoint.sends_directly();
         if !has_turn || !(1..=limits::INLINE_SEND).contains(&data.len()) {
             return self.queue_send(key, data);
         }
-        match self.proactor.try_send(endpoint.live_handle(), &[IoSlice::new(&data)], false) {
-            Ok(count) if count == data.len() => return Begun::OK,
+        match self.proactor.try_send(endpoint.live_handle(), &[IoSlice::new(data)], false) {
+            Ok(count) if count == data.len() => Ok(None),
+            result => self.queue_rest(key, data, result),
+        }
+    }
+
+    #[cold]
+    fn queue_rest(&mut self, key: Key, data: &mut Buf, taken: io::Result<usize>) -> Sent {
+        match taken {
             Ok(count) => data.advance(count),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => {
                 self.fail_sending(key, duplicate(&error));
-                return Begun::failed(error);
+                return Err(error);
             }
         }
         let waiter = self.waiters.insert(Waiter::PATIENT);
-        self.enqueue(key, Content::Bytes(data), Some(waiter));
+        self.enqueue(key, Content::Bytes(mem::take(data)), Some(waiter));
         self.pump(key, true);
-        Begun::Pending(Ticket::Work(waiter))
+        Ok(Some(waiter))
     }
 
-    fn queue_send(&mut self, key: Key, data: Buf) -> Begun {
-        let endpoint = &self.endpoints[key];
-        if endpoint.outbox.is_some()
-            && (1..=limits::JOINED_SEND).contains(&data.len())
-            && endpoint.takes_sends()
-            && endpoint.overflow(data.len()).is_none()
-        {
-            let waiter = self.waiters.insert(Waiter::PATIENT);
-            self.join(key, &data, Some(waiter));
-            self.send_coalesced(key);
-            return Begun::Pending(Ticket::Work(waiter));
+    fn queue_send(&mut self, key: Key, data: &mut Buf) -> Sent {
+        let (waiter, was_idle) = self.admit(key, data.len())?;
+        match !was_idle && (1..=limits::JOINED_SEND).contains(&data.len()) {
+            true => self.join(key, data, Some(waiter)),
+            false => self.enqueue(key, Content::Bytes(mem::take(data)), Some(waiter)),
         }
-        self.send_all(key, &mut [Some(Content::Bytes(data))])
+        if was_idle {
+            self.start_sending(key)
+        } else {
+            self.send_coalesced(key)
+        }
+        Ok(Some(waiter))
+    }
+
+    /// The waiter for a send of `bytes` that is about to be queued, and whether nothing else is.
+    #[inline(always)]
+    fn admit(&mut self, key: Key, bytes: usize) -> io::Result<(Key, bool)> {
+        let endpoint = &self.endpoints[key];
+        if let Some(error) = endpoint.refusal() {
+            return Err(error);
+        }
+        if let Some(error) = endpoint.overflow(bytes) {
+            self.abort(key, duplicate(&error));
+            return Err(error);
+        }
+        Ok((self.waiters.insert_with(|_| Waiter::PATIENT), endpoint.outbox.is_none()))
     }
 
     /// Hands the socket what it takes of `pieces` now, and queues nothing. If that is no byte, for
@@ -121,18 +163,12 @@ impl Engine {
 
     /// Takes `contents` and queues them as one send.
     pub fn send_all(&mut self, key: Key, contents: &mut [Option<Content>]) -> Begun {
-        let endpoint = &self.endpoints[key];
-        if let Some(error) = endpoint.refusal() {
-            return Begun::failed(error);
-        }
         let bytes: usize = contents.iter().flatten().map(Content::memory).sum();
-        if let Some(error) = endpoint.overflow(bytes) {
-            self.abort(key, duplicate(&error));
-            return Begun::failed(error);
-        }
-        let waiter = self.waiters.insert(Waiter::PATIENT);
+        let (waiter, was_idle) = match self.admit(key, bytes) {
+            Ok(admitted) => admitted,
+            Err(error) => return Begun::failed(error),
+        };
         let (last, others) = contents.split_last_mut().expect("a send has content");
-        let was_idle = endpoint.outbox.is_none();
         others.iter_mut().flat_map(Option::take).for_each(|other| self.enqueue(key, other, None));
         self.enqueue(key, last.take().expect("a send has content"), Some(waiter));
         if was_idle {

@@ -16,10 +16,17 @@ impl Slot {
     /// Stores the result, and sets aside the waker of whoever polled last.
     #[inline]
     pub fn fill(&mut self, result: io::Result<Outcome>, woken: &mut Vec<Sleeper>) {
-        if let Slot::Empty(sleeper) = self {
-            woken.extend(sleeper.take());
-        }
+        self.wake(woken);
         *self = Slot::Full(result);
+    }
+
+    #[inline]
+    pub fn wake(&mut self, woken: &mut Vec<Sleeper>) {
+        if let Slot::Empty(sleeper) = self
+            && let Some(sleeper) = sleeper.take()
+        {
+            woken.push(sleeper);
+        }
     }
 
     #[inline]

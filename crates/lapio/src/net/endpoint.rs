@@ -96,25 +96,8 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub fn send(&self, mut data: Buf) -> Op<()> {
-        if self.try_coalesce(&mut data) { Op::done(()) } else { self.send_now(data) }
-    }
-
-    #[inline(never)]
-    fn try_coalesce(&self, data: &mut Buf) -> bool {
-        let coalesce = |engine: &mut Engine| {
-            let may = engine.may_coalesce(self.key, data.len());
-            if may {
-                engine.operations += 1;
-                engine.coalesce(self.key, data);
-            }
-            may
-        };
-        current::if_running(|it| it.is_in_task() && it.engine(coalesce)).unwrap_or(false)
-    }
-
-    fn send_now(&self, data: Buf) -> Op<()> {
-        self.start(|engine, key| engine.send(key, data), drop)
+    pub fn send(&self, data: Buf) -> Op<()> {
+        Op::send(self.key, data)
     }
 
     pub fn send_vectored(&self, pieces: impl IntoIterator<Item: Into<Buf>>) -> Op<()> {
@@ -128,9 +111,9 @@ impl Endpoint {
             if !engine.may_coalesce(key, len) || !current::is_in_task() {
                 return engine.send_all(key, &mut contents);
             }
-            for content in contents.iter_mut().flatten() {
-                let Content::Bytes(piece) = content else { unreachable!("all are bytes") };
-                engine.coalesce(key, piece);
+            for content in contents.iter_mut().filter_map(Option::take) {
+                let Content::Bytes(mut piece) = content else { unreachable!("all are bytes") };
+                engine.coalesce(key, &mut piece);
             }
             Begun::OK
         };

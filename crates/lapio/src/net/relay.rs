@@ -63,6 +63,10 @@ pub async fn relay(
     idle: Duration,
 ) -> io::Result<(u64, u64)> {
     let (one, other) = (one.endpoint(), other.endpoint());
+    if one.key() == other.key() {
+        let message = "cannot relay a stream to itself: to echo, send what `recv` gives";
+        return Err(io::Error::new(ErrorKind::InvalidInput, message));
+    }
     let ways = [(one, other), (other, one)].map(|(from, to)| Way { from, to, moved: Cell::new(0) });
     let first_failure = Cell::new(None);
     let run = async |way: &Way<'_>| {

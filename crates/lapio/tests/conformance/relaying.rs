@@ -45,6 +45,7 @@ async fn each_direction_ends_on_its_own() -> io::Result<()> {
 
 async fn relay_that_is_dropped_again_and_again_loses_nothing() -> io::Result<()> {
     let ((client, front), (back, server)) = (pair().await?, narrow_pair().await?);
+    assert_eq!(error_kind(relay(&front, &front.clone(), NEVER).await), ErrorKind::InvalidInput);
     // What has been received and put back goes first.
     front.unread("head");
     drop((client.send(pattern(1, 4 * LARGE)), client.shutdown_write()));

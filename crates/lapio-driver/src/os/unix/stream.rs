@@ -143,6 +143,7 @@ pub(crate) fn connect(
     }
 }
 
+#[inline(always)]
 pub(crate) fn recv(stream: &Handle) -> io::Result<Buf> {
     let mut block = BufMut::with_capacity(buf::RECV_BLOCK);
     recv_into(stream, &mut block, buf::RECV_BLOCK)?;
@@ -150,7 +151,7 @@ pub(crate) fn recv(stream: &Handle) -> io::Result<Buf> {
 }
 
 /// Appends at most `len` bytes, for which `buffer` has room.
-#[inline]
+#[inline(always)]
 pub(crate) fn recv_into(stream: &Handle, buffer: &mut BufMut, len: usize) -> io::Result<usize> {
     let room = &mut buffer.spare()[..len];
     let count = match stream.kind() {
