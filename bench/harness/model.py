@@ -42,6 +42,7 @@ class Goal:
     most: float | None = None  # in the metric's own unit
     against: Sequence[str] = ()  # if not every peer
     label: str = ""  # tells a comparison's goals apart
+    subject: str | None = None  # if not the comparison's
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,4 @@ class Section:
     name: str
     metrics: Sequence[Metric]
     comparisons: Sequence[Comparison]
+    has_mean: bool = False  # of the ratios

@@ -6,7 +6,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .model import Comparison, Goal, Metric, Sample
+from .model import Comparison, Goal, Metric, Sample, Section
 
 
 @dataclass
@@ -62,12 +62,13 @@ def interval(values: list[float]) -> tuple[float, float] | None:
 
 
 def judge(comparison: Comparison, goal: Goal, result: Result) -> Standing:
-    metric, own = goal.metric, result.median(comparison.subject, goal.metric)
+    judged = goal.subject or comparison.subject
+    metric, own = goal.metric, result.median(judged, goal.metric)
     if own is None:
-        return Standing(met=False if comparison.subject in result.failures else None)
+        return Standing(met=False if judged in result.failures else None)
     within_limit = None if goal.most is None else own <= goal.most
     names = goal.against or [
-        name for name in comparison.contestants if name != comparison.subject and name not in comparison.references
+        name for name in comparison.contestants if name != judged and name not in comparison.references
     ]
     peers = {name: median for name in names if (median := result.median(name, metric)) is not None}
     if not peers:
@@ -78,7 +79,7 @@ def judge(comparison: Comparison, goal: Goal, result: Result) -> Standing:
         return max(above, 1e-9) / max(below, 1e-9)
 
     # The machine's speed drifts within seconds, so each figure is compared with the peer's of the same round.
-    owns = result.values(comparison.subject, metric)
+    owns = result.values(judged, metric)
     ratios = {name: list(map(times_better, owns, result.values(name, metric))) for name in peers}
     peer = min(peers, key=lambda name: statistics.median(ratios[name]))
     ratio = statistics.median(ratios[peer])
@@ -86,3 +87,11 @@ def judge(comparison: Comparison, goal: Goal, result: Result) -> Standing:
     if goal.ratio is not None:
         met = False if ratio < goal.ratio else True if len(peers) == len(names) else None
     return Standing(own, peer, peers[peer], ratio, interval(ratios[peer]), met)
+
+
+def mean_ratio(section: Section, results: Results, goal: int = 0) -> float | None:
+    """The geometric mean over one goal of each comparison, if all of them have a ratio."""
+    ratios = [
+        each.name in results and judge(each, each.goals[goal], results[each.name]).ratio for each in section.comparisons
+    ]
+    return statistics.geometric_mean(map(float, filter(None, ratios))) if all(ratios) else None

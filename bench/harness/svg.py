@@ -42,25 +42,30 @@ def document(title: str, note: str, height: float, body: Sequence[str]) -> str:
     return "\n".join([opening, f"<title>{escape(title)}</title>", *heading, *body, "</svg>\n"])
 
 
-def bars(title: str, note: str, rows: Sequence[Bar], mark: float | None = None) -> str:
-    """Bars start at zero. `mark` is a value to draw a line at."""
+def bars(title: str, note: str, rows: Sequence[Bar], mark: float, logarithmic: bool = False) -> str:
+    """`mark` is a value to draw a line at. Bars start at zero or, on a logarithmic scale, at the mark."""
     left = 20 + 7 * max(len(row.label) for row in rows)
     room = WIDTH - left - 16 - 7.5 * max(len(row.text) for row in rows)
-    scale = room / max(mark or 1e-9, *(row.value for row in rows))
+    base, stretch = (mark, math.log) if logarithmic else (0, float)
+    values = [stretch(value) for value in (base, mark, *(row.value for row in rows))]
+
+    def across(value: float) -> float:
+        return left + room * (stretch(value) - min(values)) / (max(values) - min(values) or 1)
+
     body, y = [], 40.0
     for row in rows:
         y += ROW
         if row.heading:
             body.append(text(0, y + 4, row.heading, extra='font-weight="bold"'))
             y += ROW + 4
-        size = f'width="{row.value * scale:.0f}" height="14" rx="2"'
+        start, end = sorted([across(base), across(row.value)])
+        size = f'width="{end - start:.0f}" height="14" rx="2"'
         body += [
             text(left - 10, y, row.label, "end"),
-            f'<rect x="{left}" y="{y - 7:.0f}" {size} fill="{row.colour}"/>',
-            text(left + max(row.value, mark or 0) * scale + 8, y, row.text),
+            f'<rect x="{start:.0f}" y="{y - 7:.0f}" {size} fill="{row.colour}"/>',
+            text(across(max(row.value, mark)) + 8, y, row.text),
         ]
-    if mark:
-        body.append(line(left + mark * scale, 50, left + mark * scale, y + 12, f'stroke="{INK}" stroke-width="1.5"'))
+    body.append(line(across(mark), 50, across(mark), y + 12, f'stroke="{INK}" stroke-width="1.5"'))
     return document(title, note, y + ROW, body)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .model import Comparison, Goal, Metric, Section
-from .results import Result, Results, Standing, judge
+from .results import Result, Results, Standing, judge, mean_ratio
 
 
 def number(value: float | None) -> str:
@@ -38,23 +38,38 @@ def verdict_cells(goal: Goal, standing: Standing) -> list[str]:
     return [ratio, spread, target, {True: "met", False: "**missed**", None: "unknown"}[standing.met]]
 
 
+def short_verdict(goal: Goal, standing: Standing) -> str:
+    ratio = verdict_cells(goal, standing)[0]
+    return f"**{ratio or 'failed'}**" if standing.met is False else ratio
+
+
 def metric_table(measured: Sequence[tuple[Comparison, Result]], metric: Metric) -> str:
+    """A goal that has a subject of its own gets a column, where a miss is bold."""
     names = list(dict.fromkeys(name for comparison, _ in measured for name in comparison.contestants))
-    rows = [[metric.title, *names, "Ratio", "Interval", "Target", "Verdict"]]
+    others = list(dict.fromkeys(goal.subject for each, _ in measured for goal in each.goals if goal.subject))
+    rows = [[metric.title, *names, "Ratio", "Interval", "Target", "Verdict", *(f"Ratio {name}" for name in others)]]
     for comparison, result in measured:
-        goal = next((goal for goal in comparison.goals if goal.metric == metric), None)
+        goals = {goal.subject: goal for goal in reversed(comparison.goals) if goal.metric == metric}
+        goal = goals.pop(None, None)
         if any(result.values(name, metric) for name in names) or (goal and result.failures):
             figures = ["failed" if name in result.failures else number(result.median(name, metric)) for name in names]
             verdict = verdict_cells(goal, judge(comparison, goal, result)) if goal else [""] * 4
-            rows.append([comparison.title, *figures, *verdict])
+            short = {name: short_verdict(each, judge(comparison, each, result)) for name, each in goals.items()}
+            rows.append([comparison.title, *figures, *verdict, *(short.get(name, "") for name in others)])
     used = [column for column in zip(*rows) if any(column[1:])]
     return table(list(zip(*used))) if used else ""
+
+
+def means(section: Section, results: Results) -> str:
+    goals = enumerate(section.comparisons[0].goals if section.has_mean else [])
+    found = [f"{mean:.2f}× {goal.label}".strip() for at, goal in goals if (mean := mean_ratio(section, results, at))]
+    return f"The geometric mean of the {len(section.comparisons)} ratios is {', and '.join(found)}." if found else ""
 
 
 def section_tables(section: Section, results: Results) -> str:
     measured = [(each, results[each.name]) for each in section.comparisons if each.name in results]
     tables = [metric_table(measured, metric) for metric in section.metrics]
-    return "\n\n".join(filter(None, [*tables, provenance(measured)]))
+    return "\n\n".join(filter(None, [*tables, means(section, results), provenance(measured)]))
 
 
 def provenance(measured: Sequence[tuple[Comparison, Result]]) -> str:

@@ -1,6 +1,6 @@
 """Every comparison, in the order of the document."""
 
-from . import echo, files, http, logd, memory, operations, paced, programs, slow_disk
+from . import direct, echo, everyday, files, http, logd, memory, paced, programs, slow_disk
 
 WEB = [
     http.HTTP,
@@ -18,11 +18,12 @@ SECTIONS = [
     slow_disk.SLOW_DISK,
     http.LOOPS,
     paced.OVERLOAD,
+    everyday.EVERYDAY,
+    everyday.MORE,
     echo.ECHO,
     echo.CROWD,
     paced.ECHO_LATENCY,
-    operations.OPERATIONS,
-    operations.DIRECT,
+    direct.DIRECT,
     files.CACHED,
     files.COLD,
     slow_disk.OVERLAP,

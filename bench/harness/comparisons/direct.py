@@ -1,32 +1,19 @@
-"""Single operations: a task, a timer, a cached read and a direct read."""
+"""Reads that bypass the page cache, beside fio."""
 
 import contextlib
 import json
 from functools import partial
 
 from ..loads import SLICE_SECONDS
-from ..model import Comparison, Goal, Measure, Metric, Resident, Sample, Section, Turn
+from ..model import Comparison, Goal, Measure, Metric, Resident, Sample, Section
 from ..processes import ON_SERVER_CORE, Failure, figures, output, program
 from ..workspace import Workspace
 
 DEPTH = 32
 # Long enough that starting up does not count.
 DIRECT_SECONDS = 4 * SLICE_SECONDS
-CPU_NS = Metric("cpu_ns", "CPU per operation, ns")
 READ_CPU = Metric("cpu_us", "CPU per read, µs")
 READS = Metric("rate", "Reads a second", more_is_better=True)
-
-
-def cost(runtime: str, operation: str, work: Workspace) -> contextlib.nullcontext[Turn]:
-    command = [program("op-cost-lapio")] if runtime == "lapio" else [program("op-cost-peers"), runtime]
-    return contextlib.nullcontext(lambda: figures([*ON_SERVER_CORE, *command, operation, SLICE_SECONDS]))
-
-
-def operation(name: str, title: str, target: float, *references: str) -> Comparison:
-    runtimes = ["lapio", "tokio", "compio", "monoio", *references]
-    contestants = {runtime: Resident(partial(cost, runtime, name)) for runtime in runtimes}
-    goals = [Goal(CPU_NS, target)]
-    return Comparison(f"op-{name}", title, contestants, ["contestants", "peers"], goals, references=references)
 
 
 def lapio_direct(work: Workspace) -> Sample:
@@ -49,15 +36,6 @@ def paired(measure: Measure) -> Resident:
     return Resident(lambda work: contextlib.nullcontext(partial(measure, work)))
 
 
-OPERATIONS = Section(
-    "operations",
-    [CPU_NS],
-    [
-        operation("read", "Cached 4 KiB file read", 1.3, "pread"),
-        operation("spawn", "Spawn and join", 1.0),
-        operation("timeout", "Arm and drop a timeout", 1.0),
-    ],
-)
 DIRECT = Section(
     "direct",
     [READ_CPU, READS],
@@ -66,8 +44,8 @@ DIRECT = Section(
             "direct-reads",
             f"Random 4 KiB direct reads, depth {DEPTH}",
             {"lapio": paired(lapio_direct), "fio": paired(fio_direct)},
-            ["contestants", "fio"],
-            [Goal(READ_CPU, 0.95), Goal(READS)],
+            ["direct-reads", "fio"],
+            [Goal(READ_CPU, 0.97), Goal(READS)],
             turn_slices=2,
         )
     ],
