@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 const SLEEP_COST: Duration = Duration::from_micros(8);
 /// Long enough for the other thread to wake up, or two that both sleep would never get to spin.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
-/// The most that is wasted when answers stop being quick.
-const MOST_CREDIT: Duration = Duration::from_micros(200);
+/// The most that is wasted when answers stop being quick. It has been saved before.
+const MOST_CREDIT: Duration = Duration::from_millis(1);
 /// A spin pays only if the other thread spins too. So threads with no credit all try again at the
 /// same time: in the first `TRIAL` of each `TRIAL_PERIOD`.
 const TRIAL: Duration = Duration::from_micros(64);
@@ -36,13 +36,15 @@ pub(crate) fn take_expectation() -> bool {
     EXPECTS_ANSWER.replace(false)
 }
 
-/// One thread's account.
+/// An account.
 #[derive(Default)]
 pub(crate) struct Spinner {
     credit: Duration,
 }
 
 impl Spinner {
+    pub const NEW: Spinner = Spinner { credit: Duration::ZERO };
+
     /// Calls `is_ready` until it is true, if that is likely to pay, and for no longer than `limit`.
     /// If the thread must sleep after all, the error is the time that was spent.
     pub fn spin(
@@ -102,7 +104,7 @@ mod tests {
         let mut spinner = Spinner::default();
         for slow in [SLEEP_COST * 2, Duration::from_secs(1)] {
             assert!(share_spun(&mut spinner, SLEEP_COST / 2) > 0.99);
-            assert!(share_spun(&mut spinner, slow) < 0.01);
+            assert!(share_spun(&mut spinner, slow) < 0.02);
         }
     }
 

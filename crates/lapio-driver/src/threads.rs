@@ -129,6 +129,8 @@ struct Pool {
     searching: usize,
     /// The last to fall asleep is called first. Its caches are warm, and the surplus gets to exit.
     sleeping: Vec<Arc<Condvar>>,
+    /// One thread spins at a time, whichever ran the last job, so they share an account.
+    spinner: Spinner,
 }
 
 static POOL: Mutex<Pool> = Mutex::new(Pool {
@@ -138,6 +140,7 @@ static POOL: Mutex<Pool> = Mutex::new(Pool {
     threads: 0,
     searching: 0,
     sleeping: Vec::new(),
+    spinner: Spinner::NEW,
 });
 /// Ends a thread's spin. It is only a hint, and is written under the lock.
 static WAS_ADMITTED: AtomicBool = AtomicBool::new(false);
@@ -227,7 +230,7 @@ pub fn lend_thread() {
 
 fn work() {
     AT_START.get().inspect(|hook| hook());
-    let (alarm, mut spinner) = (Arc::new(Condvar::new()), Spinner::default());
+    let alarm = Arc::new(Condvar::new());
     let mut pool = lock();
     pool.searching -= 1;
     loop {
@@ -241,9 +244,11 @@ fn work() {
         if spin::take_expectation() && pool.searching == 0 {
             pool.searching += 1;
             WAS_ADMITTED.store(false, Ordering::Relaxed);
+            let mut spinner = std::mem::take(&mut pool.spinner);
             drop(pool);
             let _ = spinner.spin(None, || WAS_ADMITTED.load(Ordering::Relaxed));
             pool = lock();
+            pool.spinner = spinner;
         } else {
             pool.sleeping.push(alarm.clone());
             let place = |pool: &Pool| pool.sleeping.iter().position(|it| Arc::ptr_eq(it, &alarm));

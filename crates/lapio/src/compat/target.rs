@@ -58,7 +58,7 @@ impl Target {
             Target::Socket(key) | Target::Pipe(key) => engine.send(key, data),
             Target::File { key, position } => {
                 match engine.file_handle(key).is_ok_and(|file| file.open_flags().append) {
-                    true => File::begin_append(engine, key, data),
+                    true => File::begin_append(engine, key, &mut { data }),
                     false => File::begin_write(engine, key, position, data),
                 }
             }

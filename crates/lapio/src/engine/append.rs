@@ -92,16 +92,17 @@ impl Appends {
 }
 
 impl Engine {
-    /// Starts an append. If `check` refuses, that is a failed change too.
+    /// Starts an append, and takes `data` unless it is copied. If `check` refuses, that is a failed
+    /// change too.
     #[inline]
     pub fn append_to_file(
         &mut self,
         key: Key,
-        data: Buf,
+        data: &mut Buf,
         check: impl FnOnce(&Handle, &[u8]) -> io::Result<()>,
     ) -> Begun {
         let len = data.len();
-        if let Err(error) = self.admit_change(key, len, |file| check(file, &data)) {
+        if let Err(error) = self.admit_change(key, len, |file| check(file, data)) {
             return Begun::failed(error);
         }
         let file = &mut self.files[key];
@@ -111,12 +112,12 @@ impl Engine {
         }
         let waiter = self.waiters.insert(Waiter::PATIENT);
         if let Some(write) = file.appends.as_mut().and_then(|appends| appends.joinable(len)) {
-            write.data.push(&data);
+            write.data.push(data);
             write.waiters.push(waiter);
             write.change.bytes += len as u32;
             file.unwritten += len;
         } else {
-            self.queue_write(key, data, waiter);
+            self.queue_write(key, mem::take(data), waiter);
         }
         Begun::Pending(Ticket::Work(waiter))
     }

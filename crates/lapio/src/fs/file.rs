@@ -156,12 +156,12 @@ impl File {
     /// share one write. If one fails, so do all later ones. The limit is that of
     /// [`write_at`](Self::write_at).
     pub fn append(&self, data: impl Into<Buf>) -> Op<()> {
-        let data = data.into();
-        Op::start(|engine| Ok(File::begin_append(engine, self.key, data)), drop)
+        let mut data = data.into();
+        Op::start(|engine| Ok(File::begin_append(engine, self.key, &mut data)), drop)
     }
 
     #[inline]
-    pub(crate) fn begin_append(engine: &mut Engine, key: Key, data: Buf) -> Begun {
+    pub(crate) fn begin_append(engine: &mut Engine, key: Key, data: &mut Buf) -> Begun {
         engine.append_to_file(key, data, |file, data| {
             let is_open_to_append = file.open_flags().append;
             require(is_open_to_append, "the file is not open to append: add `append(true)`")?;
