@@ -12,7 +12,7 @@ from .tables import goal_title, number
 
 # One row for each kind of work. It is fixed here, so that no run chooses its own best rows.
 HEADLINE = {
-    "The runtime": """rt-echo rt-tcp-bulk-recv rt-tls-bulk-send rt-relay-call rt-udp-send rt-spawn-join rt-timers
+    "The runtime": """echo-64 rt-tcp-bulk-recv rt-tls-bulk-send rt-relay-call rt-udp-send rt-spawn-join rt-timers
         rt-cross-thread rt-spawn-blocking rt-child rt-wal rt-read-random rt-copy-tree direct-reads echo-10000""",
     "The servers": """http-1k http-site http-100k http-close http-10m https-1k h2-site handshake-full proxy hello
         local-disk-transfer logd-5424""",

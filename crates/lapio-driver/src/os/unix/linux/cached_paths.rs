@@ -53,11 +53,16 @@ pub(crate) fn read_whole_cached(
         return None;
     }
     let len = usize::try_from(status.st_size).ok().filter(|&len| len <= limit)?;
+    content_cached(&file, len).map(Ok)
+}
+
+/// All of a regular file, if it is in memory and still has `len` bytes.
+pub(super) fn content_cached(file: &File, len: usize) -> Option<Vec<u8>> {
     // The byte to spare shows whether the file has grown, so no second read has to find the end.
     let mut content = Vec::with_capacity(len + 1);
-    let mut read = |volume| super::read_into_cached(&file, volume, Some(0), len + 1, &mut content);
+    let mut read = |volume| super::read_into_cached(file, volume, Some(0), len + 1, &mut content);
     let is_in_memory =
-        || rustix::fs::fstatfs(&file).is_ok_and(|on| mounts::volume_of(&on) == Volume::Memory);
+        || rustix::fs::fstatfs(file).is_ok_and(|on| mounts::volume_of(&on) == Volume::Memory);
     let count = match read(Volume::Disk) {
         // Only a file system that refuses the flag is worth a call to ask what it is.
         Err(error) if error.kind() == io::ErrorKind::Unsupported && is_in_memory() => {
@@ -65,7 +70,7 @@ pub(crate) fn read_whole_cached(
         }
         count => count,
     };
-    (count.ok()? == len).then_some(Ok(content))
+    (count.ok()? == len).then_some(content)
 }
 
 /// The metadata of `path` if that touches no disk. A plain `stat` would wait for an evicted inode.

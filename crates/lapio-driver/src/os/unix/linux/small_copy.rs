@@ -4,7 +4,7 @@
 //! more on waking each other than on the work. So such copies take turns in a narrow lane, and only
 //! those that must wait for a disk go on to the device's wide one.
 
-use super::{cached_paths, mounts, read_into_cached};
+use super::{cached_paths, mounts};
 use crate::os::Volume;
 use crate::threads::Lane;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -32,11 +32,7 @@ pub(crate) fn copy_cached(from: &Path, to: &Path) -> Option<io::Result<u64>> {
     let source = open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
     let opened = source.metadata().ok()?;
     (opened.dev() == status.dev() && opened.ino() == status.ino()).then_some(())?;
-    // The byte to spare shows whether the file has grown.
-    let room = status.len() as usize + 1;
-    let mut content = Vec::with_capacity(room);
-    let count = read_into_cached(&source, Volume::Disk, Some(0), room, &mut content).ok()?;
-    (count + 1 == room).then_some(())?;
+    let content = cached_paths::content_cached(&source, status.len() as usize)?;
 
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(status.mode() & 0o7777);
