@@ -34,11 +34,12 @@ def side(name: str, which: str, backend: str, work: Workspace) -> Iterator[Turn]
         yield turn
 
 
-def timed(name: str, title: str, target: float = 1.0, floor: bool = False, slow: bool = False) -> Comparison:
+def timed(name: str, title: str, target: float | None = 1.0, floor: bool = False, slow: bool = False) -> Comparison:
     sides = {"lapio": ("lapio", "io_uring"), "on epoll": ("lapio", "epoll"), "tokio": ("tokio", "epoll")}
     sides |= {"floor": ("floor", "io_uring")} if floor else {}
     contestants = {label: Resident(partial(side, name, *each)) for label, each in sides.items()}
-    on_epoll = Goal(COST, min(target, LEAST_ON_EPOLL), against=["tokio"], label="on epoll", subject="on epoll")
+    least = target and min(target, LEAST_ON_EPOLL)
+    on_epoll = Goal(COST, least, against=["tokio"], label="on epoll", subject="on epoll")
     goals = [Goal(COST, target, against=["tokio"]), on_epoll]
     return Comparison(f"rt-{name}", title, contestants, ["breadth"], goals, turn_slices=8 if slow else 4)
 
@@ -86,6 +87,17 @@ MORE = Section(
     "more-works",
     [COST],
     [
+        timed("rpc", "A call with a timeout, 64 clients"),
+        timed("short-request", "A connection with one request"),
+        timed("frames-100", "Reading a frame of 100 bytes"),
+        timed("frames-20k", "Reading a frame of 20 kB"),
+        timed("frames-1m", "Reading a frame of 1 MB"),
+        timed("frames-8m", "Reading a frame of 8 MB"),
+        timed("unix-bulk-recv", "Receiving 64 KiB on a Unix socket"),
+        timed("pipe-bulk-recv", "Receiving 64 KiB from a pipe"),
+        timed("relay", "Relaying 64 KiB by `recv` and `send`", 1.2),
+        timed("lines", "Reading a line by `recv_until`", 0.3),
+        timed("pipelined", "A pipelined reply, sent at the call", None),
         timed("spawn-join", "Spawning and joining"),
         timed("timeout", "Setting and dropping a timeout"),
         timed("actor", "A task that asks an actor"),
