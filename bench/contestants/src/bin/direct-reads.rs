@@ -10,9 +10,6 @@ use lapio::BufMut;
 use lapio::fs::OpenOptions;
 use tools::{BLOCK, argument, cpu_time, seconds_argument};
 
-/// fio never looks at what it has read, and each look is a cache miss.
-const CHECKED_ONE_IN: u64 = 61;
-
 fn main() -> io::Result<()> {
     let (path, depth, span): (String, usize, _) = (argument(1), argument(2), seconds_argument(3));
     lapio::run(async {
@@ -29,20 +26,19 @@ fn main() -> io::Result<()> {
             for read in &mut reads {
                 while let Poll::Ready(buffer) = Pin::new(&mut read.1).poll(cx) {
                     let mut buffer: BufMut = buffer.unwrap();
-                    let is_sampled = done.is_multiple_of(CHECKED_ONE_IN);
-                    let is_right = buffer.len() == BLOCK
-                        && (!is_sampled || buffer.starts_with(&read.0.to_le_bytes()));
+                    let is_right =
+                        buffer.len() == BLOCK && buffer.starts_with(&read.0.to_le_bytes());
                     assert!(is_right, "wrong bytes");
                     buffer.clear();
                     *read = read_at_random(buffer);
                     done += 1;
                 }
             }
-            // fio has no timer either.
-            if start.elapsed() < span { Poll::Pending } else { Poll::Ready(()) }
+            Poll::<()>::Pending
         };
         // As fio does, it submits a turn's reads together.
-        poll_fn(|cx| lapio::batch(|| replace_finished(cx))).await;
+        let reading = poll_fn(|cx| lapio::batch(|| replace_finished(cx)));
+        lapio::time::timeout(span, reading).await.unwrap_err();
         let rate = done as f64 / start.elapsed().as_secs_f64();
         let cpu_us = (cpu_time(0) - cpu).as_secs_f64() * 1e6 / done as f64;
         println!(r#"{{"rate": {rate}, "cpu_us": {cpu_us}}}"#);
