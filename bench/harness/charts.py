@@ -43,7 +43,7 @@ def headline(results: Results) -> str | None:
                 group.append(bar(goal_title(comparison, goal), standing.ratio, standing.peer))
         rows += [*(replace(first, heading=heading) for first in group[:1]), *group[1:]]
     note = "Work per second of CPU, unless a row names another measure. The line is the peer; the scale is logarithmic."
-    return svg.bars("lapio against the best peer", note, rows, mark=1, logarithmic=True) if rows else None
+    return svg.bars("lapio against its peers", note, rows, mark=1, logarithmic=True) if rows else None
 
 
 def overlap(comparisons: Sequence[Comparison], results: Results) -> str | None:
@@ -75,7 +75,7 @@ def models(title: str, metric: Metric, results: Results) -> str | None:
 
 
 CHARTS = [
-    Chart("headline", "summary", "lapio against the best peer", headline),
+    Chart("headline", "summary", "lapio against its peers", headline),
     Chart("overlap", "overlap", "Transfer speed by depth", partial(overlap, slow_disk.OVERLAP.comparisons)),
     Chart("models-throughput", "models", "Throughput of each model", partial(models, echo.TRIPS.title, echo.TRIPS)),
     Chart("models-memory", "models", "Memory of each model", partial(models, PEAK_MEMORY.title, PEAK_MEMORY)),
