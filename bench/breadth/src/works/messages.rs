@@ -47,7 +47,7 @@ fn lapio_rpc() -> Result<Cost> {
         }
         Ok(stream)
     };
-    answering(peers, || on_lapio(streams.into_iter().map(|stream| client(stream))))
+    answering(peers, || on_lapio(streams.into_iter().map(client)))
 }
 
 fn tokio_rpc() -> Result<Cost> {
@@ -62,7 +62,7 @@ fn tokio_rpc() -> Result<Cost> {
         }
         Ok(stream)
     };
-    answering(peers, || on_tokio(streams.into_iter().map(|stream| client(stream))))
+    answering(peers, || on_tokio(streams.into_iter().map(client)))
 }
 
 /// `side` gets the stream, and the number of frames that will come.
