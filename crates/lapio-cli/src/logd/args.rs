@@ -1,327 +1,278 @@
-//! The flags of `lapio logd`.
+//! The settings of `lapio logd`. Each is declared once, and is a flag, a variable and a key of the file.
 
+use super::filter::{Facility, Name};
 use super::framing::Framing;
-use super::input::Protocol;
-use super::output::{Destination, Rotation, Template};
-use super::syslog::SEVERITIES;
-use crate::activation::Inherited;
-use crate::values;
-use jiff::SignedDuration;
-use jiff::tz::TimeZone;
-use lapio::reactor::Mechanism;
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use super::output::Template;
+use super::parsers::*;
+use super::relay::Target;
+use super::sink::Format;
+use std::any::TypeId;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
+use toml::de::DeValue;
 
-const DEFAULT_ADDR: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 5514);
-
-/// Receive syslog messages, and write them as JSON Lines
+/// Receive syslog messages, and write them to files or forward them
 ///
 /// With no socket named, or passed by systemd, it listens on 127.0.0.1:5514, by both TCP and UDP.
-/// SIGHUP reopens the output and reloads the certificates. SIGTERM writes and syncs all that was
-/// received, and exits.
-#[derive(clap::Args, Debug)]
+/// SIGHUP reopens the files, and reloads the outputs and the certificates. SIGTERM writes and syncs
+/// all that was received, and exits.
+#[derive(clap::Args, Clone, Debug)]
 pub struct Args {
-    /// Listen by TCP on HOST:PORT, on :PORT of every interface, or on PORT of 127.0.0.1 (repeatable)
-    #[arg(long, env = "LAPIO_TCP", value_name = "ADDR", help_heading = "Listening")]
-    #[arg(value_delimiter = ',', value_parser = address)]
-    tcp: Vec<SocketAddr>,
+    // `LAPIO_CONFIG` may be meant for a `lapio serve` in the same environment.
+    /// Read the settings from a TOML file, which may have several outputs
+    #[arg(long, short, env = "LAPIO_LOGD_CONFIG", value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
 
-    /// Listen by UDP, likewise
-    #[arg(long, env = "LAPIO_UDP", value_name = "ADDR", help_heading = "Listening")]
-    #[arg(value_delimiter = ',', value_parser = address)]
-    udp: Vec<SocketAddr>,
+    /// Check the settings and the certificates, and exit
+    #[arg(long)]
+    pub(super) check: bool,
 
-    // Not called `--listen`, whose variable a `lapio serve` in the same environment may have set.
-    /// Listen by both TCP and UDP
-    #[arg(long, short = 'l', alias = "listen", env = "LAPIO_TCP_UDP", value_name = "ADDR")]
-    #[arg(value_delimiter = ',', value_parser = address, help_heading = "Listening")]
-    tcp_udp: Vec<SocketAddr>,
+    #[command(flatten)]
+    pub(super) server: ServerArgs,
 
-    /// Listen on a Unix datagram socket, such as /dev/log (repeatable)
-    #[arg(long, env = "LAPIO_UNIX", value_name = "PATH", help_heading = "Listening")]
-    pub(super) unix: Vec<PathBuf>,
-
-    /// Listen for syslog over TLS, usually on port 6514
-    #[arg(long, env = "LAPIO_TLS", value_name = "ADDR", help_heading = "Listening")]
-    #[arg(value_delimiter = ',', value_parser = address, requires_all = ["tls_cert", "tls_key"])]
-    tls: Vec<SocketAddr>,
-
-    /// Listen for RELP, which acknowledges each message once it is on the disk
-    #[arg(long, env = "LAPIO_RELP", value_name = "ADDR", help_heading = "Listening")]
-    #[arg(value_delimiter = ',', value_parser = address)]
-    relp: Vec<SocketAddr>,
-
-    /// Listen for RELP over TLS
-    #[arg(long, env = "LAPIO_RELP_TLS", value_name = "ADDR", help_heading = "Listening")]
-    #[arg(value_delimiter = ',', value_parser = address, requires_all = ["tls_cert", "tls_key"])]
-    relp_tls: Vec<SocketAddr>,
-
-    /// The server's certificate, followed by its chain
-    #[arg(long, env = "LAPIO_TLS_CERT", value_name = "PEM", help_heading = "TLS")]
-    // A key may be pasted in place of a name, and neither the help nor a usage error may show it.
-    #[arg(hide_env_values = true, allow_hyphen_values = true)]
-    pub(super) tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key
-    #[arg(long, env = "LAPIO_TLS_KEY", value_name = "PEM", help_heading = "TLS")]
-    #[arg(hide_env_values = true, allow_hyphen_values = true)]
-    pub(super) tls_key: Option<PathBuf>,
-
-    /// Admit only senders with a certificate from these authorities, and record its name
-    #[arg(long, env = "LAPIO_TLS_CLIENT_CA", value_name = "PEM", help_heading = "TLS")]
-    #[arg(requires_all = ["tls_cert", "tls_key"])]
-    pub(super) tls_client_ca: Option<PathBuf>,
-
-    /// The file to append to; - is standard output
-    #[arg(long, short, env = "LAPIO_OUTPUT", value_name = "PATH", default_value = "-")]
-    #[arg(help_heading = "Output")]
-    output: PathBuf,
-
-    /// Sort records into files, as in logs/{host}/{day}.jsonl. The other fields are {app},
-    /// {facility}, {severity}, {peer} and {peer_name}
-    #[arg(long, env = "LAPIO_OUTPUT_TEMPLATE", value_name = "PATH", conflicts_with = "output")]
-    #[arg(help_heading = "Output")]
-    pub(super) output_template: Option<Template>,
-
-    /// Leave out messages that are less severe than this, such as warning
-    #[arg(long, env = "LAPIO_SEVERITY", value_name = "NAME", default_value = "debug")]
-    #[arg(value_parser = severity, help_heading = "Output")]
-    pub(super) severity: u8,
-
-    /// Start a new file before one passes this size, such as 100M
-    #[arg(long, env = "LAPIO_ROTATE_SIZE", value_name = "SIZE", requires = "keep")]
-    #[arg(value_parser = file_size, help_heading = "Output")]
-    rotate_size: Option<u64>,
-
-    /// Start a new file this often, such as 1h or 1d
-    #[arg(long, env = "LAPIO_ROTATE_EVERY", value_name = "TIME", requires = "keep")]
-    #[arg(value_parser = period, help_heading = "Output")]
-    rotate_every: Option<Duration>,
-
-    /// Keep this many rotated files of each name, and with {day} this many earlier days
-    #[arg(long, env = "LAPIO_KEEP", value_name = "N", help_heading = "Output")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
-    keep: Option<u16>,
-
-    /// Sync what is written within this time, such as 200ms or 5s; 0 is at once, off is at exit
-    #[arg(long, env = "LAPIO_SYNC_INTERVAL", value_name = "TIME", default_value = "1s")]
-    #[arg(value_parser = interval, help_heading = "Output")]
-    pub(super) sync_interval: Duration,
-
-    /// Cut and mark messages longer than this
-    #[arg(long, env = "LAPIO_MAX_FRAME", value_name = "BYTES", default_value = "1M")]
-    #[arg(value_parser = frame_size, help_heading = "Limits")]
-    pub(super) max_frame: usize,
-
-    /// Turn further TCP senders away [default: as many as there are descriptors for]
-    #[arg(long, env = "LAPIO_MAX_CONNECTIONS", value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..), help_heading = "Limits")]
-    pub(super) max_connections: Option<u32>,
-
-    /// Send records for further names to _overflow.jsonl; with {day}, this is for each day
-    #[arg(long, env = "LAPIO_MAX_FILES", value_name = "N", default_value_t = 10_000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000_000), help_heading = "Limits")]
-    max_files: u32,
-
-    /// Keep at most this many of a template's files open
-    #[arg(long, env = "LAPIO_MAX_OPEN_FILES", value_name = "N", default_value_t = 2048)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..), help_heading = "Limits")]
-    max_open_files: u32,
-
-    /// How messages are told apart on TCP and TLS
-    #[arg(long, env = "LAPIO_FRAMING", default_value = "auto", ignore_case = true)]
-    pub(super) framing: Framing,
-
-    /// Answer /health and /metrics on this address
-    #[arg(long, env = "LAPIO_ADMIN_LISTEN", value_name = "ADDR", value_parser = address)]
-    admin_listen: Option<SocketAddr>,
-
-    /// The system call to wait with, such as epoll, poll or select
-    #[arg(long, env = "LAPIO_BACKEND", value_name = "NAME", default_value = "auto")]
-    #[arg(value_parser = mechanism)]
-    pub(super) backend: Mechanism,
+    #[command(flatten)]
+    pub(super) output: OutputArgs,
 }
 
-impl Args {
-    /// The TCP ports with what is spoken on each, and the UDP ports.
-    pub(super) fn addresses(
-        &self,
-        inherited: &Inherited,
-    ) -> (Vec<(Protocol, SocketAddr)>, Vec<SocketAddr>) {
-        let named = [&self.tcp, &self.udp, &self.tcp_udp, &self.tls, &self.relp, &self.relp_tls];
-        let has_none = named.iter().all(|list| list.is_empty())
-            && self.unix.is_empty()
-            && inherited.is_empty();
-        let both = if has_none { &[DEFAULT_ADDR] } else { &self.tcp_udp[..] };
-        let streams = [
-            (Protocol::Tcp, &self.tcp[..]),
-            (Protocol::Tcp, both),
-            (Protocol::Tls, &self.tls),
-            (Protocol::Relp, &self.relp),
-            (Protocol::RelpTls, &self.relp_tls),
-            (Protocol::Admin, self.admin_listen.as_slice()),
-        ];
-        let streams = streams.iter().flat_map(|&(kind, list)| list.iter().map(move |&a| (kind, a)));
-        (streams.collect(), [&self.udp[..], both].concat())
+/// A setting that may be given once, or one that may be repeated.
+trait Setting<T> {
+    fn add(&mut self, value: T) -> Result<(), String>;
+    fn inherit(&mut self, outer: &Self);
+}
+
+impl<T: Clone> Setting<T> for Option<T> {
+    fn add(&mut self, value: T) -> Result<(), String> {
+        self.replace(value).map_or(Ok(()), |_| Err("it takes one value".into()))
     }
 
-    pub(super) fn uses_tls(&self) -> bool {
-        !self.tls.is_empty() || !self.relp_tls.is_empty()
+    fn inherit(&mut self, outer: &Self) {
+        *self = self.take().or_else(|| outer.clone());
+    }
+}
+
+impl<T: Clone> Setting<T> for Vec<T> {
+    fn add(&mut self, value: T) -> Result<(), String> {
+        self.push(value);
+        Ok(())
     }
 
-    pub(super) fn uses_relp(&self) -> bool {
-        !self.relp.is_empty() || !self.relp_tls.is_empty()
-    }
-
-    /// How many files the output may have open. Most `descriptors` are left for connections.
-    pub(super) fn open_files(&self, descriptors: usize) -> usize {
-        let most = self.max_open_files.min(self.max_files + 1) as usize;
-        if self.output_template.is_some() { most.min(descriptors / 4).max(1) } else { 1 }
-    }
-
-    pub(super) fn destination(&self, max_open: usize) -> Destination {
-        if let Some(template) = self.output_template.clone() {
-            return Destination::Template {
-                template,
-                max_files: self.max_files as usize,
-                max_open,
-            };
-        }
-        if self.output.to_str().is_some_and(|path| path.parse::<Template>().is_ok()) {
-            tracing::warn!(
-                "--output is one file, whatever its name (--output-template has fields)"
-            );
-        }
-        if self.output == *"-" {
-            Destination::Stdout
-        } else {
-            Destination::File(self.output.clone())
+    fn inherit(&mut self, outer: &Self) {
+        if self.is_empty() {
+            self.clone_from(outer);
         }
     }
+}
 
-    pub(super) fn rotation(&self, zone: &TimeZone) -> io::Result<Rotation> {
-        let (size, every, keep) = (self.rotate_size, self.rotate_every, self.keep.map(usize::from));
-        let rotation = Rotation { size, every, keep, zone: zone.clone() };
-        let has_days = self.output_template.as_ref().is_some_and(Template::has_day);
-        if keep.is_some() && !rotation.is_wanted() && !has_days {
-            let message = "--keep needs --rotate-size, --rotate-every or a template with {day}";
-            return Err(io::Error::other(message));
+fn fill<T: 'static, E: ToString>(
+    setting: &mut impl Setting<T>,
+    value: &DeValue<'_>,
+    parse: &impl Fn(&str) -> Result<T, E>,
+) -> Result<(), String> {
+    let [is_switch, is_path] =
+        [TypeId::of::<bool>(), TypeId::of::<PathBuf>()].map(|id| id == TypeId::of::<T>());
+    let text = match value {
+        DeValue::Array(all) => {
+            return all.iter().try_for_each(|one| fill(setting, one.get_ref(), parse));
         }
-        Ok(rotation)
-    }
-
-    /// For the threads that need more than a Reactor. They wait with the same system call, but
-    /// for Windows, whose only backend is IOCP.
-    pub(super) fn runtime(&self) -> lapio::runtime::Builder {
-        let backend = self.backend.to_string().parse().unwrap_or(lapio::runtime::Backend::ALL[0]);
-        lapio::runtime::Builder::new().backend(backend)
-    }
-}
-
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let hint = "try 127.0.0.1:5514, or :5514 for every interface";
-    let text = values::address(text).map_err(|_| format!("it needs a port ({hint})"))?;
-    let found = text.to_socket_addrs().map_err(|error| format!("{error} ({hint})"))?;
-    // Senders that are told `localhost` mostly use IPv4.
-    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| format!("it has no address ({hint})"))
-}
-
-fn frame_size(text: &str) -> Result<usize, &'static str> {
-    let size = values::size(text).ok().filter(|size| (480..=1 << 20).contains(size));
-    size.ok_or("expected a size from 480 to 1M, such as 64K")
-}
-
-fn file_size(text: &str) -> Result<u64, &'static str> {
-    // Far more likely than a file of 100 bytes is a forgotten unit.
-    let size = values::size(text).ok().filter(|&size| size >= 1024);
-    size.map(|size| size as u64).ok_or("expected a size of at least 1K, such as 100M")
-}
-
-fn period(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let named =
-        [("hourly", "1h"), ("daily", "1d"), ("weekly", "7d")].into_iter().find(|n| n.0 == text);
-    let time = values::duration(named.map_or(&text, |(_, time)| time)).ok();
-    let has_unit = text.ends_with(|last: char| last.is_ascii_alphabetic());
-    time.filter(|time| has_unit && time.as_secs() > 0 && time.subsec_nanos() == 0)
-        .ok_or("expected a time in whole seconds, such as 15m, 1h or 7d")
-}
-
-fn severity(text: &str) -> Result<u8, String> {
-    let text = text.trim().to_ascii_lowercase();
-    let name = match &*text {
-        "emergency" => "emerg",
-        "critical" => "crit",
-        "error" => "err",
-        "warn" => "warning",
-        name => name,
+        DeValue::Boolean(on) if is_switch => on.to_string(),
+        _ if is_switch => return Err("expected true or false".into()),
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) if !is_path => number.to_string(),
+        DeValue::Float(number) if !is_path => number.to_string(),
+        _ => return Err(format!("expected text in quotes, not a TOML {}", value.type_str())),
     };
-    let found =
-        (0..).zip(SEVERITIES).find(|&(code, known)| known == name || name.parse() == Ok(code));
-    found.map(|(code, _)| code).ok_or_else(|| format!("expected one of {}", SEVERITIES.join(", ")))
+    setting.add(parse(&text).map_err(|error| error.to_string())?)
 }
 
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let text = text.trim();
-    let parsed = if text.eq_ignore_ascii_case("off") {
-        Some(Duration::MAX)
-    } else if let Ok(seconds) = text.parse() {
-        Duration::try_from_secs_f64(seconds).ok()
-    } else {
-        text.parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok())
-    };
-    parsed.ok_or("expected a time such as 200ms or 5s, or off")
-}
-
-fn mechanism(name: &str) -> Result<Mechanism, String> {
-    if name.is_empty() || name.eq_ignore_ascii_case("auto") {
-        return Ok(Mechanism::default());
-    }
-    name.parse().map_err(|_| {
-        let names: Vec<_> = Mechanism::ALL.iter().map(Mechanism::to_string).collect();
-        format!("logd runs on a Reactor: set --backend or LAPIO_BACKEND to {}", names.join(", "))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use clap::{Args as _, FromArgMatches};
-
-    fn parse(words: &[&str]) -> Args {
-        let command = Args::augment_args(clap::Command::new("logd").no_binary_name(true));
-        let command = command.mut_args(|arg| arg.env(None));
-        Args::from_arg_matches(&command.get_matches_from(words)).unwrap()
-    }
-
-    #[test]
-    fn default_address_is_used_only_when_none_is_given() {
-        let addresses = |words| parse(words).addresses(&Inherited::default());
-        let (streams, udp) = addresses(&[]);
-        assert!(streams == [(Protocol::Tcp, DEFAULT_ADDR)] && udp == [DEFAULT_ADDR]);
-        let (streams, udp) = addresses(&["--udp", "514,:515"]);
-        assert!(streams.is_empty());
-        assert_eq!(udp, [([127, 0, 0, 1], 514).into(), ([0, 0, 0, 0], 515).into()]);
-    }
-
-    #[test]
-    fn sizes_periods_and_severities_are_read_as_people_write_them() {
-        assert_eq!(["64K", "65536", "64 KiB"].map(frame_size), [Ok(65_536); 3]);
-        assert_eq!(["1d", "24h", "Daily"].map(period), [Ok(Duration::from_secs(86_400)); 3]);
-        assert!(["warning", "WARN", "4"].iter().all(|text| severity(text) == Ok(4)));
-        assert!(frame_size("2M").is_err() && file_size("100").is_err() && severity("8").is_err());
-        assert!(["0s", "500ms", "7"].iter().all(|text| period(text).is_err()));
-    }
-
-    #[test]
-    fn interval_is_read_as_people_write_it() {
-        for (text, millis) in [("0", 0), ("2", 2000), ("0.5", 500), ("200ms", 200), ("1 m", 60_000)]
-        {
-            assert_eq!(interval(text), Ok(Duration::from_millis(millis)), "{text}");
+macro_rules! settings {
+    ($(#[$about:meta])* $name:ident { $($(#[$flag:meta])* $field:ident: $shape:ident<$type:ty> = $parse:expr,)* }) => {
+        $(#[$about])*
+        #[derive(clap::Args, Clone, Debug, Default, PartialEq)]
+        #[command(about = None, long_about = None)]
+        pub struct $name {
+            $($(#[$flag])* #[arg(long, value_parser = $parse)] pub $field: $shape<$type>,)*
         }
-        assert_eq!(interval("OFF"), Ok(Duration::MAX));
-        assert!(["", "-1", "-1s", "soon", "NaN"].iter().all(|text| interval(text).is_err()));
+
+        impl $name {
+            /// The keys, with `_` for `-`.
+            pub const KEYS: &[&str] = &[$(stringify!($field)),*];
+
+            /// `None` if there is no such key.
+            pub fn set(&mut self, key: &str, value: &DeValue<'_>) -> Option<Result<(), String>> {
+                $(if key == stringify!($field).replace('_', "-") {
+                    return Some(fill(&mut self.$field, value, &$parse));
+                })*
+                None
+            }
+
+            /// Takes from `outer` what it does not say itself.
+            pub fn inherit(&mut self, outer: &Self) {
+                $(self.$field.inherit(&outer.$field);)*
+            }
+        }
+    };
+}
+
+settings! {
+    /// What holds until a restart, but for the certificates.
+    ServerArgs {
+        /// Listen by TCP on HOST:PORT, on :PORT of every interface, or on PORT of 127.0.0.1 (repeatable)
+        #[arg(env = "LAPIO_TCP", value_name = "ADDR", value_delimiter = ',', help_heading = "Listening")]
+        tcp: Vec<SocketAddr> = address,
+
+        /// Listen by UDP, likewise
+        #[arg(env = "LAPIO_UDP", value_name = "ADDR", value_delimiter = ',', help_heading = "Listening")]
+        udp: Vec<SocketAddr> = address,
+
+        // Not called `--listen`, whose variable a `lapio serve` in the same environment may have set.
+        /// Listen by both TCP and UDP
+        #[arg(short = 'l', alias = "listen", env = "LAPIO_TCP_UDP", value_name = "ADDR")]
+        #[arg(value_delimiter = ',', help_heading = "Listening")]
+        tcp_udp: Vec<SocketAddr> = address,
+
+        /// Listen on a Unix datagram socket, such as /dev/log (repeatable)
+        #[arg(env = "LAPIO_UNIX", value_name = "PATH", help_heading = "Listening")]
+        unix: Vec<PathBuf> = path,
+
+        /// Listen for syslog over TLS, usually on port 6514
+        #[arg(env = "LAPIO_TLS", value_name = "ADDR", value_delimiter = ',', help_heading = "Listening")]
+        tls: Vec<SocketAddr> = address,
+
+        /// Listen for RELP, which acknowledges each message once it is on the disk
+        #[arg(env = "LAPIO_RELP", value_name = "ADDR", value_delimiter = ',', help_heading = "Listening")]
+        relp: Vec<SocketAddr> = address,
+
+        /// Listen for RELP over TLS
+        #[arg(env = "LAPIO_RELP_TLS", value_name = "ADDR", value_delimiter = ',', help_heading = "Listening")]
+        relp_tls: Vec<SocketAddr> = address,
+
+        /// The server's certificate, followed by its chain
+        #[arg(env = "LAPIO_TLS_CERT", value_name = "PEM", help_heading = "TLS")]
+        // A key may be pasted in place of a name, and neither the help nor a usage error may show it.
+        #[arg(hide_env_values = true, allow_hyphen_values = true)]
+        tls_cert: Option<PathBuf> = path,
+
+        /// The certificate's private key
+        #[arg(env = "LAPIO_TLS_KEY", value_name = "PEM", help_heading = "TLS")]
+        #[arg(hide_env_values = true, allow_hyphen_values = true)]
+        tls_key: Option<PathBuf> = path,
+
+        /// Admit only senders with a certificate from these authorities, and record its name
+        #[arg(env = "LAPIO_TLS_CLIENT_CA", value_name = "PEM", help_heading = "TLS")]
+        tls_client_ca: Option<PathBuf> = path,
+
+        /// Cut and mark messages longer than this [default: 1M]
+        #[arg(env = "LAPIO_MAX_FRAME", value_name = "BYTES", help_heading = "Limits")]
+        max_frame: Option<usize> = frame_size,
+
+        /// Turn further TCP senders away [default: as many as there are descriptors for]
+        #[arg(env = "LAPIO_MAX_CONNECTIONS", value_name = "N", help_heading = "Limits")]
+        max_connections: Option<usize> = count::<{ u32::MAX as usize }>,
+
+        /// How messages are told apart on TCP and TLS: auto, octet, lf or nul [default: auto]
+        #[arg(env = "LAPIO_FRAMING", value_name = "FRAMING")]
+        framing: Option<Framing> = choice::<Framing>,
+
+        /// Answer /health and /metrics on this address
+        #[arg(env = "LAPIO_ADMIN_LISTEN", value_name = "ADDR")]
+        admin_listen: Option<SocketAddr> = address,
+
+        /// How many event loops read connections [default: 1]
+        #[arg(env = "LAPIO_THREADS", value_name = "N")]
+        threads: Option<usize> = count::<1024>,
+
+        /// One that `lapio doctor` lists [default: auto]
+        #[arg(env = "LAPIO_BACKEND", value_name = "NAME")]
+        backend: Option<BackendChoice> = backend,
+    }
+}
+
+settings! {
+    /// What each output may say for itself.
+    OutputArgs {
+        /// The file to append to; - is standard output [default: -]
+        #[arg(short, env = "LAPIO_OUTPUT", value_name = "PATH", help_heading = "Output")]
+        output: Option<PathBuf> = path,
+
+        /// Sort records into files, as in logs/{host}/{day}.jsonl. The other fields are {app},
+        /// {facility}, {severity}, {peer} and {peer_name}
+        #[arg(env = "LAPIO_OUTPUT_TEMPLATE", value_name = "PATH", conflicts_with = "output", help_heading = "Output")]
+        output_template: Option<Template> = str::parse::<Template>,
+
+        /// json, or text for the classic line [default: json]
+        #[arg(env = "LAPIO_FORMAT", value_name = "NAME", help_heading = "Output")]
+        format: Option<Format> = choice::<Format>,
+
+        /// Start a new file before one passes this size, such as 100M
+        #[arg(env = "LAPIO_ROTATE_SIZE", value_name = "SIZE", help_heading = "Output")]
+        rotate_size: Option<u64> = file_size,
+
+        /// Start a new file this often, such as 1h or 1d
+        #[arg(env = "LAPIO_ROTATE_EVERY", value_name = "TIME", help_heading = "Output")]
+        rotate_every: Option<Duration> = period,
+
+        /// Compress rotated files, and with {day} those of earlier days, with zstd
+        #[arg(env = "LAPIO_ROTATE_COMPRESS", alias = "compress", help_heading = "Output")]
+        #[arg(num_args = 0, default_missing_value = "true")]
+        rotate_compress: Option<bool> = switch,
+
+        /// Keep this many rotated files of each name, and with {day} this many earlier days
+        #[arg(env = "LAPIO_KEEP", value_name = "N", help_heading = "Output")]
+        keep: Option<usize> = count::<10_000>,
+
+        /// Sync what is written within this time; 0 is at once, off is at exit [default: 1s]
+        #[arg(env = "LAPIO_SYNC_INTERVAL", value_name = "TIME", help_heading = "Output")]
+        sync_interval: Option<Duration> = interval,
+
+        /// Leave out messages that are less severe than this, such as warning [default: debug]
+        #[arg(env = "LAPIO_SEVERITY", value_name = "NAME", help_heading = "Filter")]
+        severity: Option<u8> = severity,
+
+        /// Take only these facilities, or with ! all but these
+        #[arg(env = "LAPIO_FACILITY", value_name = "NAME", value_delimiter = ',', help_heading = "Filter")]
+        facility: Vec<Facility> = str::parse::<Facility>,
+
+        /// Take only these hosts, as in web*, or with ! all but these
+        #[arg(env = "LAPIO_LOGD_HOST", value_name = "GLOB", value_delimiter = ',', help_heading = "Filter")]
+        host: Vec<Name> = str::parse::<Name>,
+
+        /// Take only these apps, likewise
+        #[arg(env = "LAPIO_LOGD_APP", value_name = "GLOB", value_delimiter = ',', help_heading = "Filter")]
+        app: Vec<Name> = str::parse::<Name>,
+
+        /// Pass messages on to relp://HOST:PORT, or by relp-tls, tls or tcp
+        #[arg(env = "LAPIO_FORWARD", value_name = "URL", help_heading = "Forwarding")]
+        forward: Option<Target> = str::parse::<Target>,
+
+        /// The folder in which they wait until the next server has them
+        #[arg(env = "LAPIO_QUEUE", value_name = "DIR", help_heading = "Forwarding")]
+        queue: Option<PathBuf> = path,
+
+        /// Past this, senders wait and datagrams are dropped [default: 1G]
+        #[arg(env = "LAPIO_QUEUE_SIZE", value_name = "SIZE", help_heading = "Forwarding")]
+        queue_size: Option<u64> = queue_size,
+
+        /// The authorities that vouch for the next server [default: the system's]
+        #[arg(env = "LAPIO_FORWARD_CA", value_name = "PEM", help_heading = "Forwarding")]
+        forward_ca: Option<PathBuf> = path,
+
+        /// The certificate to show it
+        #[arg(env = "LAPIO_FORWARD_CERT", value_name = "PEM", help_heading = "Forwarding")]
+        #[arg(hide_env_values = true, allow_hyphen_values = true)]
+        forward_cert: Option<PathBuf> = path,
+
+        /// That certificate's private key
+        #[arg(env = "LAPIO_FORWARD_KEY", value_name = "PEM", help_heading = "Forwarding")]
+        #[arg(hide_env_values = true, allow_hyphen_values = true)]
+        forward_key: Option<PathBuf> = path,
+
+        /// Send records for further names to _overflow.jsonl; with {day}, this is for each day [default: 100000]
+        #[arg(env = "LAPIO_MAX_FILES", value_name = "N", help_heading = "Limits")]
+        max_files: Option<usize> = count::<1_000_000>,
+
+        /// Keep at most this many of a template's files open [default: 2048]
+        #[arg(env = "LAPIO_MAX_OPEN_FILES", value_name = "N", help_heading = "Limits")]
+        max_open_files: Option<usize> = count::<{ u32::MAX as usize }>,
     }
 }

@@ -1,78 +1,61 @@
-//! The certificates of the TLS listeners, which a thread of their own loads and reloads.
+//! Loading the certificates of the TLS listeners, and of a relay.
 
-use super::Args;
-use crate::diagnostics::say;
-use lapio::tls::rustls::ServerConfig;
+use super::args::ServerArgs;
+use super::relay::Forwarding;
+use lapio::tls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use lapio::tls::{self, Identity, Trust};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::{io, thread};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
 
-#[derive(Clone)]
-pub struct Certificates {
-    current: Arc<Mutex<Arc<ServerConfig>>>,
-    reloads: mpsc::SyncSender<()>,
+/// A certificate's file, and when it expires.
+pub type Expiry = (String, SystemTime);
+
+async fn identity(chain: &Path, key: &Path) -> io::Result<(Identity, Expiry)> {
+    let identity = Identity::load(chain, key).await?;
+    let expiry = (chain.display().to_string(), identity.expires());
+    Ok((identity, expiry))
 }
 
-impl Certificates {
-    /// `None` if no listener needs any.
-    pub fn load(args: &Args) -> io::Result<Option<Certificates>> {
-        let (Some(chain), Some(key)) = (args.tls_cert.clone(), args.tls_key.clone()) else {
-            return Ok(None);
-        };
-        if !args.uses_tls() {
-            tracing::warn!("nothing is encrypted: --tls-cert is only for --tls and --relp-tls");
-            return Ok(None);
-        }
-        let files = Files { chain, key, client_ca: args.tls_client_ca.clone() };
-        let (runtime, (report, loaded)) = (args.runtime(), mpsc::channel());
-        thread::Builder::new().name("logd-certificates".into()).spawn(move || {
-            let config = match runtime.init().and_then(|()| lapio::run(files.load())) {
-                Ok(config) => config,
-                Err(error) => return drop(report.send(Err(error))),
-            };
-            let (current, (reloads, requests)) =
-                (Arc::new(Mutex::new(config)), mpsc::sync_channel(1));
-            let _ = report.send(Ok(Certificates { current: current.clone(), reloads }));
-            for () in requests {
-                match lapio::run(files.load()) {
-                    Ok(config) => {
-                        *current.lock().unwrap_or_else(PoisonError::into_inner) = config;
-                        say("reloaded the certificates");
-                    }
-                    Err(error) => tracing::error!("{error}; those loaded before stay in use"),
-                }
+/// `None` if no listener needs any.
+pub async fn for_listeners(args: &ServerArgs) -> io::Result<Option<(Arc<ServerConfig>, Expiry)>> {
+    let (Some(chain), Some(key)) = (&args.tls_cert, &args.tls_key) else { return Ok(None) };
+    if args.tls.is_empty() && args.relp_tls.is_empty() {
+        tracing::warn!("nothing is encrypted: --tls-cert is only for --tls and --relp-tls");
+        return Ok(None);
+    }
+    let (identity, expiry) = identity(chain, key).await?;
+    let mut config = match &args.tls_client_ca {
+        Some(path) => Trust::load(path).await?.server_config([identity])?,
+        None => tls::server_config([identity], None)?,
+    };
+    // A sender that never reads would close with its tickets unread. That resets the
+    // connection, and discards the messages that it had yet to send.
+    config.send_tls13_tickets = 0;
+    Ok(Some((Arc::new(config), expiry)))
+}
+
+pub async fn for_relay(
+    forwarding: &Forwarding,
+) -> io::Result<(Option<Arc<ClientConfig>>, Option<Expiry>)> {
+    if !forwarding.target.is_encrypted {
+        return Ok((None, None));
+    }
+    let (identity, expiry) = match &forwarding.identity {
+        Some((chain, key)) => Some(identity(chain, key).await?).unzip(),
+        None => (None, None),
+    };
+    let config = match &forwarding.ca {
+        Some(path) => Trust::load(path).await?.client_config(identity),
+        None => {
+            let mut roots = RootCertStore::empty();
+            let found = lapio::spawn_blocking(rustls_native_certs::load_native_certs).await?;
+            if roots.add_parsable_certificates(found.certs).0 == 0 {
+                return Err(io::Error::other("the system has no authorities: give --forward-ca"));
             }
-        })?;
-        loaded.recv().map_err(io::Error::other)?.map(Some)
-    }
-
-    pub fn current(&self) -> Arc<ServerConfig> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    /// Returns at once. Open connections keep the certificates that they began with.
-    pub fn reload(&self) {
-        let _ = self.reloads.try_send(());
-    }
-}
-
-struct Files {
-    chain: PathBuf,
-    key: PathBuf,
-    client_ca: Option<PathBuf>,
-}
-
-impl Files {
-    async fn load(&self) -> io::Result<Arc<ServerConfig>> {
-        let identity = Identity::load(&self.chain, &self.key).await?;
-        let mut config = match &self.client_ca {
-            Some(path) => Trust::load(path).await?.server_config([identity])?,
-            None => tls::server_config([identity], None)?,
-        };
-        // A sender that never reads would close with its tickets unread. That resets the
-        // connection, and discards the messages that it had yet to send.
-        config.send_tls13_tickets = 0;
-        Ok(Arc::new(config))
-    }
+            tls::client_config(roots, identity)
+        }
+    };
+    Ok((Some(Arc::new(config)), expiry))
 }

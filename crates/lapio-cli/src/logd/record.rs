@@ -13,6 +13,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 
 const INFALLIBLE: &str = "writing to memory cannot fail";
+const ARRIVAL: &str = r#"{"received":""#;
 
 /// What is known of a sender, as opposed to what it claims.
 pub struct Peer {
@@ -86,6 +87,45 @@ impl<'a> Text<'a> {
         };
         Text { frame, text, is_exact }
     }
+
+    pub fn is_cut(&self) -> bool {
+        self.frame.cut
+    }
+
+    /// The bytes that were sent for `tail`, which is an end of the text. They differ from it where
+    /// they are not UTF-8.
+    pub fn as_sent<'b>(&'b self, tail: &'b str) -> &'b [u8] {
+        let head = &self.text.as_bytes()[..self.text.len() - tail.len()];
+        self.frame.bytes.strip_prefix(head).filter(|_| !self.is_exact).unwrap_or(tail.as_bytes())
+    }
+}
+
+/// A message with all that is known of it, for the formats that always have a time and a host.
+pub struct Record<'a> {
+    pub recorder: &'a Recorder,
+    pub text: &'a Text<'a>,
+    pub message: &'a Message<'a>,
+    pub peer: &'a Peer,
+}
+
+impl Record<'_> {
+    /// The sender's time, or else that of its arrival.
+    pub fn write_time(&self, out: &mut Vec<u8>) {
+        match &self.message.timestamp {
+            Some(stamp) => stamp.write(out),
+            None => {
+                out.extend(&self.recorder.arrival[ARRIVAL.len()..self.recorder.arrival.len() - 1])
+            }
+        }
+    }
+
+    /// The host that it claims, or else its sender's address, or on a Unix socket this machine.
+    pub fn host(&self) -> &str {
+        self.message
+            .host
+            .or(self.peer.address.map(|_| self.peer.ip()))
+            .unwrap_or(&self.recorder.host_name)
+    }
 }
 
 /// Formats frames.
@@ -95,14 +135,16 @@ pub struct Recorder {
     arrival: Vec<u8>,
     /// The second that `clock` and `arrival` are set to.
     second: Option<i64>,
+    host_name: String,
 }
 
 impl Recorder {
-    pub fn new(zone: TimeZone) -> Self {
+    pub fn new(zone: TimeZone, host_name: String) -> Self {
         Recorder {
             clock: Clock::new(zone, Timestamp::UNIX_EPOCH),
             arrival: Vec::new(),
             second: None,
+            host_name,
         }
     }
 
@@ -111,7 +153,7 @@ impl Recorder {
         if self.second.replace(now.as_second()) != Some(now.as_second()) {
             self.clock.set(now);
             self.arrival.clear();
-            write!(self.arrival, r#"{{"received":"{now:.6}""#).expect(INFALLIBLE);
+            write!(self.arrival, r#"{ARRIVAL}{now:.6}""#).expect(INFALLIBLE);
         } else {
             // Only the six digits before the `Z` and the quote have changed.
             let mut micros = now.subsec_microsecond().unsigned_abs();
@@ -215,19 +257,33 @@ fn list<T>(
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
 
-    fn record(bytes: &[u8], cut: bool) -> Value {
-        let (mut recorder, mut line) = (Recorder::new(TimeZone::UTC), Vec::new());
+    pub fn formatted(bytes: &[u8], cut: bool, write: fn(&Record<'_>, &mut Vec<u8>)) -> Vec<u8> {
+        let (mut recorder, mut line) = (Recorder::new(TimeZone::UTC, "here".into()), Vec::new());
         let peer = Peer::new("[::ffff:192.0.2.1]:514".parse().ok());
         recorder.arrived("2026-10-12T12:00:00.999999Z".parse().unwrap());
         recorder.arrived("2026-10-12T12:00:00.0042Z".parse().unwrap());
         let text = Text::decode(Frame { bytes, cut });
-        recorder.write(&text, &recorder.parse(&text), &peer, &mut line);
+        write(
+            &Record {
+                recorder: &recorder,
+                text: &text,
+                message: &recorder.parse(&text),
+                peer: &peer,
+            },
+            &mut line,
+        );
+        line
+    }
+
+    pub fn record(bytes: &[u8], cut: bool) -> Value {
+        let line =
+            formatted(bytes, cut, |it, out| it.recorder.write(it.text, it.message, it.peer, out));
         assert_eq!(line.iter().position(|&byte| byte < b' '), Some(line.len() - 1));
         serde_json::from_slice(&line).unwrap()
     }

@@ -10,10 +10,12 @@ use std::fmt;
 use std::io::Write;
 
 /// The protocol allows nine digits in a number or a length.
-const LARGEST_NUMBER: u32 = 999_999_999;
+pub const LARGEST_NUMBER: u32 = 999_999_999;
 const LONGEST_COMMAND: usize = 32;
 /// Released versions of librelp speak version 0, and refuse a reply that is later than their own.
 const LATEST_VERSION: u32 = 1;
+/// How the reply to a message that was too long starts.
+pub const CUT: &str = "500 only its first";
 const INFALLIBLE: &str = "writing to memory cannot fail";
 
 /// Why a session cannot go on.
@@ -94,11 +96,6 @@ impl Session {
     /// The size of the replies that are held back.
     pub fn held_len(&self) -> usize {
         self.held.len()
-    }
-
-    /// The ticket of the oldest message that has not been acknowledged.
-    pub fn oldest_ticket(&self) -> Option<u64> {
-        self.runs.iter().map(|&(ticket, _)| ticket).find(|&ticket| ticket > 0)
     }
 
     /// Obeys each command that `input` completes. An unfinished one is never stored: its sender
@@ -198,7 +195,7 @@ impl Session {
                     }
                     (ticket, true) => {
                         let limit = self.data.limit();
-                        self.reply(ticket, &format!("500 only its first {limit} bytes are stored"));
+                        self.reply(ticket, &format!("{CUT} {limit} bytes are stored"));
                     }
                 }
                 Ok(())
@@ -299,7 +296,6 @@ mod tests {
         let stream = format!("{OPEN}2 syslog 3 a\nb\n3 syslog 0\n4 close 0\n5 syslog 1 c\n");
         session.push(stream.as_bytes(), &mut messages).unwrap();
         assert_eq!(messages, ["a\nb", ""]);
-        assert_eq!(session.oldest_ticket(), Some(1));
         assert_eq!(released(&mut session, 0), OPENED);
         assert_eq!(released(&mut session, 0), "");
         assert_eq!(released(&mut session, 1), "2 rsp 6 200 OK\n");

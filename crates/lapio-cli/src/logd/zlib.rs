@@ -12,6 +12,8 @@ pub fn is_header(first: u8, second: u8) -> bool {
 pub fn unpack_message(message: &[u8], limit: usize) -> Option<Vec<u8>> {
     let [b'z', packed @ ..] = message else { return None };
     packed.first_chunk().filter(|&&[first, second]| is_header(first, second))?;
+    // Text can start so too, and what is compressed is never text.
+    str::from_utf8(packed).err()?;
     let (mut stream, mut text) = (Unpacker::new(), Vec::new());
     stream.feed(packed);
     // It need not reach the checksum, whose last bytes may have been trimmed as a line's end.

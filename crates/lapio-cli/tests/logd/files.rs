@@ -209,3 +209,49 @@ fn flags_that_cannot_work_are_refused() {
         assert!(message.contains(words), "{args:?}: {message}");
     }
 }
+
+fn unpacked(path: &Path) -> Vec<serde_json::Value> {
+    parse(&zstd::decode_all(fs::File::open(path).unwrap()).unwrap()[..]).collect()
+}
+
+#[test]
+fn rotated_files_are_compressed_and_keep_counts_them_with_those_that_were_not() {
+    let dir = TempDir::new().unwrap();
+    (1..=3).for_each(|number| put(&dir, &format!("out.{number}")));
+    let mut server = Server::start_in(dir, &["--rotate-size=20K", "--keep=4", "--rotate-compress"]);
+    server.send_tcp((0..12).map(|number| numbered(0, number)).collect::<String>());
+    let names = ["out", "out.1.zst", "out.2.zst", "out.3.zst", "out.4.zst"];
+    eventually(|| {
+        let found = fs::read_dir(&server.dir).unwrap().map(|it| it.unwrap().file_name());
+        let mut found: Vec<_> = found.filter(|name| name != "sock").collect();
+        found.sort();
+        let is_second_rotation_over =
+            fs::read_to_string(server.path()).is_ok_and(|it| it.contains(r#""pid":"11""#));
+        (found == names && is_second_rotation_over).then_some(())
+    });
+    let newest = server.stop();
+    let [_, older @ ..] = names.map(|name| server.dir.path().join(name));
+    let mut all = older.iter().rev().flat_map(|path| unpacked(path)).chain(newest);
+    assert!(all.by_ref().take(2).all(|record| record["message"] == "old"));
+    assert_eq!(count_in_order(all, 1), [12]);
+}
+
+#[test]
+fn earlier_days_are_compressed_and_expire_as_they_would_have() {
+    let ((zone, _), dir) = (zone_at_noon(), TempDir::new().unwrap());
+    ["a/2020-01-01.jsonl.zst", "a/2020-01-02.jsonl"].iter().for_each(|name| put(&dir, name));
+    let plain = dir.path().join("a/2020-01-02.jsonl");
+    fs::File::options()
+        .write(true)
+        .open(&plain)
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1 << 30))
+        .unwrap();
+    let mut command =
+        logd(&["--output-template", "{host}/{day}.jsonl", "--keep=1", "--rotate-compress"]);
+    let server = Server::spawn(dir, command.env("TZ", zone));
+    server.send_tcp(from("a", "new"));
+    eventually(|| (!plain.exists()).then_some(()));
+    assert_eq!(messages(&unpacked(&plain.with_extension("jsonl.zst"))), ["old"]);
+    assert!(!server.dir.path().join("a/2020-01-01.jsonl.zst").exists());
+}

@@ -44,9 +44,9 @@ fn senders_that_stall_in_a_long_message_do_not_keep_others_waiting_for_ever() {
     server.send_tcp("<14>short\n");
     server.record(1);
     thread::sleep(std::time::Duration::from_millis(200));
-    server.send_tcp(format!("<14>{text} whole\n"));
+    let whole = "y".repeat(70_000);
+    server.send_tcp(format!("<14>{whole}\n"));
     server.says("left a long message unfinished");
     assert_eq!(server.record(2)["truncated"], true);
-    let whole = format!("{text} whole");
     assert!((3..=66).any(|count| server.record(count)["message"] == whole));
 }

@@ -4,6 +4,7 @@
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
 
 mod compressed;
+mod config;
 #[cfg(windows)]
 #[path = "../console/mod.rs"]
 mod console;
@@ -20,6 +21,7 @@ mod long;
 #[cfg(unix)]
 mod operation;
 mod output;
+mod relay;
 mod relp;
 #[cfg(target_os = "linux")]
 mod rsyslog;

@@ -69,6 +69,11 @@ fn health_fails_when_the_output_stalls_and_drops_are_counted() {
         (!get(admin, "/metrics").1.contains(&none_dropped)).then_some(())
     });
     eventually(|| {
+        server.send_udp([b'x'; 8000]);
+        let (status, why) = get(admin, "/health");
+        (status == 503 && (why.contains("being dropped") || why.contains("stalled"))).then_some(())
+    });
+    eventually(|| {
         (get(admin, "/health") == (503, "the output has stalled\n".into())).then_some(())
     });
 }
@@ -180,4 +185,29 @@ fn recipes_in_the_docs_find_their_records() {
         messages(&parse(&output.stdout[..]).collect::<Vec<_>>()).concat()
     });
     assert_eq!(found.collect::<Vec<_>>(), ["bc", "ac", "bd"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn health_fails_while_datagrams_are_dropped_though_the_output_is_well() {
+    let server = Server::start(&["--admin-listen=0"]);
+    let admin = server.address_of("admin");
+    server.signal(Signal::STOP);
+    (0..2000).for_each(|_| server.send_udp([b'x'; 8000]));
+    server.signal(Signal::CONT);
+    eventually(|| {
+        (get(admin, "/health") == (503, "datagrams are being dropped\n".into())).then_some(())
+    });
+    eventually(|| (get(admin, "/health").0 == 200).then_some(()));
+}
+
+#[test]
+fn metrics_say_when_the_certificate_expires() {
+    let (server, _, _) = crate::tls::Authority::new("test").start(&["--admin-listen=0"]);
+    let page = get(server.address_of("admin"), "/metrics").1;
+    let line = page
+        .lines()
+        .find(|line| line.starts_with("lapio_logd_certificate_expiry_timestamp_seconds{file="));
+    let expiry: i64 = line.unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+    assert!(expiry > jiff::Timestamp::now().as_second());
 }

@@ -1,7 +1,6 @@
 //! Slow, rotated, torn and closed outputs.
 
 use crate::support::*;
-use lapio::reactor::Mechanism;
 #[cfg(unix)]
 use rustix::process::Signal;
 use std::io::Write;
@@ -22,8 +21,8 @@ fn slow_output_slows_a_tcp_sender_and_drops_nothing() {
 
 #[test]
 fn flood_does_not_starve_a_quiet_sender() {
-    for mechanism in Mechanism::ALL {
-        let (server, output) = Server::start_piped(&["--backend", &mechanism.to_string()]);
+    for backend in backends() {
+        let (server, output) = Server::start_piped(&["--backend", backend]);
         let mut flood = server.connect();
         let (_, rest) = send_until_blocked(&flood);
         server.send_tcp("<14>quiet\n");

@@ -134,3 +134,53 @@ fn no_record_of_a_million_is_missing_after_twenty_kills_and_a_full_disk() {
     println!("{distinct} records, {repeats} repeats, {torn} torn lines");
     assert!(distinct == RECORDS && torn <= KILLS);
 }
+
+#[test]
+#[ignore = "needs rsyslog-relp"]
+fn relay_between_two_rsyslogs_keeps_each_message_its_host_and_its_order() {
+    const RECORDS: usize = 20_000;
+    for (scheme, module) in [("relp", "imrelp"), ("tcp", "imptcp")] {
+        let (far, near) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let out = far.path().join("out");
+        let (relay, relp) = crate::relay::relay(
+            TempDir::new().unwrap(),
+            &format!("{scheme}://127.0.0.1:{port}"),
+            &[],
+        );
+        let input: String = (0..RECORDS).map(|number| format!("n={number}\n")).collect();
+        let action = format!(
+            r#"action(type="omrelp" target="127.0.0.1" port="{}" windowSize="1024")"#,
+            relp.port()
+        );
+        let _sender = forward(near.path(), &input, r#"localHostname="web1""#, &action);
+        relay.says("cannot forward to");
+        let config = format!(
+            r#"main_queue(queue.workerThreads="1") module(load="{module}")
+               input(type="{module}" address="127.0.0.1" port="{port}")
+               template(name="t" type="string" string="%hostname% %app-name% %syslogfacility-text% %msg%\n")
+               local3.* action(type="omfile" file={out:?} template="t")"#
+        );
+        let _collector = rsyslog(far.path(), &config);
+        let expected: String =
+            input.lines().map(|line| format!("web1 shop local3 {line}\n")).collect();
+        let text = eventually(|| {
+            fs::read_to_string(&out).ok().filter(|text| text.len() >= expected.len())
+        });
+        assert!(text == expected, "{}", &text[..200]);
+    }
+}
+
+#[test]
+#[ignore = "needs rsyslog-relp"]
+fn rsyslog_goes_on_after_a_message_that_was_cut() {
+    let mut server = Server::start(&["--relp", "0", "--max-frame", "480"]);
+    let action = format!(
+        r#"action(type="omrelp" target="127.0.0.1" port="{}")"#,
+        server.address_of("relp").port()
+    );
+    let sender = forward(server.dir.path(), &format!("{}\nshort\n", "x".repeat(900)), "", &action);
+    assert_eq!(server.record(2)["message"], "short");
+    drop(sender);
+    assert_eq!(server.stop().len(), 2);
+}

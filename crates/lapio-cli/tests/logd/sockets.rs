@@ -1,7 +1,6 @@
 //! Listening, framing and stopping.
 
 use crate::support::*;
-use lapio::reactor::Mechanism;
 #[cfg(unix)]
 use rustix::process::Signal;
 use serde_json::json;
@@ -12,8 +11,8 @@ use std::{fs, thread};
 #[cfg(unix)]
 #[test]
 fn each_kind_of_socket_is_served_on_every_backend() {
-    for mechanism in Mechanism::ALL {
-        let mut server = Server::start(&["--backend", &mechanism.to_string()]);
+    for backend in backends() {
+        let mut server = Server::start(&["--backend", backend]);
         let mut stream = server.connect();
         stream.write_all(b"<14>by tcp\n").unwrap();
         let peer = stream.local_addr().unwrap().to_string();
@@ -204,7 +203,12 @@ fn every_flag_has_a_variable() {
     assert!(names.len() >= 9, "{help}");
     for (name, _) in names {
         let variable = format!("LAPIO_{}", name.to_uppercase().replace('-', "_"));
-        assert!(help.split([' ', '=', ']']).any(|word| word == variable), "{variable}");
+        // Where `lapio serve`, or anything else, may have a use for the shorter name.
+        let own = variable.replacen('_', "_LOGD_", 1);
+        assert!(
+            help.split([' ', '=', ']']).any(|word| word == variable || word == own),
+            "{variable}"
+        );
     }
     let settings = [("LAPIO_OUTPUT", "out"), ("LAPIO_FRAMING", "nul")];
     let server = Server::spawn(tempfile::tempdir().unwrap(), logd(&[]).envs(settings));
@@ -225,7 +229,7 @@ fn failure_to_start_names_the_cause_and_harms_nothing() {
         (&["--unix", "notes"], "is not a socket"),
         (&["--tcp", "0", "--output", "missing/out"], "cannot open missing/out"),
         (&["--tcp", "127.0.0.1"], "try 127.0.0.1:5514"),
-        (&["--tcp", "0", "--backend", "io_uring"], "poll, select"),
+        (&["--tcp", "0", "--backend", "uring2"], "poll, select"),
         (&["--tcp", "0", "--sync-interval", "soon"], "such as 200ms"),
     ] {
         let output = logd(args).current_dir(&server.dir).output().unwrap();

@@ -36,6 +36,11 @@ pub fn isolated(program: &str) -> Command {
     command
 }
 
+/// The names of those that work here.
+pub fn backends() -> impl Iterator<Item = &'static str> {
+    lapio::runtime::Backend::ALL.iter().filter(|it| it.probe().is_ok()).map(|it| it.name())
+}
+
 pub fn logd(args: &[&str]) -> Command {
     let mut command = isolated(LAPIO);
     command.arg("logd").args(args);

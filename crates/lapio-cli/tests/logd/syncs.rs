@@ -16,7 +16,9 @@ impl Traced {
     fn start(strace: &[&str], args: &[&str]) -> Traced {
         let mut command = isolated("strace");
         command.args(["-f", "-y", "-s", "100000", "-o", "trace"]);
-        command.args(["-e", "trace=execve,fsync,fdatasync,write,sendto"]).args(strace);
+        command
+            .args(["-e", "trace=execve,fsync,fdatasync,syncfs,write,pwritev2,sendto,sendmsg"])
+            .args(strace);
         let server =
             Server::spawn(tempfile::tempdir().unwrap(), command.args([LAPIO, "logd"]).args(args));
         let trace = fs::read_to_string(server.dir.path().join("trace")).unwrap();
@@ -76,24 +78,29 @@ fn relp_acknowledges_only_after_the_file_and_its_folders_are_synced_with_many_re
     (2..2 + RECORDS).for_each(|number| client.expect_ack(number));
     assert!(traced.stop().success());
 
-    // Only one thread writes and syncs, so a line that ends a call ends the last one it began.
-    let (mut unsynced, mut synced, mut folders) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut syncing, mut syncs, mut acks) = (String::new(), 0, 0);
+    // A sync covers the writes that had ended when it began. Another thread's line may come between
+    // the start of a call and its end, which then names only the thread.
+    let (mut written, mut folders) = (Vec::new(), Vec::new());
+    let mut synced = Vec::<(&str, &str)>::new();
+    let (mut calls, mut syncs, mut acks) = (std::collections::HashMap::new(), 0, 0);
     let trace = traced.trace();
     for line in trace.lines() {
-        let path = line.split(['<', '>']).nth(1).unwrap_or_default();
-        if line.contains(" write(") && path.ends_with("a.jsonl") {
-            let numbers =
-                line.split("record-").skip(1).map(|rest| rest.split('\\').next().unwrap());
-            unsynced.extend(numbers.map(|number| (path, number)));
-        } else if line.contains("sync(") {
-            syncing = path.into();
+        let thread = line.split(' ').next().unwrap();
+        if !line.contains(" resumed>") {
+            calls.insert(thread, (line, written.len()));
         }
-        if line.contains("fdatasync") && line.contains("= 0") {
-            synced.extend(unsynced.extract_if(.., |(path, _)| *path == syncing));
+        let (call, written_before) = calls[thread];
+        let path = call.split(['<', '>']).nth(1).unwrap_or_default();
+        let has_succeeded = !line.contains("<unfinished") && !line.contains(" = -1");
+        if has_succeeded && call.contains("write") && path.ends_with("a.jsonl") {
+            let numbers =
+                call.split("record-").skip(1).map(|rest| rest.split('\\').next().unwrap());
+            written.extend(numbers.map(|number| (path, number)));
+        } else if has_succeeded && call.contains("fdatasync(") {
+            synced.extend(written[..written_before].iter().filter(|(its, _)| *its == path));
             syncs += 1;
-        } else if line.contains("fsync") && line.contains("= 0") {
-            folders.push(syncing.clone());
+        } else if has_succeeded && call.contains("fsync(") {
+            folders.push(path.to_owned());
         }
         for reply in line.split(r"\n").filter_map(|text| text.strip_suffix(" rsp 6 200 OK")) {
             let number = reply.rsplit('"').next().unwrap();
@@ -120,10 +127,38 @@ fn failed_sync_is_reported_acknowledges_nothing_and_fails_the_exit() {
     traced.server.says("cannot sync out, which may lack records: Input/output error");
     traced.server.says("must send its last messages again");
 
-    let mut client = Client::connect(address);
-    client.send("syslog", "<14>second try");
-    client.expect_ack(2);
+    // strace fails the first sync of each thread.
+    eventually(|| {
+        let mut client = Client::connect(address);
+        client.send("syslog", "<14>second try");
+        (client.line() == "2 rsp 6 200 OK\n").then_some(())
+    });
     assert_eq!(traced.stop().code(), Some(1));
     traced.server.says("lapio: cannot sync out");
     assert!(fs::read_to_string(traced.server.path()).unwrap().contains("second try"));
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn thousands_of_hosts_share_their_syncs_and_few_descriptors() {
+    const HOSTS: usize = 1500;
+    let args =
+        ["--relp", "0", "--output-template", "logs/{app}/a.jsonl", "--max-open-files", "100"];
+    let mut traced = Traced::start(&["--seccomp-bpf"], &args);
+    let mut client = Client::connect(traced.server.address_of("relp"));
+    for (round, first) in [(0, 2), (1, 2 + HOSTS as u32)] {
+        (0..HOSTS)
+            .for_each(|host| client.send("syslog", &format!("<14>1 - - {host} {round} - - hi")));
+        (first..first + HOSTS as u32).for_each(|number| client.expect_ack(number));
+    }
+    // The acknowledgements came after a sync that began after the last write.
+    let trace = traced.trace();
+    let (last_write, last_ack) =
+        (trace.rfind("a.jsonl>, ").unwrap(), trace.rfind("200 OK").unwrap());
+    assert!(trace[last_write..last_ack].contains("sync"));
+    assert!(traced.stop().success());
+    let syncs = trace.matches("sync(").count() + trace.matches("syncfs(").count();
+    assert!(trace.contains("syncfs(") && syncs < HOSTS / 2, "{syncs} syncs");
+    let file = |host| traced.server.dir.path().join(format!("logs/{host}/a.jsonl"));
+    assert_eq!(count_in_order((0..HOSTS).flat_map(|host| records(&file(host))), HOSTS), [2; HOSTS]);
 }

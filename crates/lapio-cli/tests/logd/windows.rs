@@ -17,8 +17,8 @@ fn tcp_and_udp_are_served_and_ctrl_c_keeps_an_unfinished_message() {
 }
 
 #[test]
-fn health_is_served_though_the_reactors_mechanism_is_no_backend() {
-    let server = Server::start(&["--admin-listen=0", "--backend=select"]);
+fn health_is_served() {
+    let server = Server::start(&["--admin-listen=0", "--backend=iocp"]);
     let mut stream = crate::relp::connect(server.address_of("admin"));
     stream.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
     let reply = std::io::read_to_string(stream).unwrap();

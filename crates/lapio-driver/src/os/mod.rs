@@ -42,3 +42,8 @@ pub(crate) use splice::Splicer;
 use unix as platform;
 #[cfg(windows)]
 use windows as platform;
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn sync_file_system(_: &Handle) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

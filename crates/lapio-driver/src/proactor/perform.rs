@@ -93,6 +93,7 @@ fn perform_once(request: &mut Request) -> io::Result<Outcome> {
             os::allocate(file, *offset, *len).map(done)
         }
         Request::Sync { file, data_only } => file::sync(file, *data_only).map(done),
+        Request::SyncFileSystem { file } => os::sync_file_system(file).map(done),
         Request::Close { file } => file.take().map_or(Ok(()), |file| file.close()).map(done),
         Request::FileMetadata { file } => file::metadata(file).map(Outcome::Metadata),
         Request::PathMetadata { path } => file::path_metadata(path, None).map(Outcome::Metadata),

@@ -81,6 +81,8 @@ pub enum Request {
     Allocate { file: Handle, offset: u64, len: u64 },
     /// `Done`.
     Sync { file: Handle, data_only: bool },
+    /// Syncs the whole file system that `file` is on, or fails with `Unsupported`. `Done`.
+    SyncFileSystem { file: Handle },
     /// Closes `file`, which is `Some` until then. `Done`.
     Close { file: Option<Handle> },
     /// `Metadata`.
@@ -181,6 +183,7 @@ impl Request {
             | Self::SetLen { file, .. }
             | Self::Allocate { file, .. }
             | Self::Sync { file, .. }
+            | Self::SyncFileSystem { file }
             | Self::SendFile { file, .. } => Some(file),
             _ => None,
         }

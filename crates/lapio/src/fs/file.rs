@@ -213,6 +213,18 @@ impl File {
         Op::start(|engine| Ok(engine.sync_file(self.key, true)), drop)
     }
 
+    /// Makes every finished write on this file's file system durable, with the names of the files,
+    /// whoever wrote them (`syncfs`). That is far cheaper than syncing thousands of files. It may be
+    /// a folder, and should be opened before the writes: a failure since then is reported once, on
+    /// Linux 5.8 and later.
+    ///
+    /// It fails with `Unsupported` but on a local disk under Linux, and so in the simulator: sync
+    /// each file then. **Dropping the operation does not stop the sync.**
+    pub fn sync_file_system(&self) -> Op<()> {
+        let request = |file| lapio_driver::proactor::Request::SyncFileSystem { file };
+        Op::start(|engine| Ok(engine.command(request(engine.file_handle(self.key)?))), drop)
+    }
+
     /// Closes the file for every clone, once the writes called before it are done. It fails if any
     /// of them did. It does not sync. A read or a `send_file` that is under way keeps the
     /// descriptor open until it ends.

@@ -174,6 +174,13 @@ impl TcpStream {
         self.0.option(SocketOption::Ttl).map(|hops| hops as u32)
     }
 
+    /// The bytes that the kernel has taken, and the peer's has yet to acknowledge. It fails where the
+    /// system will not say.
+    pub fn unacknowledged_bytes(&self) -> io::Result<usize> {
+        let request = |socket| lapio_driver::proactor::Request::Unacknowledged { socket };
+        self.0.call(request).map(crate::op::outcome!(Outcome::Count(count) => count))
+    }
+
     /// This end's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.0.local_address().map(inet)

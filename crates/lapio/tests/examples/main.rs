@@ -13,6 +13,7 @@ mod checksum;
 #[cfg(unix)]
 mod copy_tree;
 mod echo;
+mod logging;
 mod proxy;
 mod wal;
 
@@ -66,6 +67,7 @@ fn main() -> ExitCode {
         #[cfg(unix)]
         copy_tree::cases(),
         echo::cases(),
+        logging::cases(),
         proxy::cases(),
         wal::cases(),
     ];

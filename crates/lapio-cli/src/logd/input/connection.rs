@@ -1,309 +1,242 @@
-//! The event handler of one TCP connection: when it is read, written and closed.
+//! The task of one connection: when it is read, answered and closed.
 
-use super::decoder::Decoder;
-use super::{Intake, Phase, SharedIntake};
-use crate::logd::limits::{
-    BURST_BYTES, FIRST_MESSAGE_DELAY, GOODBYE_PATIENCE, HANDSHAKE_TIMEOUT, LONG_MESSAGE_BYTES,
-    LONG_MESSAGE_TIMEOUT, READ_BYTES, STOP_AFTER_BURST, STOP_HINT, STOP_LINGER, STOP_LINGER_BYTES,
-    STOP_QUIET,
-};
-use crate::logd::os;
-use lapio::reactor::{Context, EventHandler, Interest, Reactor, Source};
-use socket2::SockRef;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use super::accept::Accepted;
+use super::intake::Intake;
+use super::listen::Protocol;
+use super::messages::{Fault, Messages};
+use super::stream::Stream;
+use crate::logd::control::Phase;
+use crate::logd::framing::Framer;
+use crate::logd::limits::*;
+use crate::logd::output::Receipt;
+use crate::logd::record::Peer;
+use crate::logd::relp::Session;
+use crate::logd::sink::{Delivery, Origin};
+use crate::logd::until;
+use futures_lite::FutureExt;
+use lapio::net::{Keepalive, TcpStream};
+use lapio::time::{now, sleep, timeout_at};
+use lapio::tls::TlsStream;
+use lapio::{Buf, Op};
+use std::collections::VecDeque;
+use std::fmt;
+use std::future::pending;
+use std::io::{self, ErrorKind};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
+use tokio::sync::OwnedSemaphorePermit;
 
-#[derive(Clone, Copy)]
-enum Stage {
-    Serving,
-    /// It is to be closed. A sender that has closed may have much in flight, so it is read on.
-    Lingering {
-        /// Moved on by its waits for the server.
-        since: Instant,
-        bytes_left: usize,
-    },
-    /// Reading what the kernel already holds.
-    Draining {
-        reads_left: usize,
-    },
-    /// Reading is over, and only replies are left.
-    Closing,
+enum Event {
+    Received(io::Result<Buf>),
+    /// Whether the messages of the oldest read are on the disk, or never will be.
+    Stored(bool),
+    /// The sender has taken its replies.
+    Sent,
+    Stop,
+    Timeout,
 }
 
-/// The right to hold a long unfinished message, which only a few have at once.
-#[derive(Clone, Copy, PartialEq)]
-enum Slot {
-    None,
-    Awaited,
-    Held,
-}
+/// Whether the sender ended the stream itself, so that its last message is whole.
+type End = Result<bool, Fault>;
 
-pub struct Connection {
+struct Connection {
     stream: TcpStream,
-    decoder: Decoder,
-    intake: SharedIntake,
-    stage: Stage,
-    slot: Slot,
-    /// Set while it is in the queue for room in the spool, or for a slot.
-    waiting_since: Option<Instant>,
-    /// It came past `--max-connections`.
-    is_excess: bool,
-    /// It has sent a FIN, which tells the sender to go elsewhere.
-    has_hinted: bool,
-    /// It stopped reading while the sender may have had more.
-    is_cut_off: bool,
-    /// When it last had much to read at once, moved on by its waits for room since.
+    intake: Rc<Intake>,
+    origin: Origin,
+    messages: Messages,
+    reads: u64,
+    /// The receipts of each read whose messages are yet to be acknowledged.
+    unsettled: VecDeque<(u64, Vec<Receipt>)>,
+    /// Replies that the sender has no room for.
+    sending: Option<Op<()>>,
+    /// The right to hold a long unfinished message.
+    slot: Option<OwnedSemaphorePermit>,
+    /// When it last had much to read at once, moved on by its waits for the server since.
     last_burst: Option<Instant>,
-    is_in_awaiting_sync: bool,
+}
+
+pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
+    let Accepted { peer, protocol, listener, is_excess, place: _place } = accepted;
+    // What the sender has already sent is worth reading even if these fail.
+    let _ = stream.set_keepalive(Some(Keepalive {
+        idle: KEEPALIVE,
+        interval: KEEPALIVE / 4,
+        probes: 9,
+    }));
+    let _ = stream.set_nodelay(true);
+    stream.set_linger(GOODBYE_PATIENCE);
+    let (framing, max_frame) = (intake.shared.framing, intake.shared.max_frame);
+    let (messages, delivery) = match protocol {
+        Protocol::Relp | Protocol::RelpTls => {
+            (Messages::Relp(Session::new(max_frame)), Delivery::Acknowledged)
+        }
+        _ => (Messages::Syslog(Stream::new(Framer::new(framing, max_frame))), Delivery::Patient),
+    };
+    listener.open_connections.add(1);
+    let origin = Origin { listener, peer: Peer::new(Some(peer)), delivery };
+    let (reads, unsettled, sending, slot, last_burst) = Default::default();
+    let mut this = Connection {
+        stream,
+        intake,
+        origin,
+        messages,
+        reads,
+        unsettled,
+        sending,
+        slot,
+        last_burst,
+    };
+    if is_excess {
+        this.report(&"it is past --max-connections (raise that, or ulimit -n)");
+    }
+    let end = this.read_all(protocol, is_excess).await;
+    let clean = end.unwrap_or_else(|fault| {
+        this.report(&fault);
+        false
+    });
+    this.intake.read(&this.origin.listener, |sink| this.messages.finish(clean, &this.origin, sink));
+    this.slot = None;
+    this.answer_rest().await;
+    this.origin.listener.open_connections.subtract(1);
+    let _ = this.stream.close().await;
 }
 
 impl Connection {
-    pub(super) fn register(
-        stream: TcpStream,
-        decoder: Decoder,
-        intake: &SharedIntake,
-        reactor: &mut Reactor,
-    ) -> io::Result<()> {
-        let listener = decoder.origin.listener.clone();
-        let is_excess = intake.borrow().is_full() && intake.borrow().phase == Phase::Serving;
-        let connection = Connection {
-            stream,
-            decoder,
-            intake: intake.clone(),
-            stage: Stage::Serving,
-            slot: Slot::None,
-            waiting_since: None,
-            is_excess,
-            has_hinted: false,
-            is_cut_off: false,
-            last_burst: None,
-            is_in_awaiting_sync: false,
+    async fn read_all(&mut self, protocol: Protocol, is_excess: bool) -> End {
+        let handshake_by = now() + HANDSHAKE_TIMEOUT;
+        if matches!(protocol, Protocol::Tls | Protocol::RelpTls)
+            && !Box::pin(self.shake_hands(handshake_by)).await?
+        {
+            return Ok(false);
+        }
+        if !is_excess && let Some(clean) = self.read_until_stop(handshake_by).await? {
+            return Ok(clean);
+        }
+        match self.messages {
+            // Its sender sends again what is not acknowledged.
+            Messages::Relp(_) => Ok(false),
+            Messages::Syslog(_) => Box::pin(self.linger(is_excess)).await,
+        }
+    }
+
+    /// Says whether there is a session.
+    async fn shake_hands(&mut self, deadline: Instant) -> Result<bool, Fault> {
+        let shared = &self.intake.shared;
+        let config = shared.tls.borrow().clone().expect("the flags for TLS require a certificate");
+        let stopped = async {
+            shared.control.past(Phase::Serving).await;
+            sleep(STOP_HINT).await;
+            Ok(Err(ErrorKind::UnexpectedEof.into()))
         };
-        let id = reactor.register(connection, Interest::READ)?;
-        listener.open_connections.add(1);
-        intake.borrow_mut().opened_connections += 1;
-        reactor.with_handler(id, |connection: &mut Connection, cx| {
-            if is_excess {
-                let intake = &mut *intake.borrow_mut();
-                intake.excess_connections += 1;
-                connection
-                    .report(&"it is past --max-connections (raise that, or ulimit -n)", intake);
+        match timeout_at(deadline, TlsStream::accept(self.stream.clone(), config)).or(stopped).await
+        {
+            Ok(Ok(stream)) => {
+                let names = stream.peer_certificates().first().map(lapio::tls::names_in);
+                names
+                    .into_iter()
+                    .flatten()
+                    .take(1)
+                    .for_each(|name| self.origin.peer.set_name(name));
+                Ok(true)
             }
-            cx.set_timeout((!connection.decoder.is_established()).then_some(HANDSHAKE_TIMEOUT));
-            connection.follow_phase(cx)
-        });
-        Ok(())
+            Ok(Err(error)) if is_hang_up(&error) => Ok(false),
+            Ok(Err(error)) => Err(format!("TLS failed: {error}")),
+            Err(_) => Err(no_handshake()),
+        }
     }
 
-    pub(super) fn follow_phase(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.act(cx, |this, intake, cx| match (intake.phase, this.stage) {
-            (_, Stage::Draining { .. } | Stage::Closing) => {}
-            (Phase::Serving, _) if !this.is_excess => {}
-            _ if this.decoder.is_reliable() => this.stop_reading(false, intake),
-            (Phase::GivingUp, _) => this.drain(intake, cx),
-            _ => {
-                // Its next turn adds the whole of a wait that has begun.
-                let since = this.waiting_since.unwrap_or_else(Instant::now);
-                this.stage = Stage::Lingering { since, bytes_left: STOP_LINGER_BYTES };
-                this.linger(0, intake, cx);
-            }
-        })
-    }
-
-    /// There is room in the spool, and it is first in the queue.
-    pub(super) fn take_turn(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.act(cx, |this, intake, cx| {
-            let waited = this.waiting_since.take().map_or(Duration::ZERO, |since| since.elapsed());
-            if let Stage::Lingering { since, .. } = &mut this.stage {
-                *since += waited;
-            }
-            this.last_burst = this.last_burst.map(|burst| burst + waited);
-            this.read(intake, cx);
-        })
-    }
-
-    /// A slot is free, and it is first in the queue.
-    pub(super) fn take_slot(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.act(cx, |this, intake, cx| {
-            if this.slot == Slot::Awaited {
-                this.slot = Slot::Held;
-                intake.free_slots -= 1;
-                intake.waiting.push_back(cx.id());
-                if matches!(this.stage, Stage::Serving) {
-                    cx.set_timeout(Some(LONG_MESSAGE_TIMEOUT));
+    /// `None` if the server is stopping, and the sender has not ended the stream.
+    async fn read_until_stop(&mut self, handshake_by: Instant) -> Result<Option<bool>, Fault> {
+        let mut stop = pin!(self.intake.shared.control.past(Phase::Serving));
+        let is_opening =
+            |this: &mut Self| this.messages.relp().is_some_and(|session| !session.is_open());
+        let mut deadline = is_opening(self).then_some(handshake_by);
+        loop {
+            match self.next(stop.as_mut(), deadline).await {
+                Event::Received(Ok(bytes)) if !bytes.is_empty() => {
+                    let (before, held_lines) =
+                        (self.messages.unfinished(), self.messages.holds_lines());
+                    self.take(&bytes).await?;
+                    if self.messages.relp().is_some_and(|session| session.is_closed()) {
+                        return Ok(Some(true));
+                    }
+                    let is_same_message =
+                        (LONG_MESSAGE_BYTES..=self.messages.unfinished()).contains(&before);
+                    deadline = match self.messages.holds_lines() {
+                        _ if is_opening(self) => deadline,
+                        true if held_lines => deadline,
+                        true => Some(now() + FIRST_MESSAGE_DELAY),
+                        false if is_same_message && !held_lines => deadline,
+                        false => self.long_message_deadline(),
+                    };
                 }
-            }
-        })
-    }
-
-    pub(super) fn on_synced(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.is_in_awaiting_sync = false;
-        self.act(cx, |_, _, _| {})
-    }
-
-    /// Makes a change, sends what it can, and then waits for whatever is needed next.
-    fn act(
-        &mut self,
-        cx: &mut Context<'_>,
-        change: impl FnOnce(&mut Self, &mut Intake, &mut Context<'_>),
-    ) -> io::Result<()> {
-        let shared = self.intake.clone();
-        let intake = &mut *shared.borrow_mut();
-        change(self, intake, cx);
-        if let Err(fault) = self.decoder.check_sync(intake.durability) {
-            self.fail(&fault, intake);
-        }
-        let is_closing = matches!(self.stage, Stage::Closing);
-        self.decoder.reply(intake.durability, is_closing);
-        self.send();
-
-        let has_unsent = !self.decoder.unsent.is_empty();
-        if self.decoder.awaits_sync() {
-            if !mem::replace(&mut self.is_in_awaiting_sync, true) {
-                intake.awaiting_sync.push(cx.id());
-            }
-        } else if is_closing && has_unsent {
-            cx.set_timeout(Some(GOODBYE_PATIENCE));
-        } else if is_closing {
-            cx.close();
-        }
-        let reads = !is_closing && self.waiting_since.is_none() && self.decoder.has_room();
-        cx.set_interest(match (has_unsent, reads) {
-            (true, _) => Interest::WRITE,
-            (false, true) => Interest::READ,
-            (false, false) => Interest::NONE,
-        })
-    }
-
-    fn wait_for_room(&mut self, intake: &mut Intake, cx: &mut Context<'_>) {
-        if self.waiting_since.is_none() {
-            self.waiting_since = Some(Instant::now());
-            intake.waiting.push_back(cx.id());
-        }
-    }
-
-    /// How much it may read now without passing the budget for unfinished messages. `None` if it
-    /// has to wait for a slot.
-    fn allowance(&mut self, intake: &mut Intake, cx: &mut Context<'_>) -> Option<usize> {
-        if self.slot == Slot::None && intake.free_slots > 0 && intake.awaiting_slot.is_empty() {
-            self.slot = Slot::Held;
-            intake.free_slots -= 1;
-        }
-        if self.slot == Slot::Held || matches!(self.stage, Stage::Draining { .. }) {
-            return Some(READ_BYTES);
-        }
-        let room = LONG_MESSAGE_BYTES.saturating_sub(self.decoder.unfinished());
-        if room == 0 {
-            (self.slot, self.waiting_since) = (Slot::Awaited, Some(Instant::now()));
-            intake.awaiting_slot.push_back(cx.id());
-        }
-        (room > 0).then_some(room)
-    }
-
-    fn read(&mut self, intake: &mut Intake, cx: &mut Context<'_>) {
-        if matches!(self.stage, Stage::Closing) {
-            return;
-        }
-        let Some(allowance) = self.allowance(intake, cx) else { return };
-        let (before, held_lines) = (self.decoder.unfinished(), self.decoder.holds_lines());
-        self.read_up_to(allowance, intake, cx);
-        let after = self.decoder.unfinished();
-        if after < LONG_MESSAGE_BYTES && self.slot == Slot::Held {
-            self.slot = Slot::None;
-            intake.free_slots += 1;
-        }
-        if !matches!(self.stage, Stage::Serving) {
-            return;
-        }
-        if self.decoder.holds_lines() {
-            if !held_lines {
-                cx.set_timeout(Some(FIRST_MESSAGE_DELAY));
-            }
-        } else if self.slot == Slot::Held && !(LONG_MESSAGE_BYTES..=after).contains(&before) {
-            cx.set_timeout(Some(LONG_MESSAGE_TIMEOUT));
-        }
-    }
-
-    fn read_up_to(&mut self, most: usize, intake: &mut Intake, cx: &mut Context<'_>) {
-        let has_backlog = self.decoder.has_backlog();
-        let len = if has_backlog { Some(0) } else { self.receive(most, intake, cx) };
-        let Some(len) = len else { return };
-        match self.decoder.push(&intake.buffer[..len], &mut intake.sink) {
-            Ok(false) => self.linger(len, intake, cx),
-            Ok(true) => self.stop_reading(true, intake),
-            Err(fault) => self.fail(&fault, intake),
-        }
-        if self.decoder.has_backlog() {
-            self.wait_for_room(intake, cx);
-        }
-    }
-
-    /// Reads into the shared buffer, and returns how much came, if anything did.
-    fn receive(&mut self, most: usize, intake: &mut Intake, cx: &mut Context<'_>) -> Option<usize> {
-        let is_draining = matches!(self.stage, Stage::Draining { .. });
-        match self.stream.read(&mut intake.buffer[..most]) {
-            // Once it is being closed, the end may be of our own making. In TLS a sender announces its own.
-            Ok(0) => {
-                let is_clean = !is_draining && !self.has_hinted && !self.decoder.is_encrypted();
-                self.stop_reading(is_clean, intake);
-            }
-            Ok(len) => {
-                intake.pace.note_stream(len);
-                if len >= BURST_BYTES {
-                    self.last_burst = Some(Instant::now());
+                Event::Received(Ok(_)) => return Ok(Some(true)),
+                Event::Received(Err(error)) => return self.broken(error).map(Some),
+                Event::Stored(is_stored) => self.settle(is_stored)?,
+                Event::Sent => self.sending = None,
+                Event::Stop => return Ok(None),
+                Event::Timeout if is_opening(self) => return Err(no_handshake()),
+                Event::Timeout if self.messages.holds_lines() => {
+                    self.intake.read(&self.origin.listener, |sink| {
+                        self.messages.release_lines(&self.origin, sink)
+                    });
+                    self.budget().await;
+                    deadline = self.long_message_deadline();
                 }
-                return Some(len);
-            }
-            Err(error) => match error.kind() {
-                ErrorKind::WouldBlock if !is_draining => {}
-                ErrorKind::Interrupted => self.wait_for_room(intake, cx),
-                // Health checks end their connections with a reset.
-                ErrorKind::WouldBlock | ErrorKind::ConnectionReset => {
-                    self.stop_reading(false, intake);
+                Event::Timeout if self.intake.shared.awaiting_slot.get() > 0 => {
+                    let time = LONG_MESSAGE_TIMEOUT;
+                    return Err(format!(
+                        "it left a long message unfinished for {time:?} while others waited"
+                    ));
                 }
-                _ => self.fail(&error, intake),
-            },
+                Event::Timeout => deadline = self.long_message_deadline(),
+            }
         }
-        None
     }
 
-    /// Moves a close along after a read of `len` bytes, so that no sender can hold it up for ever.
-    fn linger(&mut self, len: usize, intake: &mut Intake, cx: &mut Context<'_>) {
-        let patience = if intake.phase == Phase::Hurrying { STOP_QUIET } else { STOP_LINGER };
-        match &mut self.stage {
-            Stage::Serving | Stage::Closing => {}
-            Stage::Lingering { since, bytes_left }
-                if len == 0 || (len < *bytes_left && since.elapsed() < patience) =>
-            {
-                *bytes_left -= len;
-                // rsyslog and syslog-ng look for a FIN before they write, and so lose nothing. It
-                // does not come at once, since it makes some kinds of `nc` drop their input.
-                let is_due = self.is_excess || (len > 0 && since.elapsed() >= STOP_HINT);
-                if is_due && !self.has_hinted && self.decoder.is_established() {
-                    self.decoder.reply(intake.durability, false);
-                    self.send();
-                    self.has_hinted = self.stream.shutdown(Shutdown::Write).is_ok();
-                }
-                cx.set_timeout(Some(match intake.phase {
-                    Phase::Serving => STOP_AFTER_BURST,
-                    Phase::Stopping => self.retransmission_time().max(STOP_QUIET),
-                    Phase::Hurrying | Phase::GivingUp => STOP_QUIET,
-                }));
+    fn long_message_deadline(&self) -> Option<Instant> {
+        self.slot.as_ref().map(|_| now() + LONG_MESSAGE_TIMEOUT)
+    }
+
+    /// Reads on a connection that is to be closed, since a sender that has closed may have much in
+    /// flight. No sender can make this last, but its waits for the server are not held against it.
+    async fn linger(&mut self, is_excess: bool) -> End {
+        let control = self.intake.shared.control.clone();
+        let (mut since, mut bytes_left, mut has_hinted) = (now(), STOP_LINGER_BYTES, false);
+        let mut phase = control.phase();
+        let mut is_hint_due = is_excess;
+        loop {
+            // rsyslog and syslog-ng look for a FIN before they write, and so lose nothing. A stop
+            // does not send it at once, since it makes some kinds of `nc` drop their input.
+            if is_hint_due && !std::mem::replace(&mut has_hinted, true) {
+                drop(self.stream.shutdown_write());
             }
-            Stage::Lingering { .. } => {
-                self.cut_off(intake);
-                self.drain(intake, cx);
-            }
-            Stage::Draining { reads_left } => {
-                let left = reads_left.checked_sub((len > 0).into());
-                if len > 0 && intake.phase != Phase::GivingUp {
-                    self.cut_off(intake);
+            let (silence, patience) = match phase {
+                Phase::Serving => (STOP_AFTER_BURST, STOP_LINGER),
+                Phase::Stopping => (self.retransmission_time().max(STOP_QUIET), STOP_LINGER),
+                Phase::Hurrying => (STOP_QUIET, STOP_QUIET),
+            };
+            match self.next(pin!(control.past(phase)), Some(now() + silence)).await {
+                Event::Received(Ok(bytes)) if !bytes.is_empty() => {
+                    since += self.take(&bytes).await?;
+                    bytes_left = bytes_left.saturating_sub(bytes.len());
+                    if bytes_left == 0 || now() - since >= patience {
+                        return self.cut_off(phase);
+                    }
+                    is_hint_due = now() - since >= STOP_HINT;
                 }
-                let Some(reads_left) = left else { return self.stop_reading(false, intake) };
-                self.stage = Stage::Draining { reads_left };
-                self.wait_for_room(intake, cx);
+                // After a FIN of ours, the end may be of our own making.
+                Event::Received(Ok(_)) => return Ok(!has_hinted),
+                Event::Received(Err(error)) => return self.broken(error),
+                Event::Stop => (phase, since) = (control.phase(), now()),
+                Event::Timeout
+                    if phase == Phase::Hurrying && !self.retransmission_time().is_zero() =>
+                {
+                    return self.cut_off(phase);
+                }
+                Event::Timeout => return Ok(false),
+                Event::Stored(_) | Event::Sent => unreachable!("plain syslog has no replies"),
             }
         }
     }
@@ -311,125 +244,162 @@ impl Connection {
     /// A burst can overflow the kernel's buffer, and the sender is then silent until its timer has
     /// it send the lost segments again. This is how much longer that may take.
     fn retransmission_time(&self) -> Duration {
-        let left = |burst: Instant| STOP_AFTER_BURST.saturating_sub(burst.elapsed());
-        self.last_burst.map_or(Duration::ZERO, left)
+        self.last_burst
+            .map_or(Duration::ZERO, |burst| STOP_AFTER_BURST.saturating_sub(now() - burst))
     }
 
-    fn cut_off(&mut self, intake: &mut Intake) {
-        if !mem::replace(&mut self.is_cut_off, true) {
-            intake.cut_off += usize::from(intake.phase != Phase::Serving);
-            self.report(&"it was still sending, and the rest is lost", intake);
+    fn cut_off(&self, phase: Phase) -> End {
+        self.intake.shared.cut_off.add((phase > Phase::Serving).into());
+        Err("it was still sending, and the rest is lost".into())
+    }
+
+    fn broken(&self, error: io::Error) -> End {
+        match error.kind() {
+            _ if is_hang_up(&error) => Ok(false),
+            ErrorKind::InvalidData if self.stream.is_encrypted() => {
+                Err(format!("TLS failed: {error}"))
+            }
+            _ => Err(error.to_string()),
         }
     }
 
-    fn drain(&mut self, intake: &mut Intake, cx: &mut Context<'_>) {
-        os::refuse_more(&self.stream);
-        let held = SockRef::from(&self.stream).recv_buffer_size().unwrap_or(0);
-        // One more for the remainder, and one for what the kernel takes past its limit.
-        self.stage = Stage::Draining { reads_left: held / READ_BYTES + 2 };
-        if self.slot == Slot::Awaited {
-            (self.slot, self.waiting_since) = (Slot::None, None);
+    async fn next(&mut self, stop: Pin<&mut impl Future>, deadline: Option<Instant>) -> Event {
+        // A sender that is owed much, or does not take its replies, is not read.
+        let is_owed_much =
+            self.messages.relp().is_some_and(|session| session.held_len() >= HELD_REPLY_BYTES);
+        let may_read = !is_owed_much && self.sending.is_none();
+        let Connection { stream, unsettled, sending, .. } = self;
+        let received = async {
+            match sending {
+                Some(send) => send.await.map_or(Event::Sent, |()| Event::Sent),
+                None if may_read => Event::Received(stream.recv_at_most(READ_BYTES).await),
+                None => pending().await,
+            }
+        };
+        let stop = async {
+            stop.await;
+            Event::Stop
+        };
+        let timeout = async {
+            until(deadline).await;
+            Event::Timeout
+        };
+        stop.or(async { Event::Stored(oldest(unsettled).await) }).or(received).or(timeout).await
+    }
+
+    /// Records what was read, once there is room. Gives how long it waited for the server.
+    async fn take(&mut self, mut bytes: &[u8]) -> Result<Duration, Fault> {
+        // The record that starts a handshake, with the type of a client's hello.
+        if self.reads == 0 && matches!(bytes, [0x16, 3, 0..=4, _, _, 1, ..]) {
+            return Err("it speaks TLS, and this listener does not (see --tls)".into());
         }
-        self.wait_for_room(intake, cx);
-    }
-
-    fn stop_reading(&mut self, clean: bool, intake: &mut Intake) {
-        self.stage = Stage::Closing;
-        self.decoder.finish(clean, &mut intake.sink);
-        intake.free_slots += usize::from(mem::replace(&mut self.slot, Slot::None) == Slot::Held);
-    }
-
-    fn fail(&mut self, fault: &dyn fmt::Display, intake: &mut Intake) {
-        self.report(fault, intake);
-        self.stop_reading(false, intake);
-    }
-
-    fn report(&self, fault: &dyn fmt::Display, intake: &mut Intake) {
-        let origin = &self.decoder.origin;
-        origin.listener.failed_connections.add(1);
-        intake.report_fault(format_args!(
-            "{}: ended the connection of {}: {fault}",
-            origin.listener, origin.peer
-        ));
-    }
-
-    fn send(&mut self) {
-        let unsent = &mut self.decoder.unsent;
-        if unsent.is_empty() {
-            return;
+        let (is_burst, mut waited) = (bytes.len() >= BURST_BYTES, Duration::ZERO);
+        self.intake
+            .pace
+            .borrow_mut()
+            .note_stream(bytes.len(), self.origin.delivery == Delivery::Patient);
+        self.reads += 1;
+        loop {
+            waited += self.intake.room().await;
+            let Connection { intake, origin, messages, reads, .. } = self;
+            let (pushed, receipts) =
+                intake.read(&origin.listener, |sink| messages.push(bytes, *reads, origin, sink));
+            if !receipts.is_empty() {
+                self.unsettled.push_back((self.reads, receipts));
+            }
+            self.answer();
+            pushed?;
+            waited += self.budget().await;
+            if !self.messages.has_backlog() {
+                break;
+            }
+            bytes = &[];
+            lapio::task::yield_now().await;
         }
-        match self.stream.write(unsent) {
-            Ok(len) if len < unsent.len() => drop(unsent.drain(..len)),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            // After a failure, what the sender had sent is still read, up to the same failure.
-            Ok(_) | Err(_) => *unsent = Vec::new(),
+        self.last_burst =
+            if is_burst { Some(now()) } else { self.last_burst.map(|burst| burst + waited) };
+        Ok(waited)
+    }
+
+    /// Takes a slot if its unfinished message is long, or else gives it back. Gives how long it waited.
+    async fn budget(&mut self) -> Duration {
+        let shared = &self.intake.shared;
+        if self.messages.unfinished() < LONG_MESSAGE_BYTES {
+            self.slot = None;
+        } else if self.slot.is_none() {
+            let began = now();
+            shared.awaiting_slot.add(1);
+            self.slot = shared.slots.clone().acquire_owned().await.ok();
+            shared.awaiting_slot.subtract(1);
+            return now() - began;
         }
+        Duration::ZERO
+    }
+
+    /// Sends the replies that wait for nothing.
+    fn answer(&mut self) {
+        let Messages::Relp(session) = &mut self.messages else { return };
+        let settled = self.unsettled.front().map_or(u64::MAX, |(read, _)| read - 1);
+        session.release(settled, |replies| {
+            let send = self.stream.send(Buf::copy_from_slice(replies));
+            self.sending = (self.stream.queued_bytes() > 0).then_some(send);
+        });
+    }
+
+    /// Acts on the fate of the oldest read. If it is lost, the sender must not forget it.
+    fn settle(&mut self, is_stored: bool) -> Result<(), Fault> {
+        if !is_stored {
+            self.unsettled.clear();
+            self.messages.relp().into_iter().for_each(Session::abandon);
+            return Err("a write or a sync failed, so it must send its last messages again".into());
+        }
+        self.unsettled.pop_front();
+        // Those that the same sync covered share one reply.
+        while self
+            .unsettled
+            .pop_front_if(|(_, receipts)| receipts.iter().all(Receipt::is_kept))
+            .is_some()
+        {}
+        self.answer();
+        Ok(())
+    }
+
+    async fn answer_rest(&mut self) {
+        while !self.unsettled.is_empty() {
+            let is_stored = oldest(&mut self.unsettled).await;
+            self.settle(is_stored).unwrap_or_else(|fault| self.report(&fault));
+        }
+        self.answer();
+    }
+
+    fn report(&self, fault: &dyn fmt::Display) {
+        let Origin { listener, peer, .. } = &self.origin;
+        listener.failed_connections.add(1);
+        self.intake
+            .shared
+            .report_fault(format_args!("{listener}: ended the connection of {peer}: {fault}"));
     }
 }
 
-impl EventHandler for Connection {
-    fn source(&self) -> Source<'_> {
-        Source::from(&self.stream)
-    }
-
-    fn on_readable(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.act(cx, |this, intake, cx| match intake.must_wait() {
-            true => this.wait_for_room(intake, cx),
-            false => this.read(intake, cx),
-        })
-    }
-
-    fn on_writable(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.act(cx, |_, _, _| {})
-    }
-
-    fn on_timeout(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        // Time in the queue is the server's doing, and is not held against the sender.
-        let is_waiting = self.waiting_since.is_some();
-        self.act(cx, |this, intake, cx| match this.stage {
-            Stage::Serving if this.decoder.holds_lines() && is_waiting => {
-                cx.set_timeout(Some(FIRST_MESSAGE_DELAY));
-            }
-            Stage::Serving if this.decoder.holds_lines() => {
-                this.decoder.release_lines(&mut intake.sink);
-                cx.set_timeout(Some(LONG_MESSAGE_TIMEOUT));
-            }
-            Stage::Serving if this.slot == Slot::Held && this.decoder.is_established() => {
-                if is_waiting || intake.awaiting_slot.is_empty() {
-                    return cx.set_timeout(Some(LONG_MESSAGE_TIMEOUT));
-                }
-                let fault = format!(
-                    "it left a long message unfinished for {LONG_MESSAGE_TIMEOUT:?} while others waited"
-                );
-                this.fail(&fault, intake);
-            }
-            Stage::Serving if this.decoder.is_established() => {}
-            Stage::Serving if is_waiting => cx.set_timeout(Some(HANDSHAKE_TIMEOUT)),
-            Stage::Serving => {
-                let fault = format!("it did not finish its handshake in {HANDSHAKE_TIMEOUT:?}");
-                this.fail(&fault, intake);
-            }
-            Stage::Lingering { .. } if is_waiting => cx.set_timeout(Some(STOP_QUIET)),
-            Stage::Lingering { .. } => {
-                if intake.phase == Phase::Hurrying && !this.retransmission_time().is_zero() {
-                    this.cut_off(intake);
-                }
-                this.drain(intake, cx);
-            }
-            Stage::Closing if !this.decoder.awaits_sync() => cx.close(),
-            Stage::Draining { .. } | Stage::Closing => {}
-        })
-    }
-
-    fn on_close(mut self: Box<Self>, _: &mut Reactor, error: Option<io::Error>) {
-        let shared = self.intake.clone();
-        let intake = &mut *shared.borrow_mut();
-        if let Some(error) = error {
-            self.fail(&error, intake);
+/// Whether the oldest read's messages are on the disk of each output, once that is known.
+async fn oldest(unsettled: &mut VecDeque<(u64, Vec<Receipt>)>) -> bool {
+    let Some((_, receipts)) = unsettled.front_mut() else { return pending().await };
+    for receipt in receipts {
+        if !receipt.outcome().await {
+            return false;
         }
-        self.decoder.origin.listener.open_connections.subtract(1);
-        intake.closed_connections += 1;
-        intake.excess_connections -= usize::from(self.is_excess);
     }
+    true
+}
+
+/// Health checks end their connections with a reset, and many senders close TLS with no word.
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe
+    )
+}
+
+fn no_handshake() -> Fault {
+    format!("it did not finish its handshake in {HANDSHAKE_TIMEOUT:?}")
 }

@@ -1,190 +1,142 @@
-//! The event handler of a datagram socket. A datagram is one message, whatever the framing.
+//! The task of a datagram socket. A datagram is one message, whatever the framing.
 
-use super::{Intake, SharedIntake};
+use super::intake::Intake;
 use crate::logd::framing::Frame;
-use crate::logd::limits::{DATAGRAMS_PER_READ, DROP_BYTES, REPORT_INTERVAL, UDP_BUFFER_BYTES};
-use crate::logd::metrics::Listener;
-use crate::logd::os;
+use crate::logd::limits::{REPORT_INTERVAL, STOP_DATAGRAMS, STOP_GLANCE};
+use crate::logd::metrics::{Listener, Tally};
 use crate::logd::record::Peer;
-use crate::logd::sink::Origin;
-use lapio::reactor::{Context, EventHandler, Interest, Reactor, Source};
-use socket2::SockRef;
-use std::net::{SocketAddr, UdpSocket};
+use crate::logd::sink::{Delivery, Origin};
+use crate::logd::{os, until};
+use futures_lite::FutureExt;
+use lapio::Buf;
+use lapio::net::UdpSocket;
+use lapio::time::{now, timeout};
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::{io, mem};
+use tokio::sync::watch;
 
-/// The least that a datagram costs the kernel's buffer, bookkeeping included.
-const DATAGRAM_OVERHEAD: usize = 256;
+pub enum DatagramSocket {
+    Udp(UdpSocket),
+    Local(os::LocalSocket),
+}
 
-pub trait DatagramSocket: 'static {
-    fn source(&self) -> Source<'_>;
+type Arrivals = Vec<(Buf, Option<SocketAddr>)>;
 
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<(usize, Option<SocketAddr>)>;
-
-    /// Whether senders wait, rather than lose messages, while this is not read.
-    fn senders_wait(&self) -> bool;
-
-    /// The most that the kernel may hold for it.
-    fn capacity(&self) -> usize {
-        2 * UDP_BUFFER_BYTES
-    }
-
-    /// How many datagrams the kernel has dropped, if it tells.
-    fn overflows(&self) -> Option<u64> {
-        None
+impl DatagramSocket {
+    async fn receive(&self) -> io::Result<Arrivals> {
+        Ok(match self {
+            Self::Udp(socket) => {
+                socket.recv_many().await?.into_iter().map(|it| (it.data, Some(it.peer))).collect()
+            }
+            Self::Local(socket) => vec![(socket.recv().await?, None)],
+        })
     }
 }
 
-impl DatagramSocket for UdpSocket {
-    fn source(&self) -> Source<'_> {
-        Source::from(self)
-    }
-
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<(usize, Option<SocketAddr>)> {
-        self.recv_from(buffer).map(|(len, peer)| (len, Some(peer)))
-    }
-
-    fn senders_wait(&self) -> bool {
-        false
-    }
-
-    fn capacity(&self) -> usize {
-        SockRef::from(self).recv_buffer_size().unwrap_or(0).max(2 * UDP_BUFFER_BYTES)
-    }
-
-    fn overflows(&self) -> Option<u64> {
-        os::udp_overflows(self)
-    }
-}
-
-pub struct Datagrams {
-    socket: Box<dyn DatagramSocket>,
+struct Reader {
+    socket: DatagramSocket,
     origin: Origin,
-    max_frame: usize,
-    intake: SharedIntake,
-    is_waiting: bool,
-    /// Set once the server is stopping.
-    reads_left: Option<usize>,
-    /// Read, and dropped because the output was behind.
-    shed: u64,
-    /// What `shed` and the kernel's count were at the last report.
+    intake: Rc<Intake>,
+    /// Datagrams that the kernel has dropped, and all that have been, at the last report.
     reported: (u64, u64),
-    report_is_due: bool,
 }
 
-impl Datagrams {
-    pub(super) fn register(
-        socket: Box<dyn DatagramSocket>,
-        listener: Arc<Listener>,
-        max_frame: usize,
-        intake: &SharedIntake,
-        reactor: &mut Reactor,
-    ) -> io::Result<()> {
-        let datagrams = Datagrams {
-            socket,
-            origin: Origin { listener, peer: Peer::new(None) },
-            max_frame,
-            intake: intake.clone(),
-            is_waiting: false,
-            reads_left: None,
-            shed: 0,
-            reported: (0, 0),
-            report_is_due: false,
+/// Reads until `drain`, and then what the kernel still holds.
+pub async fn serve(
+    socket: DatagramSocket,
+    listener: Arc<Listener>,
+    intake: Rc<Intake>,
+    mut drain: watch::Receiver<bool>,
+) {
+    let delivery =
+        if matches!(socket, DatagramSocket::Udp(_)) { Delivery::Lossy } else { Delivery::Patient };
+    let origin = Origin { listener, peer: Peer::new(None), delivery };
+    let mut reader = Reader { socket, origin, intake, reported: (0, 0) };
+    let (mut drain, mut report_due) = (pin!(drain.wait_for(|&now| now)), None);
+    loop {
+        let stop = async {
+            drop(drain.as_mut().await);
+            None
         };
-        reactor.register(datagrams, Interest::READ).map(drop)
-    }
-
-    pub(super) fn drain(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.reads_left
-            .get_or_insert(self.socket.capacity() / DATAGRAM_OVERHEAD / DATAGRAMS_PER_READ);
-        self.wait_for_room(cx)
-    }
-
-    /// There is room in the spool, and it is first in the queue.
-    pub(super) fn take_turn(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        self.is_waiting = false;
-        cx.set_interest(Interest::READ)?;
-        let read = self.read();
-        match (&read, self.reads_left) {
-            (_, None) => {}
-            (Ok(()), Some(left @ 1..)) => {
-                self.reads_left = Some(left - 1);
-                self.wait_for_room(cx)?;
+        let timer = async {
+            until(report_due).await;
+            Some(None)
+        };
+        match stop.or(timer).or(async { Some(Some(reader.socket.receive().await)) }).await {
+            Some(Some(arrivals)) => {
+                reader.record(arrivals).await;
+                // Only traffic can cause drops, so an idle server sets no timer.
+                report_due.get_or_insert_with(|| now() + REPORT_INTERVAL);
             }
-            (_, Some(_)) => cx.close(),
-        }
-        read
-    }
-
-    fn wait_for_room(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        if !mem::replace(&mut self.is_waiting, true) {
-            self.intake.borrow_mut().waiting.push_back(cx.id());
-        }
-        cx.set_interest(Interest::NONE)
-    }
-
-    /// Records a bounded number. Fails with `WouldBlock` once nothing is waiting.
-    fn read(&mut self) -> io::Result<()> {
-        let Intake { buffer, sink, pace, .. } = &mut *self.intake.borrow_mut();
-        pace.note_datagram();
-        for _ in 0..DATAGRAMS_PER_READ {
-            let (len, peer) = self.socket.receive(buffer)?;
-            let Some(frame) = Frame::new(&buffer[..len], self.max_frame) else { continue };
-            if self.socket.senders_wait() || sink.spool.unwritten() < DROP_BYTES {
-                self.origin.peer.set_address(peer);
-                sink.arrived();
-                sink.record(frame, &self.origin);
-            } else {
-                self.shed += 1;
+            Some(None) => {
+                report_due = None;
+                reader.report_losses();
             }
+            None => break,
         }
-        Ok(())
+    }
+    // Nothing is dropped now: these few can wait.
+    reader.origin.delivery = Delivery::Patient;
+    let (mut left, began) = (STOP_DATAGRAMS, now());
+    while left > 0
+        && now() - began < REPORT_INTERVAL
+        && let Ok(arrivals) = timeout(STOP_GLANCE, reader.socket.receive()).await
+    {
+        left = left.saturating_sub(arrivals.as_ref().map_or(1, Vec::len));
+        reader.take(arrivals);
+    }
+    reader.report_losses();
+}
+
+impl Reader {
+    async fn record(&mut self, arrivals: io::Result<Arrivals>) {
+        if self.origin.delivery == Delivery::Patient {
+            self.intake.room().await;
+        }
+        self.take(arrivals);
+    }
+
+    fn take(&mut self, arrivals: io::Result<Arrivals>) {
+        let (listener, Reader { origin, intake, .. }) = (self.origin.listener.clone(), &mut *self);
+        let dropped = listener.dropped.get();
+        intake.pace.borrow_mut().note_datagram();
+        match arrivals {
+            Ok(arrivals) => {
+                intake
+                    .read(&listener, |sink| {
+                        for (bytes, peer) in &arrivals {
+                            origin.peer.set_address(*peer);
+                            Frame::new(bytes, intake.shared.max_frame)
+                                .into_iter()
+                                .for_each(|frame| sink.record(frame, origin));
+                        }
+                    })
+                    .0
+            }
+            Err(error) => intake.shared.report_fault(format_args!("{listener}: {error}")),
+        }
+        if listener.dropped.get() > dropped {
+            intake.shared.last_drop.send_replace(Some(now()));
+        }
     }
 
     fn report_losses(&mut self) {
-        let (shed, overflowed) = (self.shed, self.socket.overflows().unwrap_or(self.reported.1));
-        let before = mem::replace(&mut self.reported, (shed, overflowed));
-        if before != self.reported {
-            let listener = &self.origin.listener;
-            let new = (shed + overflowed).saturating_sub(before.0 + before.1);
-            listener.received.add(new);
-            listener.dropped.add(new);
+        let DatagramSocket::Udp(socket) = &self.socket else { return };
+        let (listener, overflowed) =
+            (&self.origin.listener, os::udp_overflows(socket).unwrap_or(self.reported.0));
+        let new = overflowed.saturating_sub(self.reported.0);
+        listener.add(Tally { received: new, dropped: new, ..Tally::default() });
+        let all = listener.dropped.get();
+        if std::mem::replace(&mut self.reported, (overflowed, all)).1 != all {
+            self.intake.shared.last_drop.send_replace(Some(now()));
             tracing::warn!(
-                "{listener} has dropped {} datagrams in all: {shed} because the output was behind, \
+                "{listener} has dropped {all} datagrams in all: {} because the output was behind, \
                  {overflowed} because the socket's buffer was full",
-                shed + overflowed,
+                all - overflowed,
             );
-        }
-    }
-}
-
-impl EventHandler for Datagrams {
-    fn source(&self) -> Source<'_> {
-        self.socket.source()
-    }
-
-    fn on_readable(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        if self.socket.senders_wait() {
-            if self.intake.borrow().must_wait() {
-                return self.wait_for_room(cx);
-            }
-        } else if !mem::replace(&mut self.report_is_due, true) {
-            // Only traffic can cause drops, so an idle server sets no timer.
-            cx.set_timeout(Some(REPORT_INTERVAL));
-        }
-        self.read()
-    }
-
-    fn on_timeout(&mut self, _: &mut Context<'_>) -> io::Result<()> {
-        self.report_is_due = false;
-        self.report_losses();
-        Ok(())
-    }
-
-    fn on_close(mut self: Box<Self>, _: &mut Reactor, error: Option<io::Error>) {
-        self.report_losses();
-        if let Some(error) = error {
-            tracing::error!("stopped reading from {}: {error}", self.origin.listener);
         }
     }
 }

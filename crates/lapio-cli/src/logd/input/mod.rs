@@ -1,131 +1,100 @@
-//! The sockets that deliver frames, and when they are read. That is all there is to back-pressure:
-//! a sender that is not read fills its socket buffer, and then waits.
+//! The sockets that deliver frames, and the loops that read them. That is all there is to
+//! back-pressure: a sender that is not read fills its socket buffer, and then waits.
 
+mod accept;
 mod connection;
 mod datagrams;
-mod decoder;
+mod intake;
 mod listen;
+mod messages;
 mod pace;
 mod stream;
-mod tls;
 
-pub use connection::Connection;
-pub use datagrams::{DatagramSocket, Datagrams};
-pub use listen::{Protocol, Sockets};
+pub use datagrams::DatagramSocket;
+pub use listen::Sockets;
 
-use self::pace::Pace;
-use super::framing::SLACK;
-use super::limits::{FAULTS_PER_REPORT, LONG_MESSAGES, PAUSE_BYTES, READ_BYTES, REPORT_INTERVAL};
-use super::output::Durability;
-use super::sink::Sink;
-use lapio::reactor::{HandlerId, Reactor};
-use std::cell::RefCell;
-use std::collections::VecDeque;
+use self::accept::{Acceptor, Places};
+use self::intake::Intake;
+use super::control::Control;
+use super::framing::Framing;
+use super::limits::{
+    FAULTS_PER_REPORT, FRAME_BYTES, LONG_MESSAGES, REPORT_INTERVAL, UNHEALTHY_DROP,
+};
+use super::metrics::Counter;
+use super::record::Recorder;
+use super::settings::Settings;
+use super::sink::Route;
+use jiff::tz::TimeZone;
+use lapio::task::JoinSet;
+use lapio::time::now;
+use lapio::tls::rustls::ServerConfig;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
-use std::{fmt, mem};
+use std::{fmt, io};
+use tokio::sync::{Notify, Semaphore, watch};
 
-/// How far a stop has got.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Phase {
-    Serving,
-    /// Each connection is read until it falls silent.
-    Stopping,
-    /// Each has only a moment left.
-    Hurrying,
-    /// Each is read only for what the kernel already holds.
-    GivingUp,
-}
-
-/// What all inputs share.
-pub struct Intake {
-    pub sink: Sink,
-    pub pace: Pace,
-    pub phase: Phase,
-    pub opened_connections: usize,
-    pub closed_connections: usize,
-    /// How many may stay. Any more are read, and then turned away.
-    pub max_connections: usize,
-    /// How many of those that are open are being turned away.
-    pub excess_connections: usize,
-    /// How many a stop has closed while their senders may have had more.
-    pub cut_off: usize,
-    /// How many more connections may hold a long unfinished message...
-    free_slots: usize,
-    /// ...and those that wait to.
-    awaiting_slot: VecDeque<HandlerId>,
-    /// One buffer serves every socket, so an idle connection holds none.
-    buffer: Vec<u8>,
-    /// Inputs that wait for room in the spool. They are served in order, so none starves.
-    waiting: VecDeque<HandlerId>,
-    /// Connections that hold acknowledgements back until a sync.
-    awaiting_sync: Vec<HandlerId>,
-    /// What they were last told.
-    durability: Durability,
+/// What the inputs of all loops share.
+pub struct Shared {
+    pub control: Arc<Control>,
+    pub routes: watch::Sender<Vec<Route>>,
+    /// Open connections keep the certificates that they began with.
+    pub tls: watch::Sender<Option<Arc<ServerConfig>>>,
+    /// Told when an output has made room.
+    pub room: Arc<Notify>,
+    /// How many connections a stop has closed while their senders may have had more.
+    pub cut_off: Counter,
+    framing: Framing,
+    max_frame: usize,
+    zone: TimeZone,
+    places: Places,
+    /// The rights to hold a long unfinished message, and how many connections wait for one.
+    slots: Arc<Semaphore>,
+    awaiting_slot: Counter,
     /// When the current interval of reports began, and how many faults it has had.
-    faults: (Instant, usize),
+    faults: Mutex<(Instant, usize)>,
+    last_drop: watch::Sender<Option<Instant>>,
 }
 
-pub type SharedIntake = Rc<RefCell<Intake>>;
-
-impl Intake {
-    pub fn new(sink: Sink) -> SharedIntake {
-        let max_frame = sink.max_frame;
-        Rc::new(RefCell::new(Intake {
-            sink,
-            pace: Pace::default(),
-            phase: Phase::Serving,
-            opened_connections: 0,
-            closed_connections: 0,
-            max_connections: usize::MAX,
-            excess_connections: 0,
-            cut_off: 0,
-            free_slots: LONG_MESSAGES,
-            awaiting_slot: VecDeque::new(),
-            buffer: vec![0; READ_BYTES.max(max_frame + SLACK)],
-            waiting: VecDeque::new(),
-            awaiting_sync: Vec::new(),
-            durability: Durability::default(),
-            faults: (Instant::now(), 0),
-        }))
+impl Shared {
+    pub fn new(
+        settings: &Settings,
+        control: Arc<Control>,
+        tls: Option<Arc<ServerConfig>>,
+    ) -> Arc<Shared> {
+        Arc::new(Shared {
+            control,
+            routes: watch::Sender::default(),
+            tls: watch::Sender::new(tls),
+            room: Arc::default(),
+            cut_off: Counter::default(),
+            framing: settings.server.framing.unwrap_or(Framing::Auto),
+            max_frame: settings.server.max_frame.unwrap_or(FRAME_BYTES),
+            zone: settings.zone.clone(),
+            places: Places::new(),
+            slots: Arc::new(Semaphore::new(LONG_MESSAGES)),
+            awaiting_slot: Counter::default(),
+            faults: Mutex::new((now(), 0)),
+            last_drop: watch::Sender::default(),
+        })
     }
 
-    pub fn can_serve_waiting(&self) -> bool {
-        (!self.waiting.is_empty() && self.has_room())
-            || (!self.awaiting_slot.is_empty() && self.free_slots > 0)
+    /// Why messages are not being taken in, if they are not.
+    pub fn trouble(&self) -> Option<&'static str> {
+        let is_dropping = self.last_drop.borrow().is_some_and(|when| now() - when < UNHEALTHY_DROP);
+        (is_dropping.then_some("datagrams are being dropped"))
+            .or(self.places.is_refusing().then_some("at --max-connections"))
     }
 
-    pub fn open_connections(&self) -> usize {
-        self.opened_connections - self.closed_connections
-    }
-
-    /// Whether one more connection would be past the limit.
-    pub fn is_full(&self) -> bool {
-        self.open_connections() - self.excess_connections >= self.max_connections
-    }
-
-    /// Whether an input that has something to read must join the queue instead.
-    fn must_wait(&self) -> bool {
-        !self.waiting.is_empty() || !self.has_room()
-    }
-
-    fn has_room(&self) -> bool {
-        self.sink.spool.unwritten() < PAUSE_BYTES
-    }
-
-    fn next_to_serve(&mut self) -> Option<HandlerId> {
-        if self.has_room() { self.waiting.pop_front() } else { None }
-    }
-
-    fn next_for_slot(&mut self) -> Option<HandlerId> {
-        if self.free_slots > 0 { self.awaiting_slot.pop_front() } else { None }
+    fn recorder(&self) -> Recorder {
+        Recorder::new(self.zone.clone(), super::os::host_name())
     }
 
     /// Anyone who can connect can cause these, so they are rationed.
-    fn report_fault(&mut self, fault: fmt::Arguments<'_>) {
-        let (since, count) = &mut self.faults;
-        if since.elapsed() >= REPORT_INTERVAL {
-            (*since, *count) = (Instant::now(), 0);
+    fn report_fault(&self, fault: fmt::Arguments<'_>) {
+        let (since, count) = &mut *self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+        if now() - *since >= REPORT_INTERVAL {
+            (*since, *count) = (now(), 0);
         }
         *count += 1;
         if *count <= FAULTS_PER_REPORT {
@@ -136,45 +105,46 @@ impl Intake {
     }
 }
 
-/// Reads each waiting input once, while there is room. The writer wakes the loop when it makes more.
-pub fn serve_waiting(intake: &SharedIntake, reactor: &mut Reactor) {
-    for id in std::iter::from_fn(|| intake.borrow_mut().next_for_slot()) {
-        reactor.with_handler(id, Connection::take_slot);
-    }
-    // Counted, because an input that is draining joins the queue again.
-    let count = intake.borrow().waiting.len();
-    for id in std::iter::from_fn(|| intake.borrow_mut().next_to_serve()).take(count) {
-        let _ = reactor.with_handler(id, Connection::take_turn)
-            || reactor.with_handler(id, Datagrams::take_turn);
-    }
+/// The tasks that accept connections and read datagrams, which all run on the first loop.
+pub struct Inputs {
+    intake: Rc<Intake>,
+    acceptor: Rc<Acceptor>,
+    accepting: JoinSet<()>,
+    receiving: JoinSet<()>,
+    drain: watch::Sender<bool>,
 }
 
-/// Sends the acknowledgements that a sync has freed. The writer wakes the loop after one.
-pub fn acknowledge(intake: &SharedIntake, reactor: &mut Reactor) {
-    let ids = {
-        let intake = &mut *intake.borrow_mut();
-        let durability = intake.sink.spool.status().durability();
-        if mem::replace(&mut intake.durability, durability) == durability {
-            return;
+impl Inputs {
+    /// Starts the other loops.
+    pub fn new(settings: &Settings, shared: &Arc<Shared>) -> io::Result<Inputs> {
+        let intake = Intake::start(shared.clone());
+        let others = settings.server.threads.unwrap_or(1) - 1;
+        let acceptor = Rc::new(Acceptor::new(intake.clone(), others, &settings.runtime())?);
+        let (accepting, receiving, drain) =
+            (JoinSet::new(), JoinSet::new(), watch::Sender::new(false));
+        Ok(Inputs { intake, acceptor, accepting, receiving, drain })
+    }
+
+    pub fn serve(&mut self, sockets: Sockets, max_connections: usize) {
+        self.intake.shared.places.raise_to(max_connections);
+        for port in sockets.streams {
+            self.accepting.insert(lapio::spawn(self.acceptor.clone().serve(port)));
         }
-        mem::take(&mut intake.awaiting_sync)
-    };
-    for id in ids {
-        reactor.with_handler(id, Connection::on_synced);
+        for (socket, listener) in sockets.datagrams {
+            let serving =
+                datagrams::serve(socket, listener, self.intake.clone(), self.drain.subscribe());
+            self.receiving.insert(lapio::spawn(serving));
+        }
     }
-}
 
-/// Takes every connection, and those that are yet to be accepted, into `phase`.
-pub fn stop_connections(phase: Phase, intake: &SharedIntake, reactor: &mut Reactor) {
-    intake.borrow_mut().phase = phase;
-    for id in reactor.handlers().collect::<Vec<_>>() {
-        reactor.with_handler(id, Connection::follow_phase);
-    }
-}
-
-/// Has every datagram socket record what the kernel holds for it, and then close.
-pub fn drain_datagrams(reactor: &mut Reactor) {
-    for id in reactor.handlers().collect::<Vec<_>>() {
-        reactor.with_handler(id, Datagrams::drain);
+    /// Waits until all that was sent is in the sinks. There are descriptors for `room` connections.
+    pub async fn stop(self, room: usize) {
+        let places = &self.intake.shared.places;
+        places.raise_to(room);
+        self.accepting.join_all().await;
+        places.all_free().await;
+        // Last, as their senders cannot wait for a successor.
+        self.drain.send_replace(true);
+        self.receiving.join_all().await;
     }
 }

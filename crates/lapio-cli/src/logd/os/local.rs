@@ -2,12 +2,9 @@
 
 use super::NamedSocket;
 use crate::logd::failed;
-use crate::logd::input::DatagramSocket;
-use lapio::reactor::Source;
 use socket2::SockRef;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
@@ -23,10 +20,10 @@ pub fn local_sockets(
 ) -> io::Result<Vec<NamedSocket>> {
     let (mut sockets, mut adopted) = (Vec::<NamedSocket>::new(), Vec::new());
     for socket in inherited {
-        socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
         let path = address.as_pathname().unwrap_or("(unnamed)".as_ref());
-        sockets.push((Box::new(LocalSocket { socket, file: None }), path.display().to_string()));
+        let socket = lapio::net::UnixDatagram::from_std(socket)?;
+        sockets.push((LocalSocket { socket, file: None }, path.display().to_string()));
         adopted.extend(fs::canonicalize(path));
     }
     for path in
@@ -34,13 +31,13 @@ pub fn local_sockets(
     {
         let socket = LocalSocket::bind(path)
             .map_err(|error| failed(format_args!("listen on unix {}", path.display()), error))?;
-        sockets.push((Box::new(socket), path.display().to_string()));
+        sockets.push((socket, path.display().to_string()));
     }
     Ok(sockets)
 }
 
-struct LocalSocket {
-    socket: UnixDatagram,
+pub struct LocalSocket {
+    socket: lapio::net::UnixDatagram,
     /// The path and the inode of its file, if that is logd's to remove.
     file: Option<(PathBuf, u64)>,
 }
@@ -49,11 +46,15 @@ impl LocalSocket {
     fn bind(path: &Path) -> io::Result<LocalSocket> {
         remove_if_abandoned(path)?;
         let socket = UnixDatagram::bind(path)?;
-        socket.set_nonblocking(true)?;
         // macOS gives 4 KiB unless asked. What is refused stays as it was.
         let _ = SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES);
         fs::set_permissions(path, Permissions::from_mode(MODE))?;
+        let socket = lapio::net::UnixDatagram::from_std(socket)?;
         Ok(LocalSocket { socket, file: Some((path.into(), fs::metadata(path)?.ino())) })
+    }
+
+    pub fn recv(&self) -> lapio::Op<lapio::Buf> {
+        self.socket.recv()
     }
 }
 
@@ -71,20 +72,6 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
         }
     };
     Err(io::Error::new(ErrorKind::AddrInUse, reason))
-}
-
-impl DatagramSocket for LocalSocket {
-    fn source(&self) -> Source<'_> {
-        Source::from(&self.socket)
-    }
-
-    fn receive(&self, buffer: &mut [u8]) -> io::Result<(usize, Option<SocketAddr>)> {
-        Ok((self.socket.recv(buffer)?, None))
-    }
-
-    fn senders_wait(&self) -> bool {
-        true
-    }
 }
 
 impl Drop for LocalSocket {

@@ -1,37 +1,16 @@
-//! Ctrl-C, files and limits on Windows, which has no local syslog socket and no `SIGHUP`.
+//! Ctrl-C, names and limits on Windows, which has no local syslog socket and no `SIGHUP`.
 
-use super::{NamedSocket, Request};
+use super::NamedSocket;
 use crate::os::LocalDatagram;
-use lapio::signal::{Signal, Signals};
-use std::net::{TcpStream, UdpSocket};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::{fs, io, thread};
+use lapio::net::UdpSocket;
+use lapio::signal::Signal;
+use std::io;
+use std::path::PathBuf;
 
-/// Calls `obey`, on a thread of its own, at Ctrl-C and when the console closes.
-pub fn watch_signals(obey: impl Fn(Request) + Send + 'static) -> io::Result<()> {
-    let (report, started) = mpsc::channel();
-    let watch = move || match Signals::new(&[Signal::Interrupt, Signal::Terminate]) {
-        Ok(signals) => {
-            drop(report);
-            while signals.recv().wait().is_ok() {
-                obey(Request::Stop);
-            }
-        }
-        Err(error) => drop(report.send(error)),
-    };
-    thread::Builder::new().name("logd-signals".into()).spawn(watch)?;
-    started.recv().map_or(Ok(()), Err)
-}
+pub const SIGNALS: &[Signal] = &[Signal::Interrupt, Signal::Terminate];
 
-/// They take their permissions from the folder above.
-pub fn create_folders(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(path)
-}
-
-/// A folder cannot be opened as a file here, so only files are synced.
-pub fn sync_folders(_: &Path, _count: usize) -> io::Result<()> {
-    Ok(())
+pub fn host_name() -> String {
+    std::env::var("COMPUTERNAME").unwrap_or_else(|_| "localhost".into())
 }
 
 /// There is no limit to count them against.
@@ -39,8 +18,14 @@ pub fn open_descriptors() -> usize {
     0
 }
 
-/// Windows would discard what it holds.
-pub fn refuse_more(_: &TcpStream) {}
+/// There can be none.
+pub enum LocalSocket {}
+
+impl LocalSocket {
+    pub fn recv(&self) -> lapio::Op<lapio::Buf> {
+        match *self {}
+    }
+}
 
 /// Windows does not count them for each socket.
 pub fn udp_overflows(_: &UdpSocket) -> Option<u64> {

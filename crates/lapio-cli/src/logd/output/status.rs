@@ -1,87 +1,135 @@
-//! What the writer's thread tells the others: how far it has got, and whether it is in trouble.
+//! What an output tells the rest of the server: how far it has got, and whether it is in trouble.
 
-use crate::logd::limits::UNHEALTHY_STALL;
+use crate::logd::limits::{COMPLAINT_INTERVAL, RETRY_DELAY, TEMPLATE_FACTOR, UNHEALTHY_STALL};
+use crate::logd::metrics::Counter;
+use lapio::time::{now, sleep};
 use std::io;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
-
-/// Which chunks are on the disk, by their numbers, which start at 1.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Durability {
-    /// All up to this one have been through a sync...
-    pub synced: u64,
-    /// ...but any up to this one may have been lost by a sync that failed.
-    pub failed: u64,
-}
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use tokio::sync::watch;
 
 #[derive(Default)]
 pub struct Status {
-    /// The bytes in chunks that the writer has been given, and has not finished.
-    pub(super) queued: AtomicUsize,
-    /// The number of the last chunk that the writer has begun.
-    pub(super) begun: AtomicU64,
-    pub(super) write_is_failing: AtomicBool,
-    progress: AtomicUsize,
-    synced: AtomicU64,
-    failed: AtomicU64,
-    /// While the writer has work: when it last got anywhere.
-    busy_since: Mutex<Option<Instant>>,
-    /// The kernel reports a lost write once, so a later sync that succeeds does not undo this.
-    sync_error: Mutex<Option<io::Error>>,
+    pub name: String,
+    pub is_relay: bool,
+    has_many_files: bool,
+    /// The bytes in chunks that it has been given, and has not finished.
+    pub(super) queued: Counter,
+    /// Records that it has been given.
+    pub(super) accepted: Counter,
+    pub written: Counter,
+    pub dropped: Counter,
+    pub forwarded: Counter,
+    pub connected: Counter,
+    pub backlog: Counter,
+    pub damaged: Counter,
+    has_ended: AtomicBool,
+    is_stopping: watch::Sender<bool>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// While it has work: when it last got anywhere.
+    busy_since: Option<Instant>,
+    /// Why it cannot write now.
+    obstacle: Option<&'static str>,
+    last_sync_failed: bool,
 }
 
 impl Status {
-    pub fn durability(&self) -> Durability {
-        // In this order, so that a sync is never seen without the failures before it.
-        let synced = self.synced.load(Acquire);
-        Durability { synced, failed: self.failed.load(Relaxed) }
+    pub fn new(name: String, is_relay: bool, has_many_files: bool) -> Arc<Status> {
+        Arc::new(Status { name, is_relay, has_many_files, ..Status::default() })
     }
 
-    /// A number that changes as long as the output takes anything.
-    pub fn progress(&self) -> usize {
-        self.progress.load(Relaxed)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn holds_under(&self, bytes: usize) -> bool {
+        self.queued.get() < (bytes * if self.has_many_files { TEMPLATE_FACTOR } else { 1 }) as u64
+    }
+
+    /// The records that it has been given, and has not taken.
+    pub fn unwritten(&self) -> u64 {
+        self.accepted.get() - self.written.get()
     }
 
     /// Why records are not getting to the disk, if they are not.
     pub fn trouble(&self) -> Option<&'static str> {
-        let Durability { synced, failed } = self.durability();
-        if self.write_is_failing.load(Relaxed) {
-            Some("writing to the output fails")
-        } else if failed > 0 && failed >= synced {
-            Some("the last sync failed")
-        } else if lock(&self.busy_since).is_some_and(|since| since.elapsed() >= UNHEALTHY_STALL) {
-            Some("the output has stalled")
-        } else {
-            None
-        }
+        let is_stalled = self.stalled_for() >= UNHEALTHY_STALL;
+        let state = self.state();
+        (state.obstacle)
+            .or(state.last_sync_failed.then_some("the last sync failed"))
+            .or(is_stalled.then_some("the output has stalled"))
+            .filter(|_| !self.has_ended())
     }
 
-    pub(super) fn note_progress(&self) {
-        self.progress.fetch_add(1, Relaxed);
-        self.set_busy(true);
+    /// How long it has had work, and got nowhere.
+    pub fn stalled_for(&self) -> Duration {
+        let since = self.state().busy_since.filter(|_| !self.has_ended());
+        since.map_or(Duration::ZERO, |since| now() - since)
     }
 
-    pub(super) fn set_busy(&self, is_busy: bool) {
-        *lock(&self.busy_since) = is_busy.then(Instant::now);
+    pub fn note_progress(&self) {
+        self.state().busy_since = Some(now());
     }
 
-    pub(super) fn note_synced(&self, chunk: u64) {
-        self.synced.store(chunk, Release);
+    pub fn set_busy(&self, is_busy: bool) {
+        let since = &mut self.state().busy_since;
+        *since = is_busy.then(|| since.unwrap_or_else(now));
     }
 
-    pub(super) fn note_failed_sync(&self, error: io::Error) {
-        tracing::error!("{error}");
-        self.failed.store(self.begun.load(Relaxed), Relaxed);
-        *lock(&self.sync_error) = Some(error);
+    pub fn set_obstacle(&self, obstacle: Option<&'static str>) {
+        self.state().obstacle = obstacle;
     }
 
-    pub(super) fn take_sync_error(&self) -> Option<io::Error> {
-        lock(&self.sync_error).take()
+    pub(super) fn note_sync(&self, has_failed: bool) {
+        self.state().last_sync_failed = has_failed;
+        self.note_progress();
+    }
+
+    pub fn note_stop(&self) {
+        self.is_stopping.send_if_modified(|is_stopping| !std::mem::replace(is_stopping, true));
+    }
+
+    /// Waits until the server is stopping, or a reload has taken this output away.
+    pub async fn stopping(&self) {
+        drop(self.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await);
+    }
+
+    pub(super) fn note_end(&self) {
+        self.has_ended.store(true, Relaxed);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// Attempts at one write. No record is given up on: it is tried until it succeeds.
+#[derive(Default)]
+pub struct Retry {
+    complained: Option<Instant>,
+}
+
+impl Retry {
+    pub async fn after(&mut self, error: &io::Error, status: &Status) {
+        status.set_obstacle(Some("writing to the output fails"));
+        if self.complained.is_none_or(|when| now() - when >= COMPLAINT_INTERVAL) {
+            self.complained = Some(now());
+            tracing::error!(
+                "{error}. Records are kept and senders wait; writing resumes by itself once it can"
+            );
+        }
+        sleep(RETRY_DELAY).await;
+    }
+
+    pub fn succeeded(self, status: &Status) {
+        if self.complained.is_some() {
+            status.set_obstacle(None);
+            tracing::warn!("writing to {} again", status.name);
+        }
+    }
 }

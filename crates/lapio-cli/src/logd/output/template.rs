@@ -1,11 +1,11 @@
 //! A path with fields in it, such as `logs/{host}/{day}.jsonl`: the name that it gives a record,
 //! and the files that it has named.
 
+use super::rotation::COMPRESSED;
 use crate::logd::record::Peer;
 use crate::logd::syslog::Message;
 use jiff::civil::Date;
-use std::fmt::Write;
-use std::fs;
+use std::fmt::{self, Write};
 use std::path::{Path, PathBuf, is_separator};
 use std::str::FromStr;
 
@@ -45,7 +45,7 @@ enum Piece {
     Field(Field),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Template {
     /// The folder before the first field.
     root: PathBuf,
@@ -56,8 +56,9 @@ pub struct Template {
 /// A file that the template could have named.
 pub struct Found<'a> {
     pub path: &'a Path,
-    /// Without the number that rotation adds.
+    /// Without what rotation and compression add.
     pub name: &'a str,
+    pub is_compressed: bool,
     pub day: Option<Date>,
 }
 
@@ -74,7 +75,23 @@ impl FromStr for Template {
         if !text.ends_with(|last: char| last.is_ascii_alphabetic()) {
             return Err("it must end with a fixed extension, such as .jsonl".into());
         }
+        if Path::new(text).extension().is_some_and(|it| it == COMPRESSED) {
+            return Err("it cannot end with .zst (--rotate-compress compresses older files)".into());
+        }
         Ok(Template { root: if root.is_empty() { "." } else { root }.into(), components })
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.root.display().fmt(f)?;
+        self.components.iter().try_for_each(|component| {
+            f.write_char('/')?;
+            component.iter().try_for_each(|piece| match piece {
+                Piece::Text(text) => f.write_str(text),
+                Piece::Field(field) => f.write_str(FIELDS[*field as usize].0),
+            })
+        })
     }
 }
 
@@ -102,6 +119,10 @@ fn pieces(mut text: &str) -> Result<Vec<Piece>, String> {
 impl Template {
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub fn root_mut(&mut self) -> &mut PathBuf {
+        &mut self.root
     }
 
     /// How many components a name has.
@@ -140,27 +161,27 @@ impl Template {
     }
 
     /// Calls `visit` for each file under the root that this could have named, or rotated.
-    pub fn find(&self, visit: &mut dyn FnMut(Found<'_>)) {
-        self.find_in("", 0, None, visit);
-    }
-
-    fn find_in(
-        &self,
-        folder: &str,
-        depth: usize,
-        day: Option<Date>,
-        visit: &mut dyn FnMut(Found<'_>),
-    ) {
-        let is_last = depth + 1 == self.depth();
-        for entry in fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten() {
-            let Ok(name) = entry.file_name().into_string() else { continue };
-            let is_rotated = |(_, n): &(&str, &str)| is_last && n.parse::<u16>().is_ok();
-            let name = name.rsplit_once('.').filter(is_rotated).map_or(&*name, |(name, _)| name);
-            let Some(day) = matches(&self.components[depth], name, day) else { continue };
-            if is_last {
-                visit(Found { path: &entry.path(), name: &format!("{folder}{name}"), day });
-            } else {
-                self.find_in(&format!("{folder}{name}/"), depth + 1, day, visit);
+    pub async fn find(&self, mut visit: impl FnMut(Found<'_>)) {
+        let mut folders = vec![(String::new(), 0, None)];
+        while let Some((folder, depth, day)) = folders.pop() {
+            let (path, is_last) = (self.root.join(&folder), depth + 1 == self.depth());
+            let mut entries = lapio::fs::scan_dir(&path);
+            while let Ok(Some(entry)) = entries.next_entry().await {
+                let Some(whole) = entry.name().to_str() else { continue };
+                let without = |name, is_added: fn(&str) -> bool| {
+                    str::rsplit_once(name, '.')
+                        .filter(|(_, end)| is_last && is_added(end))
+                        .map_or(name, |(name, _)| name)
+                };
+                let plain = without(whole, |end| end == COMPRESSED);
+                let name = without(plain, |end| end.parse::<u16>().is_ok());
+                let Some(day) = matches(&self.components[depth], name, day) else { continue };
+                if is_last {
+                    let (name, is_compressed) = (&format!("{folder}{name}"), plain != whole);
+                    visit(Found { path: &path.join(whole), name, is_compressed, day });
+                } else {
+                    folders.push((format!("{folder}{name}/"), depth + 1, day));
+                }
             }
         }
     }

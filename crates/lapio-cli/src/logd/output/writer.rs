@@ -1,269 +1,209 @@
-//! The thread that waits for the output, so that the loop never does. It gives up on no record:
-//! a write that fails is tried again until it succeeds.
+//! The task of an output that writes lines. One sync covers all that has been written, and the next
+//! records are written while it runs.
 
-use super::files::{Destination, Files};
-use super::spool::Chunk;
-use super::{Rotation, Status};
-use crate::logd::limits::{
-    CHUNK_BYTES, CHUNKS_PER_BATCH, COMPLAINT_INTERVAL, RESUME_BYTES, RETRY_DELAY,
-};
-use crate::logd::metrics::Metrics;
-use lapio::reactor::Remote;
-use lapio_lines::Shortfall;
+use super::chunk::{Chunk, Promise};
+use super::files::{Files, Pending};
+use super::stream::Stream;
+use super::{Destination, FileSettings, Inbox, Retry, Status};
+use crate::logd::until;
+use futures_lite::FutureExt;
+use futures_lite::future::BoxedLocal;
+use lapio::task::JoinHandle;
+use lapio::time::now;
+use std::cell::{Cell, RefCell};
+use std::future::pending;
+use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::time::Instant;
+use tokio::sync::watch;
 
-/// Written buffers that are kept for reuse.
-const SPARE_BUFFERS: usize = 32;
-/// A chunk is full once it passes `CHUNK_BYTES`, so it has room for a usual last record.
-const CHUNK_CAPACITY: usize = CHUNK_BYTES + 8192;
-
-enum Job {
-    /// The first job: open the output, and say whether it can be synced.
-    Open(Box<(Destination, Rotation, Metrics)>, Sender<io::Result<bool>>),
-    Write(Chunk),
-    /// Look at `reopen`.
-    Wake,
-    Finish,
+/// The record of syncs that failed. The kernel reports a lost write once, so a later sync that
+/// succeeds vouches only for what was written after the report.
+pub struct Doubts {
+    pub status: Arc<Status>,
+    count: Cell<u64>,
+    first: RefCell<Option<io::Error>>,
 }
 
-/// The loop's handle to the writer.
-pub struct WriterHandle {
-    status: Arc<Status>,
-    /// Not a job, because it must overtake writes that are stuck on a full disk.
-    reopen: Arc<AtomicBool>,
-    jobs: Sender<Job>,
-    spares: Receiver<Vec<u8>>,
-    outcome: Receiver<io::Result<()>>,
-}
-
-impl WriterHandle {
-    /// Starts the thread. It wakes `reactor` when it has made room, after a sync that a sender
-    /// waits for, and when it ends.
-    pub fn spawn(sync_interval: Duration, reactor: Remote) -> io::Result<Self> {
-        let (jobs, job_queue) = mpsc::channel();
-        let (spare_queue, spares) = mpsc::sync_channel(SPARE_BUFFERS);
-        let (report, outcome) = mpsc::channel();
-        let (status, reopen) = Default::default();
-        let handle = WriterHandle { status, reopen, jobs, spares, outcome };
-        let (status, reopen) = (handle.status.clone(), handle.reopen.clone());
-        thread::Builder::new().name("logd-writer".into()).spawn(move || {
-            let Some(Job::Open(settings, opened)) =
-                job_queue.iter().find(|job| !matches!(job, Job::Wake))
-            else {
-                return;
-            };
-            let (destination, rotation, metrics) = *settings;
-            let files = match Files::open(destination, rotation, status.clone()) {
-                Ok(files) => files,
-                Err(error) => return drop(opened.send(Err(error))),
-            };
-            let _ = opened.send(Ok(files.can_sync()));
-            let mut writer = Writer {
-                files,
-                metrics,
-                sync_interval,
-                status,
-                reopen,
-                reactor,
-                spares: spare_queue,
-                written: 0,
-                is_awaited: false,
-                unsynced_since: None,
-            };
-            let _ = report.send(writer.run(&job_queue));
-            writer.reactor.wake();
-        })?;
-        Ok(handle)
+impl Doubts {
+    /// What has been written and not yet synced may never reach the disk.
+    pub fn raise(&self, error: io::Error) {
+        tracing::error!("{error}");
+        self.count.set(self.count.get() + 1);
+        self.status.note_sync(true);
+        self.first.borrow_mut().get_or_insert(error);
     }
 
-    /// Has the output opened. The answer says whether it is one that can be synced.
-    pub fn open(
-        &self,
-        destination: Destination,
-        rotation: Rotation,
-        metrics: Metrics,
-    ) -> Receiver<io::Result<bool>> {
-        let (opened, answer) = mpsc::channel();
-        let _ = self.jobs.send(Job::Open(Box::new((destination, rotation, metrics)), opened));
-        answer
-    }
-
-    pub(super) fn write(&self, chunk: Chunk) {
-        self.status.queued.fetch_add(chunk.lines.len(), Relaxed);
-        // If the writer has ended, `outcome` says why.
-        let _ = self.jobs.send(Job::Write(chunk));
-    }
-
-    pub(super) fn finish(&self) {
-        let _ = self.jobs.send(Job::Finish);
-    }
-
-    /// A function, for any thread, that has the output reopened before the next write.
-    pub fn reopener(&self) -> impl Fn() + Send + use<> {
-        let (reopen, jobs) = (self.reopen.clone(), self.jobs.clone());
-        move || {
-            if !reopen.swap(true, Relaxed) {
-                let _ = jobs.send(Job::Wake);
-            }
-        }
-    }
-
-    pub(super) fn spare_buffer(&self) -> Vec<u8> {
-        self.spares.try_recv().unwrap_or_else(|_| Vec::with_capacity(CHUNK_CAPACITY))
-    }
-
-    pub fn status(&self) -> &Arc<Status> {
-        &self.status
-    }
-
-    /// How the writer ended, once it has.
-    pub fn outcome(&self) -> Option<io::Result<()>> {
-        match self.outcome.try_recv() {
-            Ok(outcome) => Some(outcome),
-            Err(TryRecvError::Empty) => None,
-            Err(TryRecvError::Disconnected) => Some(Err(io::Error::other("the writer panicked"))),
-        }
+    pub fn count(&self) -> u64 {
+        self.count.get()
     }
 }
 
-struct Writer {
-    files: Files,
-    metrics: Metrics,
-    sync_interval: Duration,
-    status: Arc<Status>,
-    reopen: Arc<AtomicBool>,
-    reactor: Remote,
-    spares: SyncSender<Vec<u8>>,
-    /// The number of the last chunk that has been written whole.
-    written: u64,
-    /// A sender waits for a chunk that is written, and not yet synced.
-    is_awaited: bool,
+enum Medium {
+    Files(Box<Files>),
+    /// What is not lapio's to open, or is no file on a disk.
+    Stream(Stream),
+}
+
+pub struct Writer {
+    inbox: Inbox,
+    settings: watch::Receiver<FileSettings>,
+    medium: Medium,
+    doubts: Rc<Doubts>,
+    /// For the next sync to keep, each with the count of doubts before its chunk was written.
+    promises: Vec<(Promise, u64)>,
     unsynced_since: Option<Instant>,
+    syncing: Option<JoinHandle<()>>,
 }
 
 impl Writer {
-    fn run(&mut self, jobs: &Receiver<Job>) -> io::Result<()> {
-        let mut is_finishing = false;
-        while !is_finishing {
-            self.attend();
-            self.status.set_busy(false);
-            let first = match jobs.recv_timeout(self.until_sync()) {
-                Ok(job) => job,
-                Err(RecvTimeoutError::Timeout) => Job::Wake,
-                Err(RecvTimeoutError::Disconnected) => Job::Finish,
-            };
-            self.status.set_busy(true);
-            // All that is queued shares one sync, and with a template one write to each file.
-            let mut chunks = Vec::new();
-            for job in std::iter::once(first).chain(jobs.try_iter()).take(CHUNKS_PER_BATCH) {
-                match job {
-                    Job::Write(chunk) => chunks.push(chunk),
-                    Job::Finish => is_finishing = true,
-                    Job::Wake | Job::Open(..) => {}
+    pub async fn open(inbox: Inbox, settings: watch::Receiver<FileSettings>) -> io::Result<Writer> {
+        let doubts = Rc::new(Doubts {
+            status: inbox.status.clone(),
+            count: Cell::new(0),
+            first: RefCell::new(None),
+        });
+        let first = settings.borrow().clone();
+        let medium = match &first.destination {
+            Destination::Stdout => Medium::Stream(Stream::open(None).await?),
+            Destination::File(path)
+                if lapio::fs::metadata(path).await.is_ok_and(|found| !found.is_file()) =>
+            {
+                if first.rotation.is_wanted() {
+                    let path = path.display();
+                    return Err(io::Error::other(format!(
+                        "cannot rotate {path} (give --output a regular file)"
+                    )));
                 }
+                Medium::Stream(Stream::open(Some(path.clone())).await?)
             }
-            self.write(chunks)?;
-            if self.is_awaited {
-                self.sync();
-            }
-        }
-        self.sync();
-        self.status.take_sync_error().map_or(Ok(()), Err)
+            _ => Medium::Files(Box::new(Files::open(first, doubts.clone()).await?)),
+        };
+        Ok(Writer {
+            inbox,
+            settings,
+            medium,
+            doubts,
+            promises: Vec::new(),
+            unsynced_since: None,
+            syncing: None,
+        })
     }
 
-    fn write(&mut self, mut chunks: Vec<Chunk>) -> io::Result<()> {
-        while let Some(first) = chunks.first() {
-            let same_day = chunks.iter().take_while(|chunk| chunk.day == first.day).count();
-            let count = if self.files.has_template() { same_day } else { 1 };
-            self.status.begun.store(chunks[count - 1].number, Relaxed);
-            let mut joined = Vec::new();
-            for runs in self.files.sort(&chunks[..count]).chunk_by(|a, b| a.0 == b.0) {
-                if let [(name, lines)] = runs {
-                    self.append(name, lines)?;
-                } else {
-                    joined.clear();
-                    runs.iter().for_each(|(_, lines)| joined.extend_from_slice(lines));
-                    self.append(runs[0].0, &joined)?;
-                }
-            }
-            chunks.drain(..count).for_each(|chunk| self.release(chunk));
-        }
-        Ok(())
+    pub fn can_sync(&self) -> bool {
+        !matches!(&self.medium, Medium::Stream(stream) if !stream.can_sync)
     }
 
-    /// Fails only if no write can ever succeed.
-    fn append(&mut self, name: &str, mut lines: &[u8]) -> io::Result<()> {
-        let mut complained = None::<Instant>;
+    /// Fails if no write can ever succeed, or at its end if any sync has failed.
+    pub async fn run(mut self) -> io::Result<()> {
         loop {
-            self.attend();
-            self.unsynced_since.get_or_insert_with(Instant::now);
-            let Err(Shortfall { written, error }) = self.files.append(name, lines) else { break };
-            if self.files.is_gone(&error) {
-                return Err(error);
+            self.attend().await;
+            self.inbox.status.set_busy(self.syncing.is_some());
+            let (due, mut settings) = (self.sync_due(), self.settings.clone());
+            let Writer { inbox, syncing, .. } = &mut self;
+            let other = async {
+                let synced = async {
+                    match syncing {
+                        Some(sync) => drop(sync.await),
+                        None => return until(due).await,
+                    }
+                    *syncing = None;
+                };
+                synced
+                    .or(async {
+                        if settings.changed().await.is_err() {
+                            pending().await
+                        }
+                    })
+                    .await;
+                None
+            };
+            match other.or(async { Some(inbox.next().await) }).await {
+                Some(chunks) if chunks.is_empty() => break,
+                Some(chunks) => self.write(chunks).await?,
+                None => {}
             }
-            if written > 0 {
-                lines = &lines[written..];
-                self.status.note_progress();
-            }
-            self.status.write_is_failing.store(true, Relaxed);
-            if complained.is_none_or(|when| when.elapsed() >= COMPLAINT_INTERVAL) {
-                complained = Some(Instant::now());
-                tracing::error!(
-                    "{error}. Records are kept and senders wait; writing resumes by itself once it can"
-                );
-            }
-            thread::sleep(RETRY_DELAY);
         }
-        self.status.note_progress();
-        if self.status.write_is_failing.swap(false, Relaxed) {
-            tracing::warn!("writing to {} again", self.files.target(name));
+        self.sync_now().await;
+        self.doubts.first.take().map_or(Ok(()), Err)
+    }
+
+    async fn write(&mut self, mut chunks: Vec<Chunk>) -> io::Result<()> {
+        self.inbox.status.set_busy(true);
+        while let Some(first) = chunks.first() {
+            let doubts = self.doubts.count();
+            let (count, mut pending) = match &mut self.medium {
+                Medium::Files(files) => files.sort(&chunks).await,
+                Medium::Stream(_) => (1, vec![Pending::whole(first.bytes.clone())]),
+            };
+            let mut retry = Retry::default();
+            loop {
+                self.unsynced_since.get_or_insert_with(now);
+                let written = match &mut self.medium {
+                    Medium::Files(files) => files.write(&mut pending).await,
+                    Medium::Stream(stream) => {
+                        stream.write(&mut pending[0].lines, &self.inbox.status).await?
+                    }
+                };
+                let Err(error) = written else { break };
+                retry.after(&error, &self.inbox.status).await;
+                self.attend().await;
+            }
+            retry.succeeded(&self.inbox.status);
+            let promises = chunks.drain(..count).filter_map(|chunk| self.inbox.release(chunk));
+            self.promises.extend(promises.map(|promise| (promise, doubts)));
+            self.attend().await;
         }
         Ok(())
     }
 
-    fn release(&mut self, Chunk { number, mut lines, counts, is_awaited, .. }: Chunk) {
-        self.written = number;
-        self.is_awaited |= is_awaited;
-        for (listener, count) in self.metrics.listeners.iter().zip(counts) {
-            listener.written.add(count);
-        }
-        let before = self.status.queued.fetch_sub(lines.len(), Relaxed);
-        if before >= RESUME_BYTES && before - lines.len() < RESUME_BYTES {
-            self.reactor.wake();
-        }
-        if lines.capacity() == CHUNK_CAPACITY {
-            lines.clear();
-            let _ = self.spares.try_send(lines);
-        }
+    fn sync_due(&self) -> Option<Instant> {
+        // `off` is a time that no clock can hold.
+        self.unsynced_since?.checked_add(self.settings.borrow().sync_interval)
     }
 
     /// Syncs and reopens, where those are due.
-    fn attend(&mut self) {
-        let reopen = self.reopen.swap(false, Relaxed);
-        if reopen || self.until_sync().is_zero() {
-            self.sync();
-        }
-        if reopen {
-            self.files.reopen();
+    async fn attend(&mut self) {
+        self.syncing.take_if(|sync| sync.is_finished());
+        if self.settings.has_changed().unwrap_or(false) {
+            let settings = self.settings.borrow_and_update().clone();
+            self.sync_now().await;
+            match &mut self.medium {
+                Medium::Files(files) => files.reopen(settings).await,
+                Medium::Stream(stream) => stream.reopen().await,
+            }
+        } else if self.syncing.is_none()
+            && (!self.promises.is_empty() || self.sync_due().is_some_and(|due| due <= now()))
+        {
+            self.syncing = Some(lapio::spawn(self.sync()));
         }
     }
 
-    fn until_sync(&self) -> Duration {
-        let left = |since: Instant| self.sync_interval.saturating_sub(since.elapsed());
-        self.unsynced_since.map_or(Duration::MAX, left)
+    async fn sync_now(&mut self) {
+        self.inbox.status.set_busy(true);
+        if let Some(earlier) = self.syncing.take() {
+            drop(earlier.await);
+        }
+        self.sync().await;
     }
 
-    fn sync(&mut self) {
+    /// Covers what has been written until now.
+    fn sync(&mut self) -> BoxedLocal<()> {
         self.unsynced_since = None;
-        self.files.sync();
-        self.status.note_synced(self.written);
-        if std::mem::take(&mut self.is_awaited) {
-            self.reactor.wake();
-        }
+        let (promises, doubts) = (std::mem::take(&mut self.promises), self.doubts.clone());
+        let (before, synced) = (
+            doubts.count(),
+            match &mut self.medium {
+                Medium::Files(files) => files.sync().boxed_local(),
+                Medium::Stream(stream) => stream.sync().boxed_local(),
+            },
+        );
+        Box::pin(async move {
+            synced.await.unwrap_or_else(|error| doubts.raise(error));
+            doubts.status.note_sync(doubts.count() > before);
+            let undoubted = promises.into_iter().filter(|&(_, count)| count == doubts.count());
+            undoubted.for_each(|(promise, _)| promise.keep());
+        })
     }
 }

@@ -16,7 +16,10 @@ pub use data::Data;
 const BOM: char = '\u{feff}';
 const HIGHEST_PRIORITY: u8 = 191;
 
-const FACILITIES: [&str; 24] = [
+/// `user.notice`, which RFC 3164 has a relay give a message that has no priority.
+pub const DEFAULT_PRIORITY: u8 = 13;
+
+pub const FACILITIES: [&str; 24] = [
     "kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv",
     "ftp", "ntp", "audit", "alert", "clock", "local0", "local1", "local2", "local3", "local4",
     "local5", "local6", "local7",
@@ -37,6 +40,8 @@ pub struct Message<'a> {
     /// The header as it was sent, if it has a part that no other field holds.
     pub header: Option<&'a str>,
     pub text: Option<&'a str>,
+    /// Of a message in the form of RFC 5424: all after its msgid, as it was sent.
+    pub after_fields: Option<&'a str>,
 }
 
 impl Message<'_> {
@@ -93,7 +98,17 @@ fn rfc5424<'a>(after_priority: &'a str, clock: &Clock) -> Option<Message<'a>> {
         // Some senders leave the data out, and some get it wrong.
         _ => (None, (!rest.is_empty()).then_some(rest)),
     };
-    Some(Message { timestamp, host, app, pid, msgid, data, text, ..Message::default() })
+    Some(Message {
+        timestamp,
+        host,
+        app,
+        pid,
+        msgid,
+        data,
+        text,
+        after_fields: Some(rest),
+        ..Message::default()
+    })
 }
 
 /// What precedes the first space, and what follows it.

@@ -136,6 +136,7 @@ impl World {
                 self.change_path(host, path, change, started).map(done)
             }
             Request::Sync { file, .. } => self.sync(self.file_of(file)?, started).map(done),
+            Request::SyncFileSystem { .. } => Err(ErrorKind::Unsupported.into()),
             Request::Close { file } => {
                 *file = None;
                 Ok(Outcome::Done)

@@ -61,6 +61,14 @@ pub(crate) fn allocate(file: &Handle, offset: u64, len: u64) -> io::Result<()> {
     Ok(rustix::fs::fallocate(file.descriptor(), rustix::fs::FallocateFlags::empty(), offset, len)?)
 }
 
+/// FUSE and network file systems may not pass it on to their server.
+pub(crate) fn sync_file_system(file: &Handle) -> io::Result<()> {
+    match file.opened_metadata().is_local() {
+        true => Ok(rustix::fs::syncfs(file.descriptor())?),
+        false => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
+
 /// Opens a file for reading if that touches no disk.
 pub(crate) fn open_cached(path: &Path, flags: OpenFlags) -> Option<io::Result<Handle>> {
     if flags.writes() {
