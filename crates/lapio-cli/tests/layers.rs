@@ -3,10 +3,11 @@
 /// Each top-level module, and those that it may use. What they may use, it may use too.
 const LAYERS: &[(&str, &[&str])] = &[
     ("doctor", &["serve"]),
-    ("serve", &["activation", "diagnostics", "values"]),
-    ("logd", &["activation", "diagnostics", "values"]),
+    ("serve", &["activation", "diagnostics", "toml_file", "values"]),
+    ("logd", &["activation", "diagnostics", "toml_file", "values"]),
     ("activation", &["os"]),
     ("diagnostics", &[]),
+    ("toml_file", &[]),
     ("values", &[]),
     ("os", &[]),
 ];
