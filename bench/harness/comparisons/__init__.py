@@ -1,6 +1,6 @@
 """Every comparison, in the order of the document."""
 
-from . import direct, echo, everyday, files, http, logd, memory, paced, programs, slow_disk
+from . import direct, echo, everyday, files, http, logd, memory, paced, programs, relay, slow_disk
 
 WEB = [
     http.HTTP,
@@ -29,6 +29,7 @@ SECTIONS = [
     slow_disk.OVERLAP,
     echo.MODELS,
     logd.LOGD,
+    relay.RELAY,
     programs.KV,
     programs.CHECKSUM,
     programs.PRIORITY,
