@@ -16,9 +16,12 @@ pub const DECOMPRESSED_BYTES: usize = 64 * KIB;
 
 /// Requests under way on one connection, if the server allows so many.
 pub const STREAMS: usize = 256;
-/// The unread bytes of one response: for the client, and for the proxy, whose backends are near.
+/// The unread bytes of one response, for the client and for the proxy.
 pub const WINDOW: u32 = 4 * MIB as u32;
-pub const PROXY_WINDOW: u32 = 256 * KIB as u32;
+pub const PROXY_WINDOW: u32 = 16 * KIB as u32;
+/// What the proxy adds for a large response, while a loop's budget for that lasts.
+pub const WIDENING: u32 = 496 * KIB as u32;
+pub const WIDENING_BUDGET: usize = 16 * MIB;
 /// Data up to this size is copied out of the block that it came in, and so is all that follows once a
 /// stream has `SHARED_BYTES` unread.
 pub const SMALL_DATA_BYTES: usize = 4 * KIB;

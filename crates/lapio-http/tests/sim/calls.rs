@@ -218,6 +218,34 @@ fn a_post_that_crosses_a_goaway_is_sent_again_with_its_streamed_body() {
 }
 
 #[test]
+fn a_server_that_requires_http1_is_asked_again_in_that() {
+    Simulator::new().check(0..3, async || {
+        let listener = TcpListener::bind("0.0.0.0:80").unwrap();
+        let call = Client::new().post("h2c://main", "a/b", "c");
+        let first = accept(&listener).await;
+        drop(first.send(&b"\0\0\0\x04\0\0\0\0\0"[..]));
+        sleep(SECOND).await;
+        drop(first.send(&b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x0d"[..]));
+        drop(accept(&listener).await.send("HTTP/1.1 204 OK\r\n\r\n"));
+        assert_eq!(call.await.unwrap().status(), 204);
+    });
+}
+
+#[test]
+fn an_upload_that_keeps_moving_may_take_longer_than_the_timeout() {
+    Simulator::new().check(0..1, async || {
+        let app = start("app", async |request: &mut Request| {
+            request.body().read_all().await.map(|body| body.len().to_string())
+        });
+        Host::current().set_link(app.await, SECOND / 100, 10_000);
+        for scheme in SCHEMES {
+            let call = Client::new().post(&format!("{scheme}://app"), "a/b", vec![0; 2_000_000]);
+            assert_eq!(text(call.await).await, "2000000");
+        }
+    });
+}
+
+#[test]
 fn a_request_that_was_never_answered_is_repeated_only_if_that_is_safe() {
     for (method, is_repeated) in [(Method::PUT, true), (Method::POST, false)] {
         Simulator::new().check(0..3, async || {

@@ -51,12 +51,12 @@ impl Pool {
         outgoing: &Outgoing,
         mut private: Option<Link>,
     ) -> Result<(Response, Rest), Failure> {
-        // HTTP/2 has neither upgrades nor logins of a connection.
-        let may_multiplex = self.address().may_speak_http2()
-            && !(request.headers.get("upgrade").is_some() || login::logs_in(request));
         let (whole, mut is_repeated, mut refusals) = (outgoing.whole.as_ref(), false, 0);
         loop {
             self.note_attempt();
+            // HTTP/2 has neither upgrades nor logins of a connection.
+            let may_multiplex = self.may_speak_http2()
+                && !(request.headers.get("upgrade").is_some() || login::logs_in(request));
             let (route, source) = if let Some(link) = private.take() {
                 (Route::Http1(link), Source::Private)
             } else if may_multiplex && let Some(connection) = self.multiplexed() {

@@ -36,6 +36,8 @@ pub struct Exchange {
     /// Runs while the backend alone is waited for. During an upload the wait is bounded by the
     /// client's timeout for its body, or by the socket's for a send.
     timer: Option<Sleep>,
+    /// Whether much of a body was still queued for the socket when the timer began.
+    was_sending: bool,
     has_heard: bool,
     is_reusable: bool,
     /// With it, the response is what comes in FastCGI's records.
@@ -151,6 +153,7 @@ impl Exchange {
             buffered: Buf::new(),
             upload,
             timer: None,
+            was_sending: false,
             has_heard: false,
             is_reusable,
             cgi,
@@ -307,8 +310,18 @@ impl Exchange {
 
     fn poll_late(&mut self, cx: &mut Context) -> Poll<Failure> {
         let timeout = self.pool.timeout();
-        ready!(self.timer.get_or_insert_with(|| time::sleep(timeout)).poll_unpin(cx));
-        Poll::Ready(late(timeout))
+        loop {
+            let timer = self.timer.get_or_insert_with(|| {
+                let queued = self.socket.as_ref().map_or(0, Socket::queued_bytes);
+                self.was_sending = queued > limits::CHUNK_BYTES;
+                time::sleep(timeout)
+            });
+            ready!(timer.poll_unpin(cx));
+            self.timer = None;
+            if !self.was_sending {
+                return Poll::Ready(late(timeout));
+            }
+        }
     }
 
     fn blame(&self, error: io::Error) -> Failure {

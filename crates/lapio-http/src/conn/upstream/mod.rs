@@ -27,7 +27,6 @@ use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use http::StatusCode;
 use smallvec::SmallVec;
 
@@ -86,7 +85,13 @@ impl Upstream {
     async fn gather(&self, request: &mut Request) -> Result<Option<Unsized>, Response> {
         let claim = Claim::new(&self.backends, request);
         match gather::gather(&mut request.body, claim).await {
-            Ok(progress) => Ok(progress),
+            Ok(progress) => {
+                // Trailers that were announced and never came must not cost it its length.
+                if request.body.remaining().is_some() {
+                    request.headers.remove("trailer");
+                }
+                Ok(progress)
+            }
             Err(gather::Failure::Client(error)) => Err(unreadable(error)),
             Err(gather::Failure::NoRoom) => {
                 let cause = "neither the spool nor memory has room for an upload with no length";
@@ -150,14 +155,10 @@ impl Upstream {
                 let download = Download::new(body, claim, buffer, place);
                 response.with_body(Body::of_parts(download, len))
             }
-            Rest::Stream(body) => {
+            Rest::Stream(mut body) => {
                 let len = body.len;
-                response.with_body(Body::of_parts(
-                    body.inspect(move |_| {
-                        let _held = &place;
-                    }),
-                    len,
-                ))
+                body.place = Some(place);
+                response.with_body(Body::of_parts(body, len))
             }
             Rest::Tunnel(backend) => {
                 let mut upgrade = Response::upgrade("", async move |client| {

@@ -31,6 +31,7 @@ pub struct Pool {
     multiplexed: RefCell<Vec<Rc<http2::Connection>>>,
     /// What it chose when it last had the choice.
     speaks_http2: Cell<Option<bool>>,
+    requires_http1: Cell<bool>,
     /// Held while a connection is made that may turn out to be HTTP/2.
     pub(super) connecting: Mutex<()>,
     pub(super) health: Health,
@@ -73,6 +74,7 @@ impl Pool {
             is_swept,
             multiplexed,
             speaks_http2,
+            requires_http1: Cell::new(false),
             connecting,
             health,
             warnings,
@@ -97,6 +99,16 @@ impl Pool {
 
     pub fn speaks_http2(&self) -> Option<bool> {
         self.speaks_http2.get()
+    }
+
+    pub fn may_speak_http2(&self) -> bool {
+        self.address().may_speak_http2() && !self.requires_http1.get()
+    }
+
+    /// IIS offers HTTP/2, and then asks for this where it wants a login or a certificate.
+    pub fn require_http1(&self) {
+        self.requires_http1.set(true);
+        self.speaks_http2.set(Some(false));
     }
 
     /// Also says whether the connection is for HTTP/2. Fails with `QuotaExceeded`, through no fault of

@@ -44,7 +44,9 @@ fn a_backend_is_asked_only_once_the_upload_is_whole_and_is_told_its_length() {
     for len in [1, 65_536, 65_537, 3 * MIB] {
         simulate(async || {
             let ((client, listener), content) = (spooling(4 * MIB).await, pattern(len));
-            drop(client.send(UNSIZED.replace("Host", "Expect: 100-continue\r\nHost")));
+            drop(
+                client.send(UNSIZED.replace("Host", "Expect: 100-continue\r\nTrailer: A\r\nHost")),
+            );
             assert_eq!(head(&client).await, "HTTP/1.1 100 Continue\r\n\r\n");
             drop(client.send(format!("{len:x}\r\n")));
             drop(client.send(content.clone()));

@@ -17,10 +17,17 @@ use lapio::time::{self, Sleep};
 pub use self::connection::Connection;
 use self::upload::Upload;
 use super::exchange::{Failure, Rest, bad, head_only, late};
+use super::places::Place;
 use super::pool::Pool;
-use crate::message::{Body, Headers, Part, Piece, Request, Response};
+use crate::limits::client as limits;
+use crate::message::{Body, Budget, Headers, Lease, Part, Piece, Request, Response};
 use crate::proto::h2::Code;
 use crate::proto::h2::client::{self, RequestHead, ResponseHead};
+
+thread_local! {
+    /// A wide window makes a response fast, but a client that stalls leaves all of it in memory.
+    static WIDE_WINDOWS: Rc<Budget> = Budget::new(limits::WIDENING_BUDGET, Default::default());
+}
 
 /// Dropping it resets the stream, unless that has closed.
 struct Stream {
@@ -33,6 +40,9 @@ pub(crate) struct Incoming {
     pool: Rc<Pool>,
     shared: Rc<Shared>,
     pub len: Option<u64>,
+    pub place: Option<Place>,
+    /// Pays for a wide window.
+    lease: Option<Lease>,
     /// Runs while the server alone is waited for.
     timer: Option<Sleep>,
 }
@@ -107,6 +117,9 @@ impl Stream {
             match (stream.head.take(), &stream.end) {
                 (Some(head), _) => Poll::Ready(Ok(head)),
                 (None, Some(Err(failure))) => {
+                    if *failure == client::Failure::NeedsHttp1 {
+                        pool.require_http1();
+                    }
                     Poll::Ready(Err(explain(failure, stream.has_heard())))
                 }
                 (None, _) => poll_late(stream, pool, timer, cx).map(Err),
@@ -144,7 +157,8 @@ impl Stream {
         if let Some(upload) = upload {
             lapio::spawn(shared.clone().finish_upload(upload));
         }
-        let incoming = || Incoming { pool: pool.clone(), shared, len, timer: None };
+        let incoming =
+            || Incoming { pool: pool.clone(), shared, len, place: None, lease: None, timer: None };
         (response, if is_whole { Rest::Nothing } else { Rest::Stream(incoming()) })
     }
 }
@@ -177,10 +191,15 @@ impl futures_util::Stream for Incoming {
     type Item = io::Result<Part>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
-        let Incoming { pool, shared, timer, .. } = self.get_mut();
+        let Incoming { pool, shared, lease, timer, .. } = self.get_mut();
         let Stream { connection, id } = &shared.stream;
         let part = ready!(connection.with(|protocol| {
             if let Some(data) = protocol.take_data(*id) {
+                let is_bulk = data.len() > limits::SMALL_DATA_BYTES;
+                if is_bulk && lease.is_none() && pool.is_for_proxy() {
+                    *lease = WIDE_WINDOWS.with(|budget| budget.lease(limits::WIDENING as usize));
+                    lease.iter().for_each(|_| protocol.widen(*id, limits::WIDENING));
+                }
                 return Poll::Ready(Ok(Some(Part::Piece(Piece::Bytes(data)))));
             }
             let stream = protocol.stream(*id);
@@ -228,6 +247,7 @@ fn explain(failure: &client::Failure, has_heard: bool) -> Failure {
     let reset = |message| io::Error::new(io::ErrorKind::ConnectionReset, message);
     match failure {
         client::Failure::Refused => Failure::Refused(reset("it refused the request".into())),
+        client::Failure::NeedsHttp1 => Failure::Refused(reset("it requires HTTP/1.1".into())),
         client::Failure::Reset(code) => {
             Failure::Backend(reset(format!("it reset the request, with HTTP/2's error {code}")))
         }

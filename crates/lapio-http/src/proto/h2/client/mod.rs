@@ -174,6 +174,12 @@ impl Connection {
         Some(data)
     }
 
+    /// Lets a response have this much more unread.
+    pub fn widen(&mut self, id: u32, by: u32) {
+        self.stream(id).window_size += by;
+        self.renew(id, by);
+    }
+
     /// Ends a stream, unless it has closed. Its response fails, unless all of it has arrived.
     pub fn reset(&mut self, id: u32, code: Code, failure: Failure) {
         if !self.stream(id).is_closed() {
@@ -224,8 +230,7 @@ impl Connection {
     }
 
     fn renew(&mut self, id: u32, len: u32) {
-        let threshold = self.stream_window / 4;
-        if let Some(owed) = self.stream(id).renew(len, threshold) {
+        if let Some(owed) = self.stream(id).renew(len) {
             write_window_update(id, owed, &mut self.output);
         }
     }

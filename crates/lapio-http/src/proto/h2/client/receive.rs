@@ -12,6 +12,7 @@ use crate::limits::http2::{BLOCK_BYTES, BLOCK_FRAMES};
 use crate::proto::h2::frame::{self, Frame, HEADER_BYTES, WRONG_SIZE, flag, setting};
 use crate::proto::h2::{Code, Fault};
 
+const HTTP_1_1_REQUIRED: u32 = 13;
 const TOO_WIDE: Fault = Fault(Code::FlowControl, "a window grew too large");
 
 pub struct PartialBlock {
@@ -82,6 +83,7 @@ impl Connection {
             (frame::RST_STREAM, id) => {
                 let failure = match u32::from_be_bytes(frame.fixed()?) {
                     code if code == Code::RefusedStream as u32 => Failure::Refused,
+                    HTTP_1_1_REQUIRED => Failure::NeedsHttp1,
                     code => Failure::Reset(code),
                 };
                 if self.is_open(id)? {
@@ -105,10 +107,11 @@ impl Connection {
             (frame::PING, 0) => self.reply(frame::PING, &frame.fixed::<8>()?),
             (frame::GOAWAY, 0) => {
                 let last = frame::number(*frame.payload.first_chunk().ok_or(WRONG_SIZE)?);
+                let needs_http1 = frame.payload[4..].starts_with(&HTTP_1_1_REQUIRED.to_be_bytes());
                 self.is_retired = true;
                 for stream in self.streams.iter_mut().filter(|stream| stream.id > last) {
                     self.open -= usize::from(!stream.is_closed());
-                    stream.fail(Failure::Refused);
+                    stream.fail(if needs_http1 { Failure::NeedsHttp1 } else { Failure::Refused });
                 }
             }
             (frame::SETTINGS | frame::PING | frame::GOAWAY | frame::PUSH_PROMISE, _) => {

@@ -13,12 +13,14 @@ use crate::buffers::join;
 use crate::limits::client::{SHARED_BYTES, SMALL_DATA_BYTES};
 use crate::limits::proxy::INTERIM_RESPONSES;
 use crate::message::Headers;
+use crate::proto::h2::Code;
 
 pub struct Stream {
     pub(super) id: u32,
     /// Whether no more of the request is sent.
     pub(super) is_sent: bool,
     pub(super) send_window: i64,
+    pub(super) window_size: u32,
     receive_window: u32,
     /// What could be added to that, and has not been announced.
     owed: u32,
@@ -41,6 +43,8 @@ pub struct Stream {
 pub enum Failure {
     /// The server has not acted on the request, so it can be sent again.
     Refused,
+    /// The same, but only in HTTP/1.1.
+    NeedsHttp1,
     /// By the server, with this code.
     Reset(u32),
     Malformed(&'static str),
@@ -55,6 +59,7 @@ impl Stream {
             id,
             is_sent: false,
             send_window,
+            window_size: receive_window,
             receive_window,
             owed: 0,
             has_no_content: false,
@@ -109,8 +114,13 @@ impl Stream {
 
     pub(super) fn fail(&mut self, failure: Failure) {
         // Once a response has begun, the request has been acted on, whatever the server says.
-        let is_belied = failure == Failure::Refused && self.has_heard();
-        self.end.get_or_insert(Err(if is_belied { Failure::Reset(7) } else { failure }));
+        let is_belied =
+            matches!(failure, Failure::Refused | Failure::NeedsHttp1) && self.has_heard();
+        self.end.get_or_insert(Err(if is_belied {
+            Failure::Reset(Code::RefusedStream as u32)
+        } else {
+            failure
+        }));
         self.is_sent = true;
         self.wake_reader();
         self.wake_writer();
@@ -121,9 +131,9 @@ impl Stream {
     }
 
     /// What to add to the window, once that is worth a frame.
-    pub(super) fn renew(&mut self, len: u32, threshold: u32) -> Option<u32> {
+    pub(super) fn renew(&mut self, len: u32) -> Option<u32> {
         self.owed += len;
-        (self.owed >= threshold && self.end.is_none()).then(|| {
+        (self.owed >= self.window_size / 4 && self.end.is_none()).then(|| {
             self.receive_window += self.owed;
             mem::take(&mut self.owed)
         })
