@@ -40,7 +40,7 @@ impl HangDetector {
     #[cold]
     pub fn note_spawn(&self, site: Site) {
         assert!(
-            self.is_turned_by_hand.get() || !is_under_tokio(),
+            self.is_turned_by_hand.get() || !(is_under_tokio() && is_being_polled()),
             "lapio was given a task on tokio, which never turns lapio's loop, at {site}: {WAY_OUT}"
         );
         self.unstarted.set(self.unstarted.get().or(Some(site)));
@@ -87,4 +87,20 @@ fn is_under_tokio() -> bool {
     // Without the feature, only the names of its threads give it away.
     #[cfg(not(feature = "tokio"))]
     thread::current().name().is_some_and(|name| name.starts_with("tokio-r"))
+}
+
+/// A thread that has only entered tokio's context, or is making a blocking call for it, may well go
+/// on to turn the loop. Unlike a future that tokio is polling, it has no budget to run out of.
+fn is_being_polled() -> bool {
+    #[cfg(feature = "tokio")]
+    {
+        use std::task::{Context, Poll};
+        use tokio::task::coop::poll_proceed;
+        let cx = &mut Context::from_waker(Waker::noop());
+        // Dropping this gives the budget back.
+        let _before = poll_proceed(cx);
+        (0..u8::MAX).any(|_| poll_proceed(cx).map(|spent| spent.made_progress()) == Poll::Pending)
+    }
+    #[cfg(not(feature = "tokio"))]
+    true
 }

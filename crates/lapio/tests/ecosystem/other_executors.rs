@@ -76,6 +76,14 @@ mod on_tokio {
     }
 
     #[test]
+    fn spawning_before_run_is_legal_where_tokio_is_only_entered_or_blocking() {
+        let (tokio, spawn_and_run) = (with_threads(), || run(lapio::spawn(async { 7 })).unwrap());
+        assert_eq!(tokio.block_on(tokio.spawn_blocking(spawn_and_run)).unwrap(), 7);
+        let _entered = tokio.enter();
+        assert_eq!(spawn_and_run(), 7);
+    }
+
+    #[test]
     fn waiting_and_polling_by_hand_are_legal() {
         each_thread(Builder::new(), || {
             without_threads().block_on(async {
