@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use http::Version;
+use http::{StatusCode, Version};
 
+use super::Erased;
 use crate::limits::http2::DESCRIPTORS_PER_DOWNLOAD;
 use crate::message::{Quota, Request, Response};
 use crate::os;
@@ -14,18 +15,21 @@ static DOWNLOADS: LazyLock<Arc<Quota>> = LazyLock::new(|| {
 });
 
 /// Counts the response's file, if it has one, until it has been sent. False if the connection has
-/// its share open already: then drop the response, [`wait`], and make it again.
+/// its share open already: then drop the response, and [`answer_in_turn`].
 #[inline]
 pub fn hold(request: &mut Request, response: &Response) -> bool {
     if request.version < Version::HTTP_2 || response.body.is_in_memory() || request.is_head() {
         return true;
     }
-    request.share = DOWNLOADS.try_take(request).map(Box::new);
+    request.share = request.share.take().or_else(|| DOWNLOADS.try_take(request).map(Box::new));
     request.share.is_some()
 }
 
-/// False if the connection's other downloads take too long.
-pub async fn wait(request: &mut Request) -> bool {
+/// Waits for one of the connection's other downloads to end.
+pub async fn answer_in_turn(files: &dyn Erased, request: &mut Request) -> Response {
     request.share = DOWNLOADS.take(request).await.map(Box::new);
-    request.share.is_some()
+    match request.share {
+        Some(_) => files.answer(request).await,
+        None => StatusCode::SERVICE_UNAVAILABLE.into(),
+    }
 }

@@ -35,6 +35,7 @@ fn messages_are_echoed_in_the_clear_and_over_tls() {
     lapio::run(async {
         let mut config = HttpConfig::default();
         config.tls = Some(TlsFiles::new(pem.path(), pem.path()));
+        config.allow_http = true;
         let http = HttpServer::open(config).await.unwrap();
         let server = Server::new().listen("127.0.0.1:0").unwrap();
         let address = server.local_addrs()[0];

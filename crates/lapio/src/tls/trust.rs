@@ -87,6 +87,34 @@ impl Trust {
     ) -> io::Result<ServerConfig> {
         config::server_with(identities, self.0.clone())
     }
+
+    /// A server's configuration that asks for a certificate from any of `all`, and also takes a client
+    /// with none. [`accepts_client`](Self::accepts_client) then tells which of them trusts it.
+    pub fn optional_server_config(
+        all: &[Trust],
+        identities: impl IntoIterator<Item = Identity>,
+    ) -> io::Result<ServerConfig> {
+        let mut issuers: Vec<_> = all.iter().flat_map(|trust| trust.0.issuers.clone()).collect();
+        if all.iter().any(|trust| trust.0.issuers.is_empty())
+            || issuers.iter().map(|name| name.as_ref().len()).sum::<usize>() > MOST_HINT_BYTES
+        {
+            issuers.clear();
+        }
+        let algorithms = provider().signature_verification_algorithms;
+        config::server_with(
+            identities,
+            Arc::new(AnyOrNone { all: all.into(), issuers, algorithms }),
+        )
+    }
+
+    /// Whether this trusts a client's chain now. Only a handshake shows that the chain is the client's own.
+    pub fn accepts_client(&self, chain: &[CertificateDer<'_>]) -> bool {
+        let now = crate::time::system_time().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = UnixTime::since_unix_epoch(now);
+        chain
+            .split_first()
+            .is_some_and(|(own, rest)| self.0.verify(Role::Client, own, rest, now).is_ok())
+    }
 }
 
 /// `take` gives `None` for a certificate that it cannot read. One such does not spoil a bundle.
@@ -201,6 +229,43 @@ impl ClientCertVerifier for Verifier {
     ) -> Result<ClientCertVerified, Error> {
         self.verify(Role::Client, shown, intermediates, now)?;
         Ok(ClientCertVerified::assertion())
+    }
+
+    signature_methods!(Role::Client);
+}
+
+#[derive(Debug)]
+struct AnyOrNone {
+    all: Vec<Trust>,
+    issuers: Vec<DistinguishedName>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ClientCertVerifier for AnyOrNone {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.issuers
+    }
+
+    fn verify_client_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let mut reason = CertificateError::UnknownIssuer;
+        for trust in &self.all {
+            match trust.0.verify(Role::Client, shown, intermediates, now) {
+                Ok(_) => return Ok(ClientCertVerified::assertion()),
+                // The one that knows the issuer has the better reason.
+                Err(CertificateError::UnknownIssuer) => {}
+                Err(other) => reason = other,
+            }
+        }
+        Err(reason.into())
     }
 
     signature_methods!(Role::Client);

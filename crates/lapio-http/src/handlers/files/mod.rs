@@ -61,20 +61,6 @@ type Answer = Result<Response, StatusCode>;
 
 impl Handler for Files {
     async fn handle(&self, request: &mut Request) -> Response {
-        let response = self.answer(request).await;
-        if open_files::hold(request, &response) {
-            return response;
-        }
-        drop(response);
-        match Box::pin(open_files::wait(request)).await {
-            true => Box::pin(self.answer(request)).await,
-            false => StatusCode::SERVICE_UNAVAILABLE.into(),
-        }
-    }
-}
-
-impl Files {
-    async fn answer(&self, request: &Request) -> Response {
         if let Some(response) = without_file(&request.method) {
             return response;
         }
@@ -89,7 +75,11 @@ impl Files {
             None => Box::pin(self.app_route(request)).await,
         };
         match answer {
-            Ok(response) => response,
+            Ok(response) if open_files::hold(request, &response) => response,
+            Ok(response) => {
+                drop(response);
+                Box::pin(open_files::answer_in_turn(self, request)).await
+            }
             Err(status) => Box::pin(self.error(request, status)).await,
         }
     }
