@@ -7,6 +7,7 @@ const OTHER_NAMES: &[(&str, &str)] = &[
     ("add-header", "header"),
     ("alias", "dir"),
     ("auth-basic-user-file", "htpasswd"),
+    ("ssl-client-certificate", "tls-client-ca"),
     ("auth-request", "forward-auth"),
     ("autoindex", "list"),
     ("client-body-timeout", "body-timeout"),

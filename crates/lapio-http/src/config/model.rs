@@ -130,11 +130,12 @@ impl Route {
 impl Settings {
     /// All that says who gets in.
     pub(crate) fn guards(&self) -> impl Eq + Hash {
-        (&self.htpasswd, &self.allow, &self.forward_auth, self.internal)
+        (&self.htpasswd, &self.tls_client_ca, &self.allow, &self.forward_auth, self.internal)
     }
 
     pub(crate) fn is_guarded(&self) -> bool {
         self.htpasswd.is_some()
+            || self.tls_client_ca.is_some()
             || !self.allow.is_empty()
             || self.forward_auth.is_some()
             || self.internal

@@ -48,6 +48,9 @@ impl Config {
         }
         let (certificates, real_ip_header) = (self.all_certificates()?, self.header_of_proxies()?);
         let model = Model { config: self, certificates, real_ip_header, sites, is_bare };
+        if !model.config.has_tls() && model.routes().any(|it| it.settings.tls_client_ca.is_some()) {
+            return Err(invalid("--tls-client-ca needs HTTPS (set --tls-cert, or --acme)"));
+        }
         check_features(&model).map(|()| model)
     }
 

@@ -144,6 +144,8 @@ super::declare::settings! {
         "Security" {
             /// Serve only the users in this htpasswd file
             "htpasswd FILE" => htpasswd: Option<PathBuf> = Maybe(path);
+            /// Answer 403 unless the client's certificate is in this file, or from an authority in it
+            "tls-client-ca PEM" => tls_client_ca: Option<PathBuf> = Maybe(path);
             /// The name that a browser keeps the password under
             "realm NAME" => realm: String = One(checked(realm)), default "Restricted";
             /// Answer 403 unless the client has this address, or one in this range

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use lapio::tls::rustls::ServerConfig;
 use lapio::tls::rustls::server::{ClientHello, ResolvesServerCert};
 use lapio::tls::rustls::sign::CertifiedKey;
-use lapio::tls::{self, Identity};
+use lapio::tls::{self, Identity, Trust};
 
+use super::client_trust::ClientTrust;
 use super::key_cache::KeyCache;
 use crate::cache::secrets;
 use crate::config::TlsFiles;
+use crate::handlers::auth::CertificateCheck;
 use crate::handlers::proofs::{Proof, Proofs};
 use crate::reload::Reloadable;
 
@@ -31,6 +34,8 @@ pub struct Certificates {
     /// Made when it is first needed, so that plain HTTP sets up no cryptography.
     config: OnceLock<Arc<Reloadable<ServerConfig>>>,
     pub proofs: Proofs,
+    /// A change reaches handshakes with the next [`set`](Self::set).
+    pub clients: ClientTrust,
 }
 
 #[derive(Debug)]
@@ -58,7 +63,11 @@ impl Certificates {
         let mut current = self.identities.lock().unwrap_or_else(PoisonError::into_inner);
         let mut all = current.clone();
         all.insert(origin, identities);
-        let mut config = tls::server_config(all.values().flatten().cloned(), None)?;
+        let shown = all.values().flatten().cloned();
+        let mut config = match &self.clients.all()[..] {
+            [] => tls::server_config(shown, None)?,
+            trusted => Trust::optional_server_config(trusted, shown)?,
+        };
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         if all.contains_key(&Origin::Acme) {
             config.alpn_protocols.push(ACME_PROTOCOL.into());
@@ -71,6 +80,10 @@ impl Certificates {
         }
         *current = all;
         Ok(())
+    }
+
+    pub fn client_check(&self, file: &Path) -> CertificateCheck {
+        self.clients.check(file)
     }
 
     /// What connections shake hands with, once there has been a [`set`](Self::set).

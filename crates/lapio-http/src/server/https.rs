@@ -10,6 +10,7 @@ use lapio::tls::Identity;
 use super::acme::{self, Keeper, Plan};
 pub use super::certificates::Certificates;
 use super::certificates::{self, Origin};
+use super::client_trust;
 use super::key_cache::KeyCache;
 use super::metrics::Page;
 use super::transport::Shared;
@@ -28,6 +29,7 @@ pub struct Loaded {
     keys: Arc<KeyCache>,
     /// `None` if it has no HTTPS.
     identities: Option<Vec<Identity>>,
+    clients: client_trust::ByFile,
     #[cfg(feature = "acme")]
     plan: Option<Plan>,
 }
@@ -47,6 +49,7 @@ impl Loaded {
         Ok(Loaded {
             keys,
             identities: model.config.has_tls().then_some(identities),
+            clients: client_trust::load(model).await?,
             #[cfg(feature = "acme")]
             plan,
         })
@@ -98,6 +101,7 @@ impl Https {
     }
 
     pub fn install(&self, loaded: Loaded) -> io::Result<()> {
+        self.shared.certificates.clients.set(loaded.clients);
         if let Some(identities) = loaded.identities {
             self.shared.certificates.set(Origin::Files, identities)?;
         }
@@ -108,10 +112,13 @@ impl Https {
 
     /// Takes any new version of the files that `model` names.
     pub async fn reload(&self, model: &Model) -> io::Result<()> {
-        match certificates::load(&model.certificates, &self.keys).await? {
-            identities if identities.is_empty() => Ok(()),
-            identities => self.shared.certificates.set(Origin::Files, identities),
+        if !model.config.has_tls() {
+            return Ok(());
         }
+        // First, so that a client is shut out even if a certificate cannot be read.
+        self.shared.certificates.clients.set(client_trust::load(model).await?);
+        let identities = certificates::load(&model.certificates, &self.keys).await?;
+        self.shared.certificates.set(Origin::Files, identities)
     }
 
     /// Gets and renews the certificates of automatic HTTPS, until the server stops.

@@ -6,6 +6,8 @@ mod admin;
 mod answer;
 #[cfg(feature = "tls")]
 mod certificates;
+#[cfg(feature = "tls")]
+mod client_trust;
 mod current;
 mod file_server;
 #[cfg_attr(not(feature = "files"), path = "absent/folders.rs")]

@@ -133,7 +133,10 @@ impl Builder {
             let gate = parts.gates.entry(Arc::as_ptr(&users).addr());
             gate.or_insert_with(|| Gate::new(users).into()).clone()
         });
-        let inner = Auth { gate, challenge: auth::challenge(&settings.realm), is_exempt, inner };
+        let certificate =
+            settings.tls_client_ca.as_ref().map(|file| self.shared.certificates.client_check(file));
+        let challenge = auth::challenge(&settings.realm);
+        let inner = Auth { certificate, gate, challenge, is_exempt, inner };
         let allowances = route.rate.as_ref().map(|rate| opened.allowances.get(rate));
         let inner = RateLimit { allowances, counters: self.counters.clone(), inner };
         let is_required =

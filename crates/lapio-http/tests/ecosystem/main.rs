@@ -3,6 +3,8 @@
 #[cfg(feature = "axum")]
 mod axum;
 mod client;
+#[cfg(feature = "tls")]
+mod client_certificates;
 mod examples;
 mod middleware;
 #[cfg(feature = "tower")]

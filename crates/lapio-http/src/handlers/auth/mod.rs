@@ -23,6 +23,9 @@ use crate::message::syntax::split_once;
 use crate::message::{Request, Response};
 use crate::reload::{self, Reloadable};
 
+/// Whether a request's client has shown a certificate that lets it in.
+pub type CertificateCheck = Box<dyn Fn(&Request) -> bool>;
+
 /// When a password file is read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
@@ -71,8 +74,9 @@ pub fn challenge(realm: &str) -> Box<str> {
     format!(r#"Basic realm="{realm}", charset="UTF-8""#).into()
 }
 
-/// Lets only the users of a password file through, if there is one.
+/// Lets only the users of a password file through, and the holders of a certificate, where either is asked for.
 pub struct Auth<H> {
+    pub certificate: Option<CertificateCheck>,
     pub gate: Option<Rc<Gate>>,
     /// The value of `WWW-Authenticate`.
     pub challenge: Box<str>,
@@ -82,6 +86,14 @@ pub struct Auth<H> {
 
 impl<H: Handler> Handler for Auth<H> {
     async fn handle(&self, request: &mut Request) -> Response {
+        if self
+            .certificate
+            .as_ref()
+            .is_some_and(|check| !((self.is_exempt)(request) || check(request)))
+        {
+            let advice = "403 Forbidden: this needs a trusted client certificate\n";
+            return Response::from(advice).with_status(StatusCode::FORBIDDEN);
+        }
         if let Some(gate) = self.gate.as_ref().filter(|_| !(self.is_exempt)(request)) {
             match gate.check(request).await {
                 Ok(Some(user)) => request.user = Some(user),

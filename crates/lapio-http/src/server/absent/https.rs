@@ -1,12 +1,14 @@
 //! In place of HTTPS, without the feature `tls`. A configuration that asks for it has been refused.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::metrics::Page;
 use super::transport::Shared;
 use crate::config::model::Model;
 use crate::conn::ServerConfig;
+use crate::handlers::auth::CertificateCheck;
 use crate::handlers::proofs::Proofs;
 use crate::reload::Reloadable;
 
@@ -47,6 +49,10 @@ impl Https {
 }
 
 impl Certificates {
+    pub fn client_check(&self, _: &Path) -> CertificateCheck {
+        Box::new(|_| false)
+    }
+
     pub fn config(&self) -> Option<Arc<Reloadable<ServerConfig>>> {
         None
     }
