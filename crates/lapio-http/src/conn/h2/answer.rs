@@ -70,12 +70,12 @@ impl<H: Handler> Session<'_, H> {
         Box::new(Upload { feed, awaits_leave, waited, websocket, trailers })
     }
 
-    /// Sends the heads of the responses whose handlers have finished in their tasks.
+    /// Sends the heads of the responses whose handlers have finished in their tasks. They may
+    /// overfill the batch: they are in memory anyway, and one that is left there would never be logged.
     pub(super) fn collect_answers(&mut self, batch: &mut Batch, cx: &mut Context) {
         let mut index = 0;
         while let open = self.protocol.streams().len()
             && index < open
-            && !batch.is_full()
         {
             if let Stage::Handling(Task(task, hints)) =
                 &mut self.protocol.streams()[index].value.stage
