@@ -1,6 +1,6 @@
 """Every comparison, in the order of the document."""
 
-from . import direct, echo, everyday, files, http, logd, memory, paced, programs, relay, slow_disk
+from . import clients, direct, echo, everyday, files, http, logd, memory, paced, programs, relay, slow_disk
 
 WEB = [
     http.HTTP,
@@ -30,6 +30,7 @@ SECTIONS = [
     echo.MODELS,
     logd.LOGD,
     relay.RELAY,
+    clients.CLIENT,
     programs.KV,
     programs.CHECKSUM,
     programs.PRIORITY,
