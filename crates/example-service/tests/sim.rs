@@ -47,14 +47,14 @@ async fn pause(most: Duration) {
     sleep(Duration::from_micros(sim::random(0..most.as_micros() as u64))).await;
 }
 
-/// Tries until there is an answer that is not the server's failure. `None` is a 404.
+/// Tries until there is an answer that is neither a timeout nor a failure. `None` is a 404.
 async fn ask<F: Future<Output = io::Result<Response>>>(call: impl Fn() -> F) -> Option<Order> {
     let attempt = async || {
         let mut response = call().await?;
         match response.status().as_u16() {
             200 => Ok(Some(serde_json::from_slice(&response.body().read_all().await?).unwrap())),
             404 => Ok(None),
-            502 | 503 => Err(io::Error::other("try again")),
+            408 | 502 | 503 => Err(io::Error::other("try again")),
             status => panic!("the answer was {status}"),
         }
     };
