@@ -20,7 +20,7 @@ use crate::handlers::rules::Prefix;
 pub const SITE: Key = Key {
     usage: "site HOST=DIR",
     help: "Serve a folder for this name, which may be `*.example.com`",
-    heading: "Options",
+    heading: "Server",
     default: &[],
     shape: Shape::Several,
     target: Target::Sites,

@@ -25,7 +25,7 @@ use crate::handlers::rewrite::Rewrite;
 super::declare::settings! {
     // For the whole server.
     server {
-        "Options" {
+        "Server" {
             /// Where to listen: `HOST:PORT`, `PORT` for this machine only, or `:PORT` for every IPv4
             /// address. By default 127.0.0.1:8080
             "listen ADDR" => pub listen: Vec<String> = Commas(address);
@@ -134,7 +134,7 @@ super::declare::settings! {
             "cors ORIGIN" => cors: Vec<String> = Commas(checked(origin));
             /// Compress text with Brotli, zstd or gzip. A file is compressed once, and kept in memory
             "compress" => compress: bool = Switch;
-            /// Whether .br, .zst and .gz files are served in place of their original, as they are by default
+            /// Serve .br, .zst and .gz files in place of their original. On, unless `no-precompressed` is set
             "no-precompressed" => precompressed: bool = Negated;
             /// Redirect a path and all below it, to `/new` or `302 https://example.com`
             "redirect PREFIX=URL" => redirect: Option<Destination> = ByPath(Maybe(quoting(parsed::<Destination>)));
