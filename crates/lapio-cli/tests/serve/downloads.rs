@@ -152,7 +152,10 @@ fn a_file_that_is_rewritten_without_pause_is_never_sent_mixed() {
             is_over.store(true, Relaxed);
             bodies
         });
-        assert!(bodies.iter().all(|it| it.len() < len || it.iter().all(|&byte| byte == it[0])));
+        assert!(
+            bodies.iter().all(|it| it.len() < len || it.iter().all(|&byte| byte == it[0])),
+            "{len}"
+        );
         let last = fs::read(site.path("huge")).unwrap();
         server.http1().get("/huge").assert(200, last);
     }

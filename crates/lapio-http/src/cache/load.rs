@@ -100,7 +100,7 @@ impl<T: 'static> Finder<T> {
         {
             return Ok(Look::Refused(Fault::Hidden));
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
-            let Some(read) = read_whole(&file, &real, unsettled.is_none(), attempt).await? else {
+            let Some(read) = read_whole(&file, &real, attempt).await? else {
                 return Ok(Look::Changing(Duration::from_millis(1)));
             };
             // The key is part of the hash so that no two keys have one version.
@@ -202,15 +202,12 @@ impl<T: 'static> Finder<T> {
 }
 
 /// All of a small file. `None` if it is being written, so that the bytes may be of two versions.
-async fn read_whole(
-    file: &File,
-    real: &Arc<Path>,
-    is_settled: bool,
-    attempt: usize,
-) -> io::Result<Option<Buf>> {
+async fn read_whole(file: &File, real: &Arc<Path>, attempt: usize) -> io::Result<Option<Buf>> {
     let opened = file.opened_metadata();
     let read = file.read_at(0, opened.len() as usize).await?;
-    if !is_settled && opened.is_local() {
+    let age =
+        time::system_time().duration_since(opened.changed()).unwrap_or_else(|it| it.duration());
+    if age < limits::LONGEST_WRITE && opened.is_local() {
         // A write moves the stamp as it begins, so the one that did may not have ended.
         os::wait_for_writes(real).await;
         // A file that has grown may be half written. One that never stops growing is a log.

@@ -46,6 +46,8 @@ pub const ROUTE_STEPS: usize = 64;
 pub const LOADS: usize = 256;
 /// Tries to read a file while it is not being written.
 pub const LOAD_ATTEMPTS: usize = 4;
+/// How long a busy machine may keep a writer in the middle of one `write` to a small file.
+pub const LONGEST_WRITE: Duration = Duration::from_secs(3);
 /// How many missing folders above a missing file still let its absence be cached.
 pub const MISSING_DEPTH: usize = 4;
 /// A watched folder is read after this many misses, if it has no more names than its filter suits.
