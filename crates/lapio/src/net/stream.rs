@@ -175,8 +175,13 @@ impl TcpStream {
     }
 
     /// The bytes that the kernel has taken, and the peer's has yet to acknowledge. It fails where the
-    /// system will not say.
+    /// system will not say, as on Windows.
     pub fn unacknowledged_bytes(&self) -> io::Result<usize> {
+        // There the request only shows whether the peer makes progress, which is no count of bytes.
+        if cfg!(windows) && crate::runtime::backend() != crate::runtime::Backend::Sim {
+            let message = "Windows does not say how many bytes are unacknowledged";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+        }
         let request = |socket| lapio_driver::proactor::Request::Unacknowledged { socket };
         self.0.call(request).map(crate::op::outcome!(Outcome::Count(count) => count))
     }
