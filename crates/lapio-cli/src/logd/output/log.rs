@@ -118,7 +118,7 @@ impl Log {
             let appended = file.append(piece.clone()).await;
             // Asked afterwards, so that no deletion can slip between the question and the write.
             let len = match file.metadata().await {
-                Ok(found) if found.links() == 0 => {
+                Ok(found) if is_deleted(&file, &found) => {
                     tracing::warn!("{} has been deleted, so it is started again", path.display());
                     (self.file, self.known, self.is_unsynced) = (None, None, false);
                     cx.makes_folders.set(true);
@@ -244,6 +244,11 @@ impl Log {
     pub fn is_compressing(&self) -> bool {
         self.compressing.as_ref().is_some_and(|task| !task.is_finished())
     }
+}
+
+/// Some file systems count no links at all.
+pub fn is_deleted(file: &File, now: &fs::Metadata) -> bool {
+    now.links() == 0 && file.opened_metadata().links() > 0
 }
 
 pub fn sync_error(path: &Path, error: io::Error) -> io::Error {

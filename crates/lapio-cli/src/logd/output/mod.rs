@@ -16,7 +16,7 @@ mod writer;
 
 pub use channel::{Feed, Inbox, channel};
 pub use chunk::{Chunk, Draft, Receipt};
-pub use log::{FILE_MODE, FOLDER_MODE, sync_folder};
+pub use log::{FILE_MODE, FOLDER_MODE, is_deleted, sync_folder};
 pub use rotation::Rotation;
 pub use status::{Retry, Status};
 pub use template::Template;

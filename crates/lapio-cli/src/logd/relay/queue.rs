@@ -3,7 +3,7 @@
 
 use super::entry::{self, Found};
 use crate::logd::limits::{COMPLAINT_INTERVAL, CURSOR_INTERVAL, SEGMENT_BYTES};
-use crate::logd::output::{Chunk, FILE_MODE, FOLDER_MODE, Status, sync_folder};
+use crate::logd::output::{Chunk, FILE_MODE, FOLDER_MODE, Status, is_deleted, sync_folder};
 use lapio::fs::{self, DirBuilder, File, OpenOptions};
 use lapio::time::{now, sleep};
 use std::cell::Cell;
@@ -157,7 +157,7 @@ impl Queue {
         let added: u64 = chunks.iter().map(|chunk| chunk.bytes.len() as u64).sum();
         let len = len + if outcome.is_ok() { added } else { 0 };
         // A file that someone has deleted can be read no more.
-        let is_named = file.metadata().await.map_or(true, |found| found.links() > 0);
+        let is_named = file.metadata().await.map_or(true, |found| !is_deleted(&file, &found));
         let may_grow = outcome.is_ok() && is_named && len < segment_bytes(queue_size);
         self.segments.send_modify(|segments| {
             segments.pop_back_if(|last| last.number == number);
