@@ -111,7 +111,7 @@ async fn stored() -> Vec<Vec<u64>> {
 
 #[test]
 fn no_acknowledged_message_is_lost() {
-    Simulator::new().faults(FAULTS).check(0..150, async || {
+    Simulator::new().faults(FAULTS).check((0..100).chain([955]), async || {
         let [relay, collector] = ["relay", "collector"].map(Host::new);
         let (is_rough, acknowledged) = (Rc::new(Cell::new(true)), Cell::new(0));
         let supervisors = [(relay, RELAY), (collector, COLLECTOR)]

@@ -153,6 +153,11 @@ impl Sink {
         self.lanes.iter().any(|lane| lane.draft.is_awaited())
     }
 
+    /// Whether an output is still writing or syncing what it was given before.
+    pub fn is_busy(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.route.feed.is_busy())
+    }
+
     pub fn flush(&mut self) {
         self.lanes.iter_mut().for_each(|lane| lane.route.feed.send(&mut lane.draft, self.day));
     }

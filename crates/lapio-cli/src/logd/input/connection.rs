@@ -293,11 +293,8 @@ impl Connection {
         if self.reads == 0 && matches!(bytes, [0x16, 3, 0..=4, _, _, 1, ..]) {
             return Err("it speaks TLS, and this listener does not (see --tls)".into());
         }
-        let (is_burst, mut waited) = (bytes.len() >= BURST_BYTES, Duration::ZERO);
-        self.intake
-            .pace
-            .borrow_mut()
-            .note_stream(bytes.len(), self.origin.delivery == Delivery::Patient);
+        let (len, mut waited) = (bytes.len(), Duration::ZERO);
+        self.intake.pace.borrow_mut().note_stream(bytes.len());
         self.reads += 1;
         loop {
             waited += self.intake.room().await;
@@ -310,14 +307,20 @@ impl Connection {
             self.answer();
             pushed?;
             waited += self.budget().await;
+            // With more at hand it would go on for megabytes, while the outputs got no turn.
+            if len == READ_BYTES || self.messages.has_backlog() {
+                lapio::task::yield_now().await;
+            }
             if !self.messages.has_backlog() {
                 break;
             }
             bytes = &[];
-            lapio::task::yield_now().await;
         }
-        self.last_burst =
-            if is_burst { Some(now()) } else { self.last_burst.map(|burst| burst + waited) };
+        self.last_burst = if len >= BURST_BYTES {
+            Some(now())
+        } else {
+            self.last_burst.map(|burst| burst + waited)
+        };
         Ok(waited)
     }
 

@@ -80,11 +80,13 @@ impl Intake {
             self.stirred.notified().or(until(due)).await;
             self.is_stirred.set(false);
             let mut sink = self.sink.borrow_mut();
+            // A sender that waits for an idle output would wait for the rest too.
+            let may_rest = !sink.is_awaited() || sink.is_busy();
             if sink.is_awaited() || due.is_some_and(|due| due <= now()) {
                 sink.flush();
             }
             due = (!sink.is_empty()).then(|| due.unwrap_or_else(|| now() + CHUNK_DELAY));
-            if let Some(rest) = self.pace.borrow_mut().rest(now()) {
+            if let Some(rest) = self.pace.borrow_mut().rest(now()).filter(|_| may_rest) {
                 // A timer would let each message wake the loop, which is what the rest is to spare.
                 std::thread::sleep(rest);
             }

@@ -13,9 +13,8 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// A sender that waits for an answer cannot be left to gather.
-    pub fn note_stream(&mut self, bytes: usize, can_gather: bool) {
-        self.stream_bytes += if can_gather { bytes } else { READ_BYTES };
+    pub fn note_stream(&mut self, bytes: usize) {
+        self.stream_bytes += bytes;
     }
 
     pub fn note_datagram(&mut self) {
@@ -42,7 +41,7 @@ mod tests {
     fn rests_only_after_a_trickle_of_tcp_with_no_recent_datagram() {
         let (mut pace, start) = (Pace::default(), Instant::now());
         let rests = |pace: &mut Pace, bytes, now| {
-            pace.note_stream(bytes, true);
+            pace.note_stream(bytes);
             pace.rest(now).is_some()
         };
         assert_eq!([0, 100, READ_BYTES].map(|n| rests(&mut pace, n, start)), [false, true, false]);

@@ -28,6 +28,10 @@ impl Feed {
         self.status.holds_under(PAUSE_BYTES) || self.status.has_ended()
     }
 
+    pub fn is_busy(&self) -> bool {
+        self.status.is_busy()
+    }
+
     /// Whether a datagram is to be dropped, in which case it is counted.
     pub fn sheds(&self) -> bool {
         let sheds = !self.status.holds_under(DROP_BYTES) && !self.status.has_ended();
@@ -58,6 +62,11 @@ impl Inbox {
         let mut chunks = Vec::new();
         self.chunks.recv_many(&mut chunks, usize::MAX).await;
         chunks
+    }
+
+    /// Adds those that have come since.
+    pub fn top_up(&mut self, chunks: &mut Vec<Chunk>) {
+        chunks.extend(std::iter::from_fn(|| self.chunks.try_recv().ok()));
     }
 
     /// Notes that `chunk` has been written. Gives what is owed once it has been synced.

@@ -107,6 +107,15 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// How many of the first fit in `room` bytes, and at least one.
+    pub fn count_within(chunks: &[Chunk], room: u64) -> usize {
+        let totals = chunks.iter().scan(0, |total, chunk| {
+            *total += chunk.bytes.len() as u64;
+            Some(*total)
+        });
+        totals.take_while(|&total| total <= room).count().max(1)
+    }
+
     /// Each run of lines, with the name that the template gave it.
     pub fn runs(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let Label { names, runs, .. } = &self.label;

@@ -9,7 +9,7 @@ use super::log::{Context, Fault, Log, sync_error, sync_folder};
 use super::writer::Doubts;
 use super::{Destination, FileSettings};
 use crate::logd::failed;
-use crate::logd::limits::{FILES_AT_ONCE, IDLE_FILE, SEPARATE_SYNCS};
+use crate::logd::limits::{CHUNK_BYTES, FILES_AT_ONCE, IDLE_FILE, SEPARATE_SYNCS};
 use futures_util::{StreamExt, stream};
 use lapio::Buf;
 use lapio::fs::File;
@@ -32,8 +32,17 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn whole(lines: Buf) -> Pending {
+    fn whole(lines: Buf) -> Pending {
         Pending { name: MAIN.into(), lines }
+    }
+
+    /// The first of `chunks`, or as many small ones as make one, for the only file. Says how many.
+    pub fn joined(chunks: &[Chunk]) -> (usize, Vec<Pending>) {
+        let lines = match &chunks[..Chunk::count_within(chunks, CHUNK_BYTES as u64)] {
+            [only] => return (1, vec![Pending::whole(only.bytes.clone())]),
+            several => several.iter().map(|chunk| &chunk.bytes[..]).collect::<Vec<_>>(),
+        };
+        (lines.len(), vec![Pending::whole(lines.concat().into())])
     }
 }
 
@@ -110,7 +119,7 @@ impl Files {
             self.folder.as_mut().expect("there is one").survey(day, &self.cx.compressor).await;
         }
         let Some(folder) = &mut self.folder else {
-            return (1, vec![Pending::whole(chunks[0].bytes.clone())]);
+            return Pending::joined(chunks);
         };
         let count = chunks.iter().take_while(|chunk| chunk.day == day).count();
         let mut by_name = HashMap::<&str, Vec<u8>>::new();

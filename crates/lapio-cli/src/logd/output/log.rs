@@ -14,6 +14,7 @@ use lapio_lines::whole_len;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -48,6 +49,8 @@ pub struct Log {
     known: Option<((u64, u64), u64)>,
     /// It may end in the middle of a line, which the next write must end first.
     pub is_torn: bool,
+    /// Its last LF was not written through this `Log`, so it may be only in memory.
+    has_foreign_end: bool,
     pub is_unsynced: bool,
     /// The period of the last write.
     period: Option<i64>,
@@ -86,6 +89,7 @@ impl Log {
             // If the end cannot be read, an empty line is the lesser harm.
             let is_whole = async || file.read_at(len - 1, 1).await.is_ok_and(|last| last == b"\n");
             self.is_torn = len > 0 && (self.is_torn || !is_whole().await);
+            self.has_foreign_end = len > 0;
             let real = fs::canonicalize(path).await.unwrap_or_else(|_| path.into());
             let folders = real.ancestors().skip(1).take(cx.depth.get());
             cx.unsynced_folders.borrow_mut().extend(folders.map(PathBuf::from));
@@ -110,6 +114,10 @@ impl Log {
             let piece = match self.room_for(lines, &cx.rotation) {
                 0 => {
                     self.rotate(path, cx).await;
+                    continue;
+                }
+                _ if mem::take(&mut self.has_foreign_end) && !self.is_torn => {
+                    self.is_torn = renew_end(path, &file).await.is_err();
                     continue;
                 }
                 _ if self.is_torn => Buf::from("\n"),
@@ -187,7 +195,7 @@ impl Log {
 
     /// Syncs it first.
     pub async fn close(&mut self, path: &Path, cx: &Context) {
-        let is_unsynced = std::mem::take(&mut self.is_unsynced);
+        let is_unsynced = mem::take(&mut self.is_unsynced);
         if let Some(file) = self.file.take().filter(|_| is_unsynced) {
             match file.sync_data().await {
                 Ok(()) => cx.doubts.status.note_progress(),

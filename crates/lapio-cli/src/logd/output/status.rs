@@ -72,6 +72,10 @@ impl Status {
         since.map_or(Duration::ZERO, |since| now() - since)
     }
 
+    pub(super) fn is_busy(&self) -> bool {
+        self.state().busy_since.is_some()
+    }
+
     pub fn note_progress(&self) {
         self.state().busy_since = Some(now());
     }

@@ -5,6 +5,7 @@ use super::chunk::{Chunk, Promise};
 use super::files::{Files, Pending};
 use super::stream::Stream;
 use super::{Destination, FileSettings, Inbox, Retry, Status};
+use crate::logd::limits::CHUNK_BYTES;
 use crate::logd::until;
 use futures_lite::FutureExt;
 use futures_lite::future::BoxedLocal;
@@ -131,11 +132,20 @@ impl Writer {
 
     async fn write(&mut self, mut chunks: Vec<Chunk>) -> io::Result<()> {
         self.inbox.status.set_busy(true);
-        while let Some(first) = chunks.first() {
+        // A few records that wait for the next sync gain nothing by being written before this one ends.
+        if let [only] = &chunks[..]
+            && only.label.promise.is_some()
+            && only.bytes.len() < CHUNK_BYTES
+            && let Some(sync) = self.syncing.take()
+        {
+            drop(sync.await);
+            self.inbox.top_up(&mut chunks);
+        }
+        while !chunks.is_empty() {
             let doubts = self.doubts.count();
             let (count, mut pending) = match &mut self.medium {
                 Medium::Files(files) => files.sort(&chunks).await,
-                Medium::Stream(_) => (1, vec![Pending::whole(first.bytes.clone())]),
+                Medium::Stream(_) => Pending::joined(&chunks),
             };
             let mut retry = Retry::default();
             loop {
@@ -153,7 +163,6 @@ impl Writer {
             retry.succeeded(&self.inbox.status);
             let promises = chunks.drain(..count).filter_map(|chunk| self.inbox.release(chunk));
             self.promises.extend(promises.map(|promise| (promise, doubts)));
-            self.attend().await;
         }
         Ok(())
     }

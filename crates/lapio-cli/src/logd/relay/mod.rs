@@ -17,7 +17,7 @@ pub use target::Target;
 use self::forwarder::Forwarder;
 use self::queue::Queue;
 use super::failed;
-use super::output::{Inbox, Retry};
+use super::output::{Chunk, Inbox, Retry};
 use super::record::Record;
 use futures_lite::FutureExt;
 use lapio::tls::rustls::ClientConfig;
@@ -111,11 +111,7 @@ async fn store(inbox: &mut Inbox, queue: &Queue, mut link: watch::Receiver<Link>
             }
             status.set_busy(true);
             let room = size.saturating_sub(queue.bytes()).min(queue::segment_bytes(size));
-            let totals = chunks.iter().scan(0, |total, chunk| {
-                *total += chunk.bytes.len() as u64;
-                Some(*total)
-            });
-            let count = totals.take_while(|&total| total <= room).count().max(1);
+            let count = Chunk::count_within(&chunks, room);
             let mut retry = Retry::default();
             while let Err(error) = queue.append(&mut tail, &chunks[..count], size).await {
                 retry
