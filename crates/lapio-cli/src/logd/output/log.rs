@@ -254,6 +254,21 @@ impl Log {
     }
 }
 
+/// Writes a file's last LF again. If a sync failed before a restart, reading shows an LF that no later
+/// sync would save, and after a power cut the next record would be joined to a torn one.
+async fn renew_end(path: &Path, file: &File) -> io::Result<()> {
+    let end = match OpenOptions::new().read(true).write(true).open(path).await {
+        // It may only be appended to.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+        opened => opened?,
+    };
+    let (found, last) = (end.opened_metadata(), file.opened_metadata().len().saturating_sub(1));
+    if found.id() == file.opened_metadata().id() && end.read_at(last, 1).await? == b"\n" {
+        end.write_at(last, "\n").await?;
+    }
+    Ok(())
+}
+
 /// Some file systems count no links at all.
 pub fn is_deleted(file: &File, now: &fs::Metadata) -> bool {
     now.links() == 0 && file.opened_metadata().links() > 0
