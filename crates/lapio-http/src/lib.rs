@@ -67,6 +67,7 @@ mod server;
 
 #[cfg(feature = "proxy")]
 pub use client::{Call, Client, ClientConfig};
+#[doc(inline)]
 pub use config::{AccessLog, Config, HeaderRule, LogFormat, TlsFiles};
 pub use handler::Handler;
 #[cfg(feature = "tower")]
