@@ -30,7 +30,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     // These go on to the client, whose connection is framed anew.
     for (name, value) in headers.iter() {
-        let is_upgrade = matches!(head.status.as_u16(), 101 | 426) && name.eq_ignore_ascii_case("upgrade");
+        let is_upgrade =
+            matches!(head.status.as_u16(), 101 | 426) && name.eq_ignore_ascii_case("upgrade");
         assert!(is_token(name.as_bytes()) && is_value(value));
         assert!(is_upgrade || !is_about_connection(name.as_bytes()));
         assert!(!name.eq_ignore_ascii_case("content-length"));

@@ -32,7 +32,8 @@ const TEXT_KEYS: [&str; 10] = [
 ];
 
 static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
-    let mut recorder = Recorder::new(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(), "here".into());
+    let mut recorder =
+        Recorder::new(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(), "here".into());
     recorder.arrived("2026-10-25T00:30:00Z".parse().unwrap());
     recorder
 });
