@@ -101,6 +101,12 @@ pub const FORWARD_GOODBYE: Duration = Duration::from_secs(1);
 /// Between writes of a queue's cursor.
 pub const CURSOR_INTERVAL: Duration = Duration::from_millis(50);
 
+/// How long a start waits for its Unix socket or its queue. Linux takes a killed process's io_uring
+/// apart in the background, and until then its files stay open.
+pub const PREDECESSOR_PATIENCE: Duration = Duration::from_millis(500);
+/// How often it tries meanwhile.
+pub const PREDECESSOR_RETRY: Duration = Duration::from_millis(5);
+
 /// Between attempts to write to an output that fails.
 pub const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Between complaints about an output that keeps failing.

@@ -49,6 +49,30 @@ fn killed_with(texts: &[&str]) -> TempDir {
     server.dir
 }
 
+#[cfg(unix)]
+#[test]
+fn start_waits_for_the_socket_and_the_queue_that_a_killed_relay_still_holds() {
+    let (dir, (_listener, url)) = (killed_with(&[]), silent());
+    let path = dir.path().join("sock");
+    fs::remove_file(&path).unwrap();
+    let socket = std::os::unix::net::UnixDatagram::bind(path).unwrap();
+    let cursor = fs::File::open(dir.path().join("queue/cursor.v1")).unwrap();
+    cursor.lock().unwrap();
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(100));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            pause();
+            drop(socket);
+            pause();
+            cursor.unlock().unwrap();
+        });
+        let (_server, relp) = relay(dir, &url, &[]);
+        let mut client = Client::connect(relp);
+        client.send("syslog", "<14>one");
+        client.expect_ack(2);
+    });
+}
+
 #[test]
 fn host_time_fields_and_order_are_kept_by_relp_and_by_tcp() {
     for is_relp in [true, false] {

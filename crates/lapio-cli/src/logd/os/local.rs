@@ -2,12 +2,14 @@
 
 use super::NamedSocket;
 use crate::logd::failed;
+use crate::logd::limits::{PREDECESSOR_PATIENCE, PREDECESSOR_RETRY};
 use socket2::SockRef;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 /// Every local user may log. The directory's permissions can narrow that.
 const MODE: u32 = 0o666;
@@ -61,14 +63,17 @@ impl LocalSocket {
 /// Clears away the socket of a server that was killed, and nothing else.
 fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
-    let reason = if !metadata.file_type().is_socket() {
-        "it exists and is not a socket (remove it, or give --unix another path)"
-    } else {
+    let deadline = Instant::now() + PREDECESSOR_PATIENCE;
+    let reason = loop {
+        if !metadata.file_type().is_socket() {
+            break "it exists and is not a socket (remove it, or give --unix another path)";
+        }
         match UnixDatagram::unbound()?.connect(path) {
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 return fs::remove_file(path);
             }
-            _ => "another program listens there (stop it, or give --unix another path)",
+            _ if Instant::now() < deadline => std::thread::sleep(PREDECESSOR_RETRY),
+            _ => break "another program listens there (stop it, or give --unix another path)",
         }
     };
     Err(io::Error::new(ErrorKind::AddrInUse, reason))

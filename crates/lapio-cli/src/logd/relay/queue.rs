@@ -2,7 +2,7 @@
 //! server has. A file is never appended to after a restart or a failure, so only its end can be torn.
 
 use super::entry::{self, Found};
-use crate::logd::limits::{COMPLAINT_INTERVAL, CURSOR_INTERVAL, SEGMENT_BYTES};
+use crate::logd::limits::*;
 use crate::logd::output::{Chunk, FILE_MODE, FOLDER_MODE, Status, is_deleted, sync_folder};
 use lapio::fs::{self, DirBuilder, File, OpenOptions};
 use lapio::time::{now, sleep};
@@ -64,8 +64,12 @@ impl Queue {
             .mode(FILE_MODE)
             .open(path)
             .await?;
-        if !cursor.try_lock().await? {
-            return Err(io::Error::other("another logd is using it"));
+        let deadline = now() + PREDECESSOR_PATIENCE;
+        while !cursor.try_lock().await? {
+            if now() >= deadline {
+                return Err(io::Error::other("another logd is using it"));
+            }
+            sleep(PREDECESSOR_RETRY).await;
         }
         let (mut segments, mut entries) = (Vec::new(), fs::scan_dir(&folder));
         while let Some(entry) = entries.next_entry().await? {
