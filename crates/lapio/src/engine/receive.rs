@@ -83,12 +83,18 @@ impl Engine {
     }
 
     /// As `serve`, when bytes have arrived. A lone `recv` is only woken, to take them when polled.
+    /// A lone `recv_at_most` even reads only then, so a turn's streams use one block one by one.
     #[inline]
     pub(super) fn announce(&mut self, key: Key) {
         let inbox = &self.endpoints[key].inbox;
-        if let Some(first) = inbox.first_waiting.filter(|_| !inbox.bytes.is_empty())
-            && let Receiver { earlier: None, later: None, want: Want::Any, slot, .. } =
+        if let Some(first) = inbox.first_waiting
+            && let Receiver { earlier: None, later: None, want, slot, .. } =
                 &mut self.receivers[first]
+            && match want {
+                Want::Any => !inbox.bytes.is_empty(),
+                Want::AtMost(_) => inbox.intake.seems_readable(),
+                _ => false,
+            }
         {
             slot.wake(&mut self.woken);
             return self.mark_stale(key);

@@ -20,10 +20,11 @@ use lapio::tls::TlsStream;
 use lapio::{Buf, Op};
 use std::collections::VecDeque;
 use std::fmt;
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::io::{self, ErrorKind};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -31,6 +32,8 @@ enum Event {
     Received(io::Result<Buf>),
     /// Whether the messages of the oldest read are on the disk, or never will be.
     Stored(bool),
+    /// The outputs are behind, so what has come stays in the kernel for now.
+    NoRoom,
     /// The sender has taken its replies.
     Sent,
     Stop,
@@ -54,6 +57,8 @@ struct Connection {
     slot: Option<OwnedSemaphorePermit>,
     /// When it last had much to read at once, moved on by its waits for the server since.
     last_burst: Option<Instant>,
+    /// It has just waited for its turn, so it may read once whatever the room.
+    has_turn: bool,
 }
 
 pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
@@ -75,7 +80,7 @@ pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
     };
     listener.open_connections.add(1);
     let origin = Origin { listener, peer: Peer::new(Some(peer)), delivery };
-    let (reads, unsettled, sending, slot, last_burst) = Default::default();
+    let (reads, unsettled, sending, slot, last_burst, has_turn) = Default::default();
     let mut this = Connection {
         stream,
         intake,
@@ -86,6 +91,7 @@ pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
         sending,
         slot,
         last_burst,
+        has_turn,
     };
     if is_excess {
         this.report(&"it is past --max-connections (raise that, or ulimit -n)");
@@ -174,6 +180,10 @@ impl Connection {
                 Event::Received(Ok(_)) => return Ok(Some(true)),
                 Event::Received(Err(error)) => return self.broken(error).map(Some),
                 Event::Stored(is_stored) => self.settle(is_stored)?,
+                Event::NoRoom => {
+                    let waited = self.await_turn().await;
+                    deadline = deadline.map(|deadline| deadline + waited);
+                }
                 Event::Sent => self.sending = None,
                 Event::Stop => return Ok(None),
                 Event::Timeout if is_opening(self) => return Err(no_handshake()),
@@ -236,6 +246,7 @@ impl Connection {
                     return self.cut_off(phase);
                 }
                 Event::Timeout => return Ok(false),
+                Event::NoRoom => since += self.await_turn().await,
                 Event::Stored(_) | Event::Sent => unreachable!("plain syslog has no replies"),
             }
         }
@@ -268,11 +279,26 @@ impl Connection {
         let is_owed_much =
             self.messages.relp().is_some_and(|session| session.held_len() >= HELD_REPLY_BYTES);
         let may_read = !is_owed_much && self.sending.is_none();
-        let Connection { stream, unsettled, sending, .. } = self;
+        // Waiting for room would hold up acknowledgements, or keep a mere health check open.
+        let may_wait = self.unsettled.is_empty() && self.reads > 0;
+        let Connection { stream, intake, unsettled, sending, has_turn, .. } = self;
         let received = async {
             match sending {
                 Some(send) => send.await.map_or(Event::Sent, |()| Event::Sent),
-                None if may_read => Event::Received(stream.recv_at_most(READ_BYTES).await),
+                None if may_read => {
+                    let mut receive = None;
+                    poll_fn(|cx| {
+                        if may_wait && !*has_turn && !intake.has_room() {
+                            return Poll::Ready(Event::NoRoom);
+                        }
+                        let receive =
+                            receive.get_or_insert_with(|| stream.recv_at_most(READ_BYTES));
+                        let polled = receive.poll(cx);
+                        *has_turn &= polled.is_ready();
+                        polled.map(Event::Received)
+                    })
+                    .await
+                }
                 None => pending().await,
             }
         };
@@ -287,6 +313,14 @@ impl Connection {
         stop.or(async { Event::Stored(oldest(unsettled).await) }).or(received).or(timeout).await
     }
 
+    /// Gives how long that took.
+    async fn await_turn(&mut self) -> Duration {
+        let waited = self.intake.room().await;
+        self.has_turn = true;
+        self.last_burst = self.last_burst.map(|burst| burst + waited);
+        waited
+    }
+
     /// Records what was read, once there is room. Gives how long it waited for the server.
     async fn take(&mut self, mut bytes: &[u8]) -> Result<Duration, Fault> {
         // The record that starts a handshake, with the type of a client's hello.
@@ -297,7 +331,9 @@ impl Connection {
         self.intake.pace.borrow_mut().note_stream(bytes.len());
         self.reads += 1;
         loop {
-            waited += self.intake.room().await;
+            if !std::mem::take(&mut self.has_turn) {
+                waited += self.intake.room().await;
+            }
             let Connection { intake, origin, messages, reads, .. } = self;
             let (pushed, receipts) =
                 intake.read(&origin.listener, |sink| messages.push(bytes, *reads, origin, sink));

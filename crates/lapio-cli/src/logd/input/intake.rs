@@ -45,10 +45,15 @@ impl Intake {
         intake
     }
 
+    /// Whether [`Self::room`] would not wait.
+    pub fn has_room(&self) -> bool {
+        self.sink.borrow().has_room() && self.turnstile.try_lock().is_ok()
+    }
+
     /// Waits until every output has room, and those that came first have had their turn. Gives
     /// how long that took.
     pub async fn room(&self) -> Duration {
-        if self.sink.borrow().has_room() && self.turnstile.try_lock().is_ok() {
+        if self.has_room() {
             return Duration::ZERO;
         }
         let (began, _turn) = (now(), self.turnstile.lock().await);
