@@ -10,7 +10,13 @@ pub fn is_header(first: u8, second: u8) -> bool {
 
 /// At most `limit` bytes of a message that was compressed by itself. `None` for any other.
 pub fn unpack_message(message: &[u8], limit: usize) -> Option<Vec<u8>> {
-    let [b'z', packed @ ..] = message else { return None };
+    unpack_whole(message.strip_prefix(b"z")?, limit)
+}
+
+/// Apart, since its state would make every record's stack frame several pages long.
+#[cold]
+#[inline(never)]
+fn unpack_whole(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
     packed.first_chunk().filter(|&&[first, second]| is_header(first, second))?;
     // Text can start so too, and what is compressed is never text.
     str::from_utf8(packed).err()?;

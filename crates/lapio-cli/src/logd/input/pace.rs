@@ -10,6 +10,7 @@ pub struct Pace {
     stream_bytes: usize,
     saw_datagram: bool,
     last_datagram: Option<Instant>,
+    last_plenty: Option<Instant>,
 }
 
 impl Pace {
@@ -26,7 +27,13 @@ impl Pace {
         if std::mem::take(&mut self.saw_datagram) {
             self.last_datagram = Some(now);
         }
-        let found_little = (1..READ_BYTES / 2).contains(&std::mem::take(&mut self.stream_bytes));
+        let bytes = std::mem::take(&mut self.stream_bytes);
+        if bytes >= READ_BYTES / 2 {
+            self.last_plenty = Some(now);
+        }
+        // Just after plenty, a little is the tail of a flood, whose sender a rest would hold up.
+        let found_little =
+            bytes > 0 && self.last_plenty.is_none_or(|last| now - last >= GATHER_DELAY);
         // A datagram socket's queue is short, so one that is in use must not be kept waiting.
         let only_streams = self.last_datagram.is_none_or(|last| now - last >= GATHER_HOLD_OFF);
         (found_little && only_streams).then_some(GATHER_DELAY)
@@ -44,7 +51,9 @@ mod tests {
             pace.note_stream(bytes);
             pace.rest(now).is_some()
         };
-        assert_eq!([0, 100, READ_BYTES].map(|n| rests(&mut pace, n, start)), [false, true, false]);
+        let turns = [0, 100, READ_BYTES, 100].map(|bytes| rests(&mut pace, bytes, start));
+        assert_eq!(turns, [false, true, false, false]);
+        assert!(rests(&mut pace, 100, start + GATHER_DELAY));
         pace.note_datagram();
         let later = [start, start + GATHER_HOLD_OFF / 2, start + GATHER_HOLD_OFF];
         assert_eq!(later.map(|now| rests(&mut pace, 100, now)), [false, false, true]);
