@@ -107,7 +107,9 @@ impl Engine {
         let have = if endpoint.cipher.is_none() { inbox.bytes.len() } else { 0 };
         Some(match self.first_want(key) {
             Some(&Want::AtMost(len)) if len < limits::LARGEST_READ => {
-                let most = len.min(intake.block());
+                // With the record that earlier reads began, more would decrypt to over `len`.
+                let spare = if endpoint.cipher.is_some() { limits::TLS_RECORD } else { 0 };
+                let most = if len > 2 * spare { len - spare } else { len }.min(intake.block());
                 Read { most, capacity: most, fills_message: false }
             }
             Some(&Want::Exact(len)) if have >= RECV_BLOCK / 2 && len > RECV_BLOCK => Read {

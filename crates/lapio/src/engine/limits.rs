@@ -39,6 +39,8 @@ pub const LARGEST_READ: usize = 256 << 10;
 pub const READS_IN_A_TURN: u8 = (INLINE_SEND / LARGEST_READ) as u8;
 /// A long message gets a block of at most this many times what has arrived of it.
 pub const ROOM_AHEAD: usize = 32;
+/// The most plaintext that a TLS record holds.
+pub const TLS_RECORD: usize = 16 << 10;
 /// Bytes that are encrypted into one buffer: 15 full TLS records, which with their overhead fit a
 /// block of 256 KiB.
 pub const ENCRYPTED_AT_ONCE: usize = 240 << 10;

@@ -125,6 +125,8 @@ impl Records {
                 return Some(mem::take(partial));
             }
         }
+        // The rest may be long in coming, and a slice would hold the whole block until then.
+        *partial = lapio_driver::buf::compact(mem::take(partial));
         None
     }
 

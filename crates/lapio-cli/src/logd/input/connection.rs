@@ -163,7 +163,7 @@ impl Connection {
                 Event::Received(Ok(bytes)) if !bytes.is_empty() => {
                     let (before, held_lines) =
                         (self.messages.unfinished(), self.messages.holds_lines());
-                    self.take(&bytes).await?;
+                    self.take(bytes).await?;
                     if self.messages.relp().is_some_and(|session| session.is_closed()) {
                         return Ok(Some(true));
                     }
@@ -229,8 +229,8 @@ impl Connection {
             };
             match self.next(pin!(control.past(phase)), Some(now() + silence)).await {
                 Event::Received(Ok(bytes)) if !bytes.is_empty() => {
-                    since += self.take(&bytes).await?;
                     bytes_left = bytes_left.saturating_sub(bytes.len());
+                    since += self.take(bytes).await?;
                     if bytes_left == 0 || now() - since >= patience {
                         return self.cut_off(phase);
                     }
@@ -322,9 +322,9 @@ impl Connection {
     }
 
     /// Records what was read, once there is room. Gives how long it waited for the server.
-    async fn take(&mut self, mut bytes: &[u8]) -> Result<Duration, Fault> {
+    async fn take(&mut self, mut bytes: Buf) -> Result<Duration, Fault> {
         // The record that starts a handshake, with the type of a client's hello.
-        if self.reads == 0 && matches!(bytes, [0x16, 3, 0..=4, _, _, 1, ..]) {
+        if self.reads == 0 && matches!(bytes[..], [0x16, 3, 0..=4, _, _, 1, ..]) {
             return Err("it speaks TLS, and this listener does not (see --tls)".into());
         }
         let (len, mut waited) = (bytes.len(), Duration::ZERO);
@@ -335,8 +335,10 @@ impl Connection {
                 waited += self.intake.room().await;
             }
             let Connection { intake, origin, messages, reads, .. } = self;
-            let (pushed, receipts) =
-                intake.read(&origin.listener, |sink| messages.push(bytes, *reads, origin, sink));
+            // Their block is let go before any further wait.
+            let (pushed, receipts) = intake.read(&origin.listener, |sink| {
+                messages.push(&std::mem::take(&mut bytes), *reads, origin, sink)
+            });
             if !receipts.is_empty() {
                 self.unsettled.push_back((self.reads, receipts));
             }
@@ -344,13 +346,12 @@ impl Connection {
             pushed?;
             waited += self.budget().await;
             // With more at hand it would go on for megabytes, while the outputs got no turn.
-            if len == READ_BYTES || self.messages.has_backlog() {
+            if len > READ_BYTES / 2 || self.messages.has_backlog() {
                 lapio::task::yield_now().await;
             }
             if !self.messages.has_backlog() {
                 break;
             }
-            bytes = &[];
         }
         self.last_burst = if len >= BURST_BYTES {
             Some(now())
