@@ -281,6 +281,7 @@ impl Connection {
         let may_read = !is_owed_much && self.sending.is_none();
         // Waiting for room would hold up acknowledgements, or keep a mere health check open.
         let may_wait = self.unsettled.is_empty() && self.reads > 0;
+        let most = if self.reads == 0 { FIRST_READ_BYTES } else { READ_BYTES };
         let Connection { stream, intake, unsettled, sending, has_turn, .. } = self;
         let received = async {
             match sending {
@@ -291,8 +292,7 @@ impl Connection {
                         if may_wait && !*has_turn && !intake.has_room() {
                             return Poll::Ready(Event::NoRoom);
                         }
-                        let receive =
-                            receive.get_or_insert_with(|| stream.recv_at_most(READ_BYTES));
+                        let receive = receive.get_or_insert_with(|| stream.recv_at_most(most));
                         let polled = receive.poll(cx);
                         *has_turn &= polled.is_ready();
                         polled.map(Event::Received)
