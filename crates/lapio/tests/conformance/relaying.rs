@@ -49,7 +49,9 @@ async fn relay_that_is_dropped_again_and_again_loses_nothing() -> io::Result<()>
     // What has been received and put back goes first.
     front.unread("head");
     drop((client.send(pattern(1, 4 * LARGE)), client.shutdown_write()));
-    let received = lapio::spawn(async move { recv_to_end(&server).await });
+    // The server stays open, so that the relay never ends by itself.
+    let reader = server.clone();
+    let received = lapio::spawn(async move { recv_to_end(&reader).await });
     let mut random = Random(1);
     for _ in 0..10_000 {
         let patience = Duration::from_micros(random.below(300));
