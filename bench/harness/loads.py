@@ -51,19 +51,25 @@ def check_bytes(server: Server, traffic: Traffic, root: Path, numbers: Sequence[
 
 
 def cost_of(server: Server, load: Callable[[], int]) -> Turn:
-    """`load` does one slice, and says how many requests were answered."""
+    """`load` does one slice, and says how many requests were answered. What the server puts off until after its turn,
+    such as closing or collecting garbage, counts in the next."""
+    used = server.cpu_seconds()
 
     def turn() -> Sample:
-        cpu, start = server.cpu_seconds(), time.monotonic()
+        nonlocal used
+        start = time.monotonic()
         replies = load()
         rate = replies / (time.monotonic() - start)
-        return {"cpu_us": (server.cpu_seconds() - cpu) * 1e6 / replies, "rate": rate}
+        before, used = used, server.cpu_seconds()
+        return {"cpu_us": (used - before) * 1e6 / replies, "rate": rate}
 
     return turn
 
 
 @contextlib.contextmanager
-def sliced(name: str, server: Server, connections: int, *mode: object, on: Command = ON_LOAD_CORE) -> Iterator[Turn]:
+def slices(
+    name: str, server: Server, connections: int, *mode: object, on: Command = ON_LOAD_CORE
+) -> Iterator[Callable[[], int]]:
     """One of the benchmarks' own loads, which does a slice for each line that it is given."""
     command = [*on, program(name), server.address, connections, SLICE_SECONDS, *mode]
     with started(command, subprocess.PIPE, subprocess.PIPE) as load:
@@ -76,6 +82,12 @@ def sliced(name: str, server: Server, connections: int, *mode: object, on: Comma
                 raise Failure("the load failed")
             return int(replies)
 
+        yield one_slice
+
+
+@contextlib.contextmanager
+def sliced(name: str, server: Server, connections: int, *mode: object, on: Command = ON_LOAD_CORE) -> Iterator[Turn]:
+    with slices(name, server, connections, *mode, on=on) as one_slice:
         yield cost_of(server, one_slice)
 
 

@@ -7,9 +7,9 @@ import time
 import tomllib
 from pathlib import Path
 
-from .processes import BENCH, CORES, ENVIRONMENT, NGINX, ROOT
+from .processes import BENCH, CADDY, CORES, DEBIAN, ENVIRONMENT, NGINX, ROOT
 
-PACKAGES = "nginx h2o lighttpd haproxy rsyslog redis-server fio libboost-dev nghttp2-client".split()
+PACKAGES = "h2o lighttpd haproxy rsyslog redis-server fio libboost-dev nghttp2-client".split()
 CRATES = ["tokio", "compio", "monoio", "hyper"]
 
 
@@ -24,9 +24,12 @@ def describe(folder: Path) -> dict[str, str]:
     locked = tomllib.loads((BENCH / "Cargo.lock").read_text())["package"]
     changed = _ask("git", "status", "--porcelain", "crates")
     commit = _ask("git", "log", "-1", "--format=%h", "--", "crates") + (" with changes" if changed else "")
-    packages = _ask("dpkg-query", "--show", "--showformat=${Package} ${source:Upstream-Version}\n", *PACKAGES)
+    query = ["dpkg-query", "--show", "--showformat=${Package} ${source:Upstream-Version}\n"]
+    debian = _ask(*query, f"--admindir={DEBIAN}/var/lib/dpkg", "nginx").replace("nginx", "nginx-debian")
+    caddy = f"caddy {_ask(str(CADDY), 'version').split()[0]}" if CADDY.exists() else ""
     nginx = subprocess.run([NGINX, "-V"], capture_output=True, text=True).stderr if NGINX.exists() else ""
-    versions = [" on ".join(re.findall(r"nginx/\S+|OpenSSL \S+", nginx)[:2]).replace("/", " "), *packages.splitlines()]
+    versions = [*re.findall(r"nginx \S+", nginx.replace("version: nginx/", ""))[:1], debian, caddy]
+    versions += _ask(*query, *PACKAGES).splitlines()
     return {
         "Hardware": f"{processor[0]}, {len(CORES)} cores, {memory_gib:.0f} GiB",
         "Kernel": f"Linux {os.uname().release}, files on {_ask('findmnt', '-no', 'FSTYPE', '-T', str(folder))}",

@@ -18,6 +18,10 @@ BENCH = Path(__file__).resolve().parent.parent
 ROOT = BENCH.parent
 LAPIO = Path(os.environ.get("LAPIO_BINARY", ROOT / "target/release/lapio")).absolute()
 NGINX = BENCH / "target/nginx/sbin/nginx"
+CADDY = BENCH / "target/caddy/bin/caddy"
+# Debian 13 in a folder, for an nginx with HTTP/3. Its own loader runs it, so it sees this machine's files.
+DEBIAN = BENCH / "target/debian"
+_DEBIAN_LIBRARIES = DEBIAN / f"usr/lib/{os.uname().machine}-linux-gnu"
 # lapio takes settings from its environment, and is to run with its defaults.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("LAPIO_")}
 ENVIRONMENT["PATH"] = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin"
@@ -85,6 +89,11 @@ def built(path: Path) -> Path:
 
 def program(name: str) -> Path:
     return built(BENCH / "target/release" / name)
+
+
+def debian_nginx() -> Command:
+    binary = built(DEBIAN / "usr/sbin/nginx")
+    return [next(_DEBIAN_LIBRARIES.glob("ld-linux*")), "--library-path", _DEBIAN_LIBRARIES, binary]
 
 
 def allow_descriptors(count: int) -> None:

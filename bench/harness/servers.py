@@ -1,13 +1,15 @@
 """The web servers, and the settings that each is given."""
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from .processes import LAPIO, NGINX, ON_SERVER_CORE, Command, Server, built, free_port, listening, program
+from .processes import CADDY, LAPIO, NGINX, ON_SERVER_CORE, Command, Server
+from .processes import built, debian_nginx, free_port, listening, program
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Conditions:
     # For lapio and nginx.
     compress: bool = False
     cleartext_http2: bool = False
+    # For nginx-debian. lapio and Caddy have it wherever they have TLS.
+    http3: bool = False
     # For lapio.
     epoll: bool = False
     lapio: Path = LAPIO
@@ -58,11 +62,10 @@ def nginx(
         server.append(f"ssl_certificate {given.tls}/cert.pem; ssl_certificate_key {given.tls}/key.pem;")
         server.append("ssl_protocols TLSv1.3;")
     if given.tls or given.cleartext_http2:
-        # Before 1.25 this was a word in `listen`.
-        if debian:
-            listen.append("http2")
-        else:
-            server.append("http2 on;")
+        server.append("http2 on;")
+    if given.http3:
+        server.append(f"listen 127.0.0.1:{port} quic rcvbuf=4m sndbuf=4m;")
+        server.append("quic_gso on; http3_stream_buffer_size 1m; output_buffers 2 256k;")
     if given.compress:
         http.append("gzip on;")
     if given.backend:
@@ -78,7 +81,7 @@ def nginx(
             {" ".join(http)}
             server {{ listen 127.0.0.1:{port} {" ".join(listen)}; {" ".join(server)} }}
         }}""")
-    return ["nginx" if debian else built(NGINX), "-p", scratch, "-e", "stderr", "-c", scratch / "conf"]
+    return [*(debian_nginx() if debian else [built(NGINX)]), "-p", scratch, "-e", "stderr", "-c", scratch / "conf"]
 
 
 def nginx_aio(given: Conditions, port: int, scratch: Path) -> Command:
@@ -138,6 +141,22 @@ def haproxy(given: Conditions, port: int, scratch: Path) -> Command:
     return ["haproxy", "-db", "-f", scratch / "conf"]
 
 
+def caddy(given: Conditions, port: int, scratch: Path, collector: str = "GOGC=400") -> Command:
+    """Over TLS only. It takes its number of threads from the cores that it may use."""
+    server = {
+        "listen": [f"127.0.0.1:{port}"],
+        "automatic_https": {"disable": True},
+        "tls_connection_policies": [{}],
+        "routes": [{"handle": [{"handler": "file_server", "root": str(given.root)}]}],
+    }
+    keys = {"certificate": f"{given.tls}/cert.pem", "key": f"{given.tls}/key.pem"}
+    tls = {"certificates": {"load_files": [keys]}, "disable_ocsp_stapling": True}
+    apps = {"http": {"servers": {"site": server}}, "tls": tls}
+    (scratch / "conf.json").write_text(json.dumps({"admin": {"disabled": True}, "apps": apps}))
+    folders = [f"XDG_{kind}_HOME={scratch}" for kind in ("CONFIG", "DATA")]
+    return ["env", *folders, collector, built(CADDY), "run", "--config", scratch / "conf.json"]
+
+
 def floor(given: Conditions, port: int, scratch: Path) -> Command:
     return [program("http-floor"), f"127.0.0.1:{port}", given.root]
 
@@ -152,6 +171,8 @@ SERVERS: dict[str, Callable[[Conditions, int, Path], Command]] = {
     "lighttpd": lighttpd,
     "lighttpd-fresh": partial(lighttpd, cache="disable"),
     "haproxy": haproxy,
+    "caddy": caddy,
+    "caddy-frugal": partial(caddy, collector="GOGC=100"),
     "floor": floor,
 }
 RIVALS = ["lapio", "nginx", "h2o", "lighttpd"]

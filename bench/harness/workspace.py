@@ -66,7 +66,7 @@ class Workspace:
         """A folder with cert.pem and key.pem, which any user may read."""
         folder = self._subfolder(name)
         key = ["-newkey", *kind, "-nodes", "-keyout", folder / "key.pem"]
-        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1"]
+        names = ["-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
         output(["openssl", "req", "-x509", *key, *names, "-days", 2, "-out", folder / "cert.pem"])
         for file in folder.iterdir():
             file.chmod(0o644)

@@ -1,11 +1,12 @@
 """Every comparison, in the order of the document."""
 
-from . import clients, direct, echo, everyday, files, http, logd, memory, paced, programs, relay, slow_disk
+from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, relay, slow_disk
 
 WEB = [
     http.HTTP,
     http.TLS,
     http.HANDSHAKES,
+    http3.HTTP3,
     http.DEPLOYED,
     http.HANDLERS,
     programs.HELLO_WORLD,

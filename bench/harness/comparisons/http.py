@@ -102,7 +102,7 @@ def handshakes(name: str, title: str, kind: str, rsa: bool = False) -> Compariso
             yield lambda: {VISITS.key: 1e6 / turn()[CPU.key]}
 
     contestants = {server: Resident(partial(visited, server)) for server in TLS_RIVALS}
-    needs = ["lapio", "servers", "handshake-load"]
+    needs = ["lapio", "servers", "tls-load"]
     return Comparison(f"handshake-{name}", title, contestants, needs, [Goal(VISITS, 1.0)])
 
 
