@@ -64,7 +64,7 @@ pub fn serve<H: Handler>(
 ) -> impl Future<Output = ()> + 'static {
     stream.set_send_timeout(Some(protocols.resources.limits.send_timeout));
     let (address, port) = (peer.ip().to_canonical(), peer.port());
-    let client = Client { address, port, is_encrypted: false, refusal };
+    let client = Client { address, port, is_encrypted: false, has_http3: false, refusal };
     let socket = h1::Socket::new(stream);
     if let Some(Ok(address)) = protocols.notes_address.then(|| socket.stream.local_addr()) {
         socket.state.get_or_init(Default::default).add(LocalAddress(address));

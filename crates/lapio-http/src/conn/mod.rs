@@ -12,9 +12,11 @@ mod responder;
 mod service;
 mod spares;
 mod stopping;
+mod stream;
 #[cfg_attr(not(feature = "proxy"), path = "upstream/absent.rs")]
 pub mod upstream;
 mod waiting;
+mod websocket;
 
 pub use self::admission::{Admission, OpenByClient};
 #[cfg(not(feature = "tls"))]

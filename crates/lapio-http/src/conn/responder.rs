@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -26,6 +27,8 @@ pub struct Client {
     pub address: IpAddr,
     pub port: u16,
     pub is_encrypted: bool,
+    /// Whether the address that it came to has HTTP/3 as well.
+    pub has_http3: bool,
     /// It is past a limit on connections, and is only to be told so.
     pub refusal: Option<StatusCode>,
 }
@@ -48,6 +51,15 @@ impl Client {
             request.shutdown.clone_from(&waits.shutdown);
         }
         request.hints.get_or_insert_default().clone()
+    }
+
+    /// Has the response name the port that the client asked for, which a router or a container may
+    /// have mapped to ours. Behind a proxy, that port is the proxy's.
+    #[inline]
+    pub fn announce_http3(self, request: &Request, response: &mut Response) {
+        if self.has_http3 && request.relay.is_none() && response.headers.get("alt-svc").is_none() {
+            response.http3_port = request.headers.get("host").and_then(https_port);
+        }
     }
 }
 
@@ -108,6 +120,15 @@ pub fn span(request: &Request) -> Span {
         peer = %request.peer,
         status = field::Empty,
     )
+}
+
+#[inline]
+fn https_port(host: &[u8]) -> Option<NonZeroU16> {
+    let digits = host.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    match host.split_at(host.len() - digits) {
+        ([.., b':'], port @ [_, ..]) => NonZeroU16::new(decimal(port)?.try_into().ok()?),
+        _ => NonZeroU16::new(443),
+    }
 }
 
 /// Takes out the headers that are the connection's to write.

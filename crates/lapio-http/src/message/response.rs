@@ -1,5 +1,6 @@
-//! A response, for either protocol to send.
+//! A response, for any protocol to send.
 
+use std::num::NonZeroU16;
 use std::{fmt, io};
 
 use futures_util::future::LocalBoxFuture;
@@ -18,6 +19,8 @@ pub struct Response {
     pub(crate) headers: Headers,
     pub(crate) body: Body,
     pub(crate) on_upgrade: Option<OnUpgrade>,
+    /// For `Alt-Svc`, which the connection writes as it does `Date`.
+    pub(crate) http3_port: Option<NonZeroU16>,
 }
 
 pub type OnUpgrade = Box<dyn FnOnce(TcpStream) -> LocalBoxFuture<'static, ()>>;
@@ -26,7 +29,8 @@ impl Response {
     /// A response with no headers and no body.
     #[inline]
     pub fn new(status: StatusCode) -> Self {
-        Response { status, headers: Headers::new(), body: Body::empty(), on_upgrade: None }
+        let (headers, body) = (Headers::new(), Body::empty());
+        Response { status, headers, body, on_upgrade: None, http3_port: None }
     }
 
     /// A 200 response with this content.

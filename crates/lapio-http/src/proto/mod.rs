@@ -1,5 +1,6 @@
 //! HTTP on the wire, as parsers and state machines. They do no I/O, and the time is an argument.
 
+mod alt_svc;
 pub mod fastcgi;
 pub mod h1;
 pub mod h2;

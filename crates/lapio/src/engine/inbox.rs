@@ -202,7 +202,12 @@ impl Engine {
         };
         match self.proactor.start(request, || Purpose::Inbox(key)) {
             Started::InFlight(request) => self.endpoints[key].inbox.feed = Feed::InFlight(request),
-            Started::Done(result) => self.store(key, result),
+            Started::Done(result) => {
+                let is_datagram =
+                    matches!(result, Ok(Outcome::Datagram(..) | Outcome::Datagrams(_)));
+                self.direct_reads += u64::from(is_datagram);
+                self.store(key, result);
+            }
         }
     }
 

@@ -37,8 +37,8 @@ pub fn backend() -> Backend {
 
 /// The number of the turn that this thread's loop is in.
 ///
-/// Bytes reach a stream's inbox only at the start of a turn, and a read from a stream in bulk starts
-/// a new one. So whatever is checked during a turn is checked after every message that is received
+/// Bytes reach an inbox only at the start of a turn, and a read at the call, of datagrams or of a stream
+/// in bulk, starts a new one. So whatever is checked during a turn is checked after every message that is received
 /// during that turn was sent, and one check (of a cached file, say) can serve them all.
 #[inline]
 pub fn turn() -> u64 {

@@ -6,6 +6,7 @@ use super::listening::{Change, Changes};
 use super::{Service, Shutdown};
 use crate::engine::{Load, Place};
 use crate::net::{TcpListener, TcpStream};
+use crate::task::JoinSet;
 use crate::time;
 use async_channel::{Receiver, Sender};
 use futures_lite::{Stream, future};
@@ -112,7 +113,8 @@ impl<'a, S: Service> Loop<'a, S> {
     /// Serves until the shutdown has run its course, and gives its deadline.
     pub async fn serve(self, listeners: Vec<Handle>) -> io::Result<Instant> {
         let Balancer { workers, shutdown, .. } = self.balancer;
-        let mut result = Ok(());
+        let (mut result, mut beside) = (Ok(()), JoinSet::new());
+        beside.spawn(self.service.run_beside());
         if self.index == 0 {
             result = self.accept_from_all(listeners).await;
             shutdown.trigger(Duration::ZERO);
@@ -129,7 +131,8 @@ impl<'a, S: Service> Loop<'a, S> {
         arrivals.close();
         std::iter::from_fn(|| arrivals.try_recv().ok()).for_each(|arrival| self.admit(arrival));
         let deadline = time::saturating_add(time::now(), shutdown.grace());
-        let _ = time::timeout_at(deadline, self.connections.all_ended()).await;
+        let all_ended = future::zip(self.connections.all_ended(), beside.join_next());
+        let _ = time::timeout_at(deadline, all_ended).await;
         result.map(|()| deadline)
     }
 

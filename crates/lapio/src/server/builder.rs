@@ -127,6 +127,15 @@ impl Server {
         &self.listeners.addresses
     }
 
+    /// How many loops [`run`](Self::run) starts.
+    pub fn loop_count(&self) -> io::Result<usize> {
+        let cores = || match sim_hooks::is_in_main() {
+            true => Ok(SIMULATED_CORES),
+            false => thread::available_parallelism(),
+        };
+        self.loops.map_or_else(cores, Ok).map(NonZeroUsize::get)
+    }
+
     /// A handle with which to change the listeners while the server runs.
     pub fn listening(&self) -> Listening {
         self.listening.0.clone()
@@ -153,10 +162,7 @@ impl Server {
     #[track_caller]
     pub fn run<S: Service>(self, factory: impl Fn(usize) -> S + Sync) -> io::Result<()> {
         current::assert_outside_loop("Server::run", "use `Server::serve(..).await` instead");
-        let is_simulated = sim_hooks::is_in_main();
-        let cores =
-            || if is_simulated { Ok(SIMULATED_CORES) } else { thread::available_parallelism() };
-        let loops = self.loops.map_or_else(cores, Ok)?.get();
+        let (is_simulated, loops) = (sim_hooks::is_in_main(), self.loop_count()?);
         let mut listeners = self.listeners.into_handles()?;
         let (shutdown, changes) = (self.shutdown.clone(), self.listening.1.clone());
         let balancer = Balancer::new(loops, self.limits, shutdown, changes);

@@ -69,6 +69,12 @@ pub trait Service {
     fn refuse(&self, stream: TcpStream) {
         stream.abort();
     }
+
+    /// What the loop does beside its connections, such as serving datagrams. A shutdown waits for it
+    /// as for a connection, and drops it at the deadline.
+    fn run_beside(&self) -> impl Future<Output = ()> + 'static {
+        async {}
+    }
 }
 
 impl<F, Serving> Service for F

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         Case::plain(send_starts_at_the_call),
         Case::task(datagrams_keep_their_bounds_and_their_sender),
         Case::task(receives_are_served_in_call_order),
+        Case::task(datagram_that_is_new_to_the_inbox_comes_with_a_new_turn),
         Case::task(receives_that_time_out_lose_no_datagram),
         Case::task(overtaken_receive_leaves_its_datagram),
         Case::task(batched_sends_go_out_in_order_even_after_a_drop),
@@ -47,6 +48,17 @@ async fn datagrams_keep_their_bounds_and_their_sender() -> io::Result<()> {
         let (datagram, sender) = far.recv_from().await?;
         assert_bytes(&datagram, &pattern(1, len));
         assert_eq!(sender, near.local_addr()?);
+    }
+    Ok(())
+}
+
+async fn datagram_that_is_new_to_the_inbox_comes_with_a_new_turn() -> io::Result<()> {
+    let (near, far) = connected()?;
+    for _ in 0..4 {
+        let checked = lapio::runtime::turn();
+        near.send("request").await?;
+        far.recv_many().await?;
+        assert!(lapio::runtime::turn() > checked);
     }
     Ok(())
 }

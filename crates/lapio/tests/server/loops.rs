@@ -303,3 +303,36 @@ fn lingering_connection_that_gave_up_its_place_does_not_give_it_again() {
         server.stop(Duration::ZERO);
     });
 }
+
+/// Its work beside the connections outlasts the start of a shutdown, and reports its end.
+struct Busy(Shutdown, Duration, std::sync::mpsc::Sender<()>);
+
+impl Service for Busy {
+    fn serve(&self, _: TcpStream, _: SocketAddr) -> impl Future<Output = ()> + 'static {
+        async {}
+    }
+
+    fn run_beside(&self) -> impl Future<Output = ()> + 'static {
+        let (shutdown, extra, finished) = (self.0.clone(), self.1, self.2.clone());
+        async move {
+            shutdown.triggered().await;
+            lapio::time::sleep(extra).await;
+            finished.send(()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn shutdown_waits_for_the_work_beside_the_connections_until_its_deadline() {
+    on_every_backend(|runtime| {
+        let short = Duration::from_millis(20);
+        for (extra, grace, expected) in [(short, PATIENCE, 2), (PATIENCE * 100, short, 0)] {
+            let server = Server::new().listen("127.0.0.1:0").unwrap().runtime(runtime.clone());
+            let (server, (report, finished)) = (server.loops(2), std::sync::mpsc::channel());
+            let shutdown = server.shutdown_token();
+            shutdown.trigger(grace);
+            server.run(|_| Busy(shutdown.clone(), extra, report.clone())).unwrap();
+            assert_eq!(finished.try_iter().count(), expected);
+        }
+    });
+}

@@ -62,6 +62,7 @@ impl Session<'_> {
         if persistence != Persistence::Closed {
             self.socket.disable_nagle();
         }
+        self.client.announce_http3(request, &mut response);
         self.write_head(&response, framing, persistence);
 
         let (recorder, status) = (&*self.resources.recorder, response.status);

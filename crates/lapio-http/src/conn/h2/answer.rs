@@ -1,19 +1,14 @@
 //! From a stream's request to the head of its response.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
-use super::exchange::{Answered, Stage, Task, Upload};
-use super::{Batch, Session, websocket};
-use crate::conn::responder::{self, Responder};
-use crate::conn::stopping;
+use super::{Batch, Session};
+use crate::conn::stream::{Answered, Stage, Task, Upload, handle};
 use crate::handler::Handler;
-use crate::message::{Body, Headers, Request};
+use crate::message::Request;
 use crate::proto::h2::{Code, LARGEST_PAYLOAD, Opened};
 
 impl<H: Handler> Session<'_, H> {
@@ -31,7 +26,7 @@ impl<H: Handler> Session<'_, H> {
         request.connection.get_or_init(|| self.state.clone());
         self.deadlines.note_request();
         if opened.has_body || opened.is_websocket {
-            let upload = self.start_upload(&mut request, opened);
+            let upload = Upload::begin(&mut request, opened, &self.resources.limits);
             self.protocol.streams()[index].value.upload = Some(upload);
         }
         if let Some(status) = opened.refusal.or(self.client.refusal) {
@@ -51,23 +46,6 @@ impl<H: Handler> Session<'_, H> {
         let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
         self.protocol.streams()[index].value.stage = Stage::Handling(Task(task, hints));
         server.responder.blank_request()
-    }
-
-    fn start_upload(&self, request: &mut Request, opened: Opened) -> Box<Upload> {
-        let (feed, mut body) = Body::fed(opened.body_len, self.resources.limits.body_bytes);
-        body.expect_trailers(true);
-        if !opened.has_body {
-            feed.end(Ok(()));
-        }
-        let (mut waited, mut websocket) = (Some(Duration::ZERO), None);
-        if opened.is_websocket {
-            body.set_limit(u64::MAX);
-            (waited, websocket) = (None, Some(body));
-        } else {
-            request.body = body;
-        }
-        let (awaits_leave, trailers) = (opened.expects_continue, Headers::new());
-        Box::new(Upload { feed, awaits_leave, waited, websocket, trailers })
     }
 
     /// Sends the heads of the responses whose handlers have finished in their tasks. They may
@@ -102,32 +80,23 @@ impl<H: Handler> Session<'_, H> {
 
     /// Sends a response's head, and a small body with it. Returns the request, which is no longer needed.
     #[inline]
-    fn send_head(&mut self, index: usize, answered: Answered, batch: &mut Batch) -> Box<Request> {
-        let Answered { mut request, began, mut response } = answered;
-        if let Some(last) = request.hints.as_ref().and_then(|hints| hints.finish()) {
+    fn send_head(
+        &mut self,
+        index: usize,
+        mut answered: Answered,
+        batch: &mut Batch,
+    ) -> Box<Request> {
+        if let Some(last) = answered.request.hints.as_ref().and_then(|hints| hints.finish()) {
             last.iter().for_each(|it| self.protocol.send_early_hints(index, it, batch.frames()));
         }
-        if let Some(upload) = &mut self.protocol.streams()[index].value.upload {
-            if let Some(incoming) = upload.websocket.take() {
-                response = websocket::accept(&request, response, incoming, &self.resources.waits);
-            }
-            // In a gRPC call that streams both ways, the client speaks only when it has something to say.
-            let kind = response.headers.get("content-type");
-            upload.waited.take_if(|_| kind.is_some_and(|it| it.starts_with(b"application/grpc")));
-        }
-        stopping::end_idle_events(&request, &mut response, &self.resources.waits);
-        let len = response.body.remaining().filter(|_| response.has_content());
-        if request.is_head() || !response.has_content() {
-            response.body = Body::empty();
-        }
         let exchange = &mut self.protocol.streams()[index].value;
+        let len = answered.settle(exchange.upload.as_deref_mut(), &self.resources.waits);
+        let Answered { mut request, began, mut response } = answered;
         exchange.stage = Stage::Empty;
-        if let Some(upload) = &mut exchange.upload {
-            request.body = Body::empty();
-            if !upload.feed.is_abandoned() && std::mem::take(&mut upload.awaits_leave) {
-                self.protocol.send_continue(index, batch.frames());
-            }
+        if exchange.upload.as_deref_mut().is_some_and(Upload::take_owed_leave) {
+            self.protocol.send_continue(index, batch.frames());
         }
+        self.client.announce_http3(&request, &mut response);
         let date = *batch.date.get_or_insert_with(|| self.resources.calendar.date());
         let is_last = response.body.is_finished() && response.body.trailers().is_none();
         self.protocol.send_head(index, &response, (&date, len), is_last, batch.frames());
@@ -149,18 +118,4 @@ impl<H: Handler> Session<'_, H> {
         }
         request
     }
-}
-
-async fn handle<H: Handler>(
-    responder: Rc<Responder<H>>,
-    mut request: Box<Request>,
-    began: Option<Instant>,
-    may_upgrade: bool,
-) -> Answered {
-    let response = {
-        let span = responder::span(&request);
-        let mut handling = pin!(responder.handler.handle(&mut request));
-        poll_fn(|cx| responder.poll(handling.as_mut(), may_upgrade, &span, cx)).await
-    };
-    Answered { request, began, response }
 }

@@ -5,8 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use lapio::Buf;
 
-use super::exchange::Stage;
 use super::{Batch, Session};
+use crate::conn::stream::Stage;
 use crate::handler::Handler;
 use crate::limits::CHUNK_BYTES;
 use crate::limits::http2::{READING_STREAMS, UNSENT_BYTES};
@@ -26,8 +26,8 @@ impl<H: Handler> Session<'_, H> {
             let exchange = &mut self.protocol.streams()[index].value;
             exchange.is_waiting = false;
             // There is one floor buffer for the connection, so only a stream that can send may have it.
-            if is_shut && exchange.holding() == Holding::Floor {
-                exchange.shed();
+            if is_shut && exchange.stage.holding() == Holding::Floor {
+                exchange.stage.shed();
             }
         }
         while batch.data_room() > 0
@@ -59,8 +59,8 @@ impl<H: Handler> Session<'_, H> {
         let (mut leased, mut floor_is_taken) = (0, false);
         for (_, other) in self.protocol.streams().iter().enumerate().filter(|&(at, _)| at != index)
         {
-            leased += usize::from(other.value.holding() == Holding::Leased);
-            floor_is_taken |= other.value.holding() == Holding::Floor;
+            leased += usize::from(other.value.stage.holding() == Holding::Leased);
+            floor_is_taken |= other.value.stage.holding() == Holding::Floor;
         }
         let (budget, exchange) =
             (&self.resources.budget, &mut self.protocol.streams()[index].value);
@@ -126,7 +126,7 @@ impl<H: Handler> Session<'_, H> {
             }
             upload.feed.watch(cx);
             let (taken, is_wanted) = (upload.feed.newly_taken(), upload.feed.is_wanted());
-            if is_wanted && std::mem::take(&mut upload.awaits_leave) {
+            if is_wanted && upload.take_owed_leave() {
                 self.protocol.send_continue(index, batch.frames());
             }
             if is_wanted || taken > 0 {

@@ -7,12 +7,10 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use lapio::time::{self, Sleep};
 
-use super::exchange::Upload;
 use super::{Batch, End, Session};
 use crate::conn::waiting::Ticket;
 use crate::handler::Handler;
 use crate::limits::http2::{GOAWAY_WAIT, LINGER, PROGRESS_CHECKS};
-use crate::message::BodyFault;
 
 #[derive(Default)]
 pub struct Deadlines<'a> {
@@ -94,15 +92,8 @@ impl<H: Handler> Session<'_, H> {
     fn check_progress(&mut self, interval: Duration, batch: &mut Batch) {
         let was_busy = mem::replace(&mut self.deadlines.socket_was_busy, self.sending.is_some());
         self.protocol.check_progress(was_busy, batch.frames());
-        for stream in self.protocol.streams().iter_mut() {
-            let wanted = stream.value.upload.as_mut().filter(|upload| upload.feed.is_wanted());
-            if let Some(Upload { feed, waited: Some(waited), .. }) = wanted.map(|it| &mut **it) {
-                *waited += interval;
-                // The first interval may have been under way when the wait began.
-                if *waited >= self.resources.limits.body_timeout + interval {
-                    feed.end(Err(BodyFault::TooSlow.into()));
-                }
-            }
+        for upload in self.protocol.streams().iter_mut().filter_map(|it| it.value.upload.as_mut()) {
+            upload.check_progress(interval, self.resources.limits.body_timeout);
         }
     }
 }

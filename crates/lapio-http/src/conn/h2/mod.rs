@@ -5,7 +5,6 @@ mod answer;
 mod bodies;
 mod deadlines;
 mod exchange;
-mod websocket;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -23,6 +22,7 @@ use super::output::{Output, Sending};
 use super::resources::Resources;
 use super::responder::{Client, Responder};
 use super::spares::Spares;
+use super::websocket;
 use crate::buffers::join;
 use crate::handler::Handler;
 use crate::limits::FLOOR_BYTES;

@@ -5,7 +5,7 @@ use lapio::BufMut;
 
 use super::Framing;
 use crate::message::{Headers, Response};
-use crate::proto::Date;
+use crate::proto::{Date, alt_svc};
 
 pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 /// How every response starts, whatever it turns out to be.
@@ -57,6 +57,10 @@ pub fn write_head(
         }
         Some(Framing::Chunked) => out.extend_from_slice(b"\r\nTransfer-Encoding: chunked"),
         Some(Framing::UntilClose) | None => {}
+    }
+    if let Some(port) = response.http3_port {
+        out.extend_from_slice(b"\r\nAlt-Svc: ");
+        alt_svc::write_value(port, out);
     }
     out.extend_from_slice(b"\r\n");
     response.headers.lines().for_each(|lines| out.extend_from_slice(lines));

@@ -11,8 +11,8 @@ use super::{Code, Connection, Receiver};
 use crate::limits::http2::PROGRESS_CHECKS;
 use crate::message::syntax::is_about_connection;
 use crate::message::{Headers, Response};
-use crate::proto::Date;
 use crate::proto::hpack::encoder;
+use crate::proto::{Date, alt_svc};
 
 impl<T: Receiver> Connection<T> {
     /// Tells a client that awaits leave to send its request's body.
@@ -47,6 +47,13 @@ impl<T: Receiver> Connection<T> {
             if let Some(len) = len {
                 let mut digits = itoa::Buffer::new();
                 encoder::known_field(encoder::CONTENT_LENGTH, digits.format(len).as_bytes(), out);
+            }
+            if let Some(port) = response.http3_port {
+                // A name that is spelled out, and a place for the length of its value.
+                out.extend_from_slice(b"\0\x07alt-svc\0");
+                let start = out.len();
+                alt_svc::write_value(port, out);
+                out[start - 1] = (out.len() - start) as u8;
             }
             if let Some(shared) = response.headers.shared() {
                 out.extend_from_slice(shared.compressed(|| encoder::compress(shared.iter())));

@@ -1,4 +1,4 @@
-//! WebSockets on a stream (RFC 8441).
+//! WebSockets on a stream (RFC 8441 and 9220).
 //!
 //! A handler sees the request that HTTP/1.1 would have brought, and answers it in the same way. What
 //! takes over gets one end of a socket pair, and the stream's data is carried to and from the other.
@@ -12,8 +12,8 @@ use http::StatusCode;
 use lapio::net::TcpStream;
 use lapio::time;
 
-use crate::conn::stopping;
-use crate::conn::waiting::Waits;
+use super::stopping;
+use super::waiting::Waits;
 use crate::limits::http2::{DESCRIPTORS_PER_WEBSOCKET, WEBSOCKET_LINGER};
 use crate::message::{Body, BodySender, Quota, Request, Response};
 use crate::os;
