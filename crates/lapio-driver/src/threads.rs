@@ -6,6 +6,10 @@
 //! Waking a thread costs more than most jobs. So only a few are called at a time, and each calls
 //! the next if jobs are still waiting when it has taken one. A job never waits for one that is
 //! running.
+//!
+//! A job that is cancelled before it begins leaves its lane at once, and frees its buffer. Copies
+//! of small cached files take turns in a narrow lane for their folder, since the kernel creates one
+//! name there at a time.
 
 use crate::spin::{self, Spinner};
 use std::collections::{BTreeMap, VecDeque};

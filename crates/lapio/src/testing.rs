@@ -20,7 +20,8 @@ use crate::runtime::sim_hooks;
 /// wait, to take the rare path.
 ///
 /// Half of all seeds arm the point `name`. In those, each call is true with that `chance`, from 0
-/// to 1, and counts as a fault in the story of a failure.
+/// to 1, and counts as a fault in the story of a failure. That is so whatever the `Faults`, until
+/// `sim::set_buggify(false)`.
 #[inline]
 pub fn buggify(name: &'static str, chance: f64) -> bool {
     sim_hooks::buggify(name, chance)
@@ -29,7 +30,8 @@ pub fn buggify(name: &'static str, chance: f64) -> bool {
 /// Says that `condition` must hold here in some seed, or the search has not tested this case.
 ///
 /// `Simulator::check` prints in how many seeds it did, and fails if that is none. It cannot know of
-/// a call that no seed comes to, unless the name is given to `Simulator::must_reach`.
+/// a call that no seed comes to, unless the name is given to `Simulator::must_reach`. `LAPIO_SEED`
+/// turns this check off.
 #[inline]
 pub fn sometimes(name: &'static str, condition: bool) {
     sim_hooks::sometimes(name, condition);

@@ -1,4 +1,6 @@
 //! A FastCGI responder's records, and the head that they carry.
+//!
+//! A responder's records give the same output however they are cut, and a part never looks whole.
 
 #![no_main]
 

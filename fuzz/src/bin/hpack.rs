@@ -1,4 +1,6 @@
 //! The header blocks of one HTTP/2 connection. Another decoder says what they mean.
+//!
+//! Another decoder gives the same fields, and they survive being encoded again.
 
 #![no_main]
 

@@ -1,4 +1,7 @@
 //! The head of an HTTP/1 request, and the headers that are interpreted afterwards.
+//!
+//! A head is judged only once it is whole. A reader that goes line by line finds the same end and
+//! the same body length. No field that is echoed holds a control character.
 
 #![no_main]
 

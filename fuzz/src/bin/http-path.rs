@@ -1,4 +1,7 @@
 //! The path of a URL, on its way to a name under the root.
+//!
+//! The name matches a plain model that cannot leave the root. Dotfiles stay hidden. A link to the
+//! name leads back to it.
 
 #![no_main]
 

@@ -1,4 +1,6 @@
 //! A `Range` header against a file. The first byte chooses the file's length.
+//!
+//! The parts lie within the file, add up to no more than it, and match a plain model of RFC 9110.
 
 #![no_main]
 

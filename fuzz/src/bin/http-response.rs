@@ -1,4 +1,7 @@
 //! The head of a backend's response.
+//!
+//! A backend's head is judged only once it is whole. A reader that goes line by line finds the same
+//! end of the body. No field about the connection is passed on.
 
 #![no_main]
 

@@ -1,4 +1,7 @@
 //! A RELP session, from bytes to messages and replies. The first byte chooses the size of a read.
+//!
+//! The messages and replies are the same however the stream is split. Each sync frees its own
+//! acknowledgements and no others, and no reply holds a control character.
 
 #![no_main]
 

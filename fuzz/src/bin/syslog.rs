@@ -1,4 +1,8 @@
 //! A syslog stream, from bytes to lines of JSON. The first two bytes choose the settings.
+//!
+//! The frames are the same however the stream is split, and no text is lost without a mark. Each
+//! record is one line of JSON with the documented keys, its timestamp is strict RFC 3339, and no
+//! letter of a header outside its time is lost.
 
 #![no_main]
 

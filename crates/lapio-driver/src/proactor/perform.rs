@@ -1,6 +1,23 @@
 //! Each request as plain system calls: non-blocking ones for sockets, blocking ones for files.
 //!
 //! This is all that the emulated backend needs, and what io_uring falls back on.
+//!
+//! # What is tried at the call
+//!
+//! | Tried at the call | When |
+//! |---|---|
+//! | send, connect, a datagram's receive | always: sockets are non-blocking |
+//! | a stream's receive | it is in bulk: its last read filled a block. Blocks double up to 256 KiB, and a long message is read into its own |
+//! | accept | on Unix, `poll` says that the backlog has a connection: an accept that finds none costs several times as much |
+//! | read | up to 256 KiB, with `RWF_NOWAIT` or on tmpfs; never with direct I/O, which waits whatever the flags |
+//! | open for reading | the mount table says that the path is local, it has no symbolic link, and its names are cached |
+//! | `sendfile`, 2 MiB at a time | the slice has been seen in memory within the last second |
+//! | a path's stat | the mount table says that the path is local, and its names are cached |
+//! | an open file's stat | it is on a local file system |
+//! | close | the file is on a local file system, was not opened for writing, and has not been deleted |
+//!
+//! The loop only polls the mount table for a change. A pool thread reads it, and until then no path
+//! counts as local.
 
 use super::{Outcome, PairKind, PathChange, Request};
 use crate::buf::BufMut;

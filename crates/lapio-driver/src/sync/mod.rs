@@ -1,5 +1,16 @@
 //! What threads synchronise with: `std`'s own, or under `--cfg lapio_loom` stand-ins with which
 //! loom tries every interleaving. `.ci/loom` runs the models.
+//!
+//! | The model shows | It fails if you |
+//! |---|---|
+//! | Mail posted as the loop goes to sleep is collected, in order | clear `has_mail` outside the lock |
+//! | A loop that is signalled only when parked misses no mail | skip the look at the mail after `unpark` |
+//! | Mail posted as the loop ends is returned or dropped | leave the mailbox open in `close` |
+//! | A task woken from other threads is polled, and sees their work | make the swap in `received` a relaxed store |
+//! | A block is reused, or made writable, only after its last reader | remove the fence in `is_sole` |
+//!
+//! A `Notify` stands for the eventfd, so the kernel's half of a wake-up is left to the conformance
+//! suite.
 
 #[cfg(lapio_loom)]
 mod arc;

@@ -40,6 +40,25 @@ const USER_AGENT: &[u8] = concat!("lapio/", env!("CARGO_PKG_VERSION")).as_bytes(
 /// # })?;
 /// # std::io::Result::Ok(())
 /// ```
+///
+/// # Retries
+///
+/// A request is sent again if an HTTP/2 server has refused it unread. It is also sent again, once,
+/// if a kept connection ends before the first byte of a response, its method is idempotent and its
+/// body is bytes. Any other request takes no HTTP/1.1 connection that has been unused for 0.8 s,
+/// since the server may be closing it.
+///
+/// # Redirects
+///
+/// Any header may be a credential, so another origin gets only `Accept`, `Accept-Encoding`,
+/// `Accept-Language`, `Cache-Control`, `Range`, `User-Agent` and the content's type, encoding and
+/// language. A 307 or 308 for a body that was streamed is not followed, and is the response.
+///
+/// # Limits
+///
+/// Connections are kept for 1,024 origins, each for up to 50 s unused: 256 of HTTP/1.1 for one
+/// origin. An HTTP/2 connection carries 256 requests, with 4 MiB unread for each, and more get
+/// another. A response's head may have 32 KiB and 1,000 headers.
 #[derive(Clone)]
 pub struct Client(Rc<Shared>);
 

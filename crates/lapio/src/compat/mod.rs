@@ -11,6 +11,9 @@
 //! Those libraries expect I/O and timers to be `Send`, so the rest of what is here belongs to the loop that made
 //! it, its *home*, and works on any thread. At home it calls the loop directly. Elsewhere each
 //! operation makes a trip through the home loop, which is slower, and needs that loop to be turning.
+//!
+//! Once that thread has exited, reads and flushes fail. [`Io`] accepts at most 64 KiB ahead of the
+//! kernel, and a flush waits for that, so a write's error may show only at the next write or flush.
 
 #[cfg(feature = "tokio")]
 pub mod fs;

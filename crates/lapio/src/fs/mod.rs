@@ -5,6 +5,9 @@
 //!
 //! Changes by path, such as [`rename`], are finished even if their operations are dropped. They
 //! run in any order, so await one before starting another that depends on it.
+//!
+//! On Windows a mode is only the owner's right to write, `symlink` needs a privilege or developer
+//! mode, and `into_std` opens the file anew, which loses its lock.
 
 mod attributes;
 mod dir_builder;

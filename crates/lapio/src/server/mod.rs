@@ -32,6 +32,25 @@
 //! running.join().unwrap()?;
 //! # std::io::Result::Ok(())
 //! ```
+//!
+//! # Limits and shutdown
+//!
+//! | Under overload | What happens |
+//! |---|---|
+//! | `max_connections` (10,000) is reached | each loop's `make_room` is asked to close an idle one; if none can, `refuse` gets the newcomer |
+//! | Closed connections linger for peers that do not read | they count against the limit; one whose peer has every byte gives way to a newcomer |
+//! | Evicted or refused connections linger | a loop makes no more room once 32 keep the server over its limit, and cuts short all but its latest 32 refusals |
+//! | The workers' queue is full | `submit` and `answer` wait, so reading stops and TCP pushes back; `try_submit` refuses at once |
+//! | A client does not read its replies | `answer` reads at most 16 requests ahead |
+//! | A loop has 1,024 connections on their way to it | accepting pauses, and clients wait in the backlog |
+//! | Descriptors run out | accepting pauses for 50 ms at a time |
+//!
+//! `[::]:80` takes IPv4 too where that is the system's default, unless the server also listens at
+//! an IPv4 address with that port. `BindOptions::beside` gives other sockets the same rule, and
+//! `listen_std` and `udp_std` bind them for a Reactor.
+//!
+//! `Shutdown::trigger(grace)` stops accepting from any thread. Connections can await `triggered` to
+//! end at a good moment, and those still open after `grace` are dropped.
 
 mod balance;
 mod builder;

@@ -42,7 +42,9 @@ fn the_patterns_page_shows_the_examples_as_they_are() -> io::Result<()> {
     for style in STYLES {
         let source = fs::read_to_string(root.join(format!("examples/{style}.rs")))?;
         let code = &source[source.find("use ").unwrap()..];
-        assert!(page.contains(code), "docs/patterns.md differs from examples/{style}.rs");
+        assert!(page.contains(&format!("examples/{style}.rs)")), "no link to {style}");
+        let is_shown = style == "echo_overlapped";
+        assert_eq!(page.contains(code), is_shown, "docs/patterns.md against examples/{style}.rs");
     }
     Ok(())
 }

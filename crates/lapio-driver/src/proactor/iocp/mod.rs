@@ -2,6 +2,45 @@
 //!
 //! A request is an overlapped call, or several in a row, made as it starts. What Windows cannot do
 //! without making its caller wait goes to the thread pool.
+//!
+//! | Operation | Call |
+//! |---|---|
+//! | accept, connect | `AcceptEx`, `ConnectEx` |
+//! | receive on a stream | a `WSARecv` of no bytes, then a plain receive, so an idle connection holds no buffer |
+//! | send | a plain send, then `WSASend` for what did not fit |
+//! | datagrams | a plain call, then `WSARecvFrom` or `WSASendTo`. As on macOS and FreeBSD they go one to a call, with no local address or ECN |
+//! | `send_file` | a read and a send, 256 KiB at a time. Desktop editions run only two `TransmitFile` calls at once |
+//! | file read or write | overlapped `ReadFile` or `WriteFile`, if it is direct or at most 256 KiB |
+//! | pipes | overlapped `ReadFile` and `WriteFile` on a named pipe |
+//! | what makes its caller wait, overlapped or not | the thread pool: open, flush, a write that extends the file, an append, a larger transfer, a compressed, encrypted or remote file, the standard streams |
+//!
+//! **Moving a socket.** A socket can join only one completion port, for life, and joins at its
+//! first overlapped call. So a connection that `lapio::server` hands to a loop joins that loop's.
+//! One that is detached later, or adopted from another runtime, still works: each wait then takes
+//! an extra hop through a system thread.
+//!
+//! **Closing.** Windows has no count of the bytes that the peer has yet to acknowledge. A closed
+//! stream lingers until its state is `FIN_WAIT_2`, which means that the peer has acknowledged the
+//! FIN and so all before it. The state comes from `SIO_TCP_INFO`, or from the table of connections
+//! where that is refused.
+//!
+//! # What Wine cannot test
+//!
+//! | Microsoft's documentation | Wine 8 | So this is untested |
+//! |---|---|---|
+//! | a close with a zero linger resets the connection, and the peer's receive fails | the receive reports a clean end | that a peer can tell a stream that was cut short |
+//! | `SIO_TCP_INFO` tells a connection's state and progress | it is refused | lingering on it (the table of connections is tested), and a send timeout's patience with a slow reader |
+//! | `TCP_KEEPIDLE` and its like time keepalive probes | they are refused | `set_keepalive` |
+//! | a rename with POSIX semantics replaces a file that is open | access is denied | replacing a file that the server has open |
+//! | `OBJ_DONT_REPARSE` refuses links and junctions | there are none to make | `follow_symlinks(false)`, and the server's rules for links |
+//! | `CopyFileEx` reports its progress | it never does | the count that `fs::copy` returns |
+//! | asking what device a file is on does not read the file | it does, which moves the access time | setting that time |
+//! | unlocking a range that is not locked fails with `ERROR_NOT_LOCKED` | it fails with `ERROR_LOCK_VIOLATION` | taking the first to mean that a file had no lock |
+//! | a file read that misses the cache stays pending | it finishes within the call | reads that overlap, cancelling one, and promise 5 on a slow disk |
+//! | a volume says whether it is remote, and a file whether it is compressed | every volume is local NTFS | sending those to the pool |
+//!
+//! Closing the console, Ctrl-Break, typing at a console and short names that NTFS itself makes have
+//! not been tried.
 
 mod call;
 mod forwarder;

@@ -2,6 +2,36 @@
 //!
 //! A request takes the first of these ways that is open to it: its own opcode; a poll on the ring
 //! and then a system call; the thread pool. So a kernel that lacks something loses only speed.
+//!
+//! - The ring has `SINGLE_ISSUER` and `DEFER_TASKRUN` where the kernel has them. Nothing is linked,
+//!   so deferring never delays a first step.
+//! - Receives take their memory from a ring of 32 KiB buffers, so an idle connection holds none. It
+//!   offers 32 of them, and up to 256 while a turn needs more. A short message is copied out and
+//!   its buffer goes straight back; a long one keeps its buffer and the ring gets a new one. A
+//!   receive is multishot only where the kernel can end it after a set number of bytes (Linux
+//!   6.17), since an unlimited one lets a single sender empty the ring.
+//! - All I/O on a file that is open for writing goes to the pool, unless it is direct: the kernel's
+//!   workers let go of a file only after they report, and it must be closed when `close` says so.
+//! - A buffer of up to 16 KiB that direct reads keep coming back to is registered with the ring,
+//!   which spares pinning its pages each time.
+//! - While a loop accepts over 5,000 connections a second, and has 16 or more open, it waits up to
+//!   100 µs for a batch of completions: a short connection would otherwise wake it three times.
+//! - Held sends to four or more sockets share one system call, on a second, small ring. No other
+//!   load is ever made to wait.
+//!
+//! # What differs between kernels
+//!
+//! | The kernel | lapio |
+//! |---|---|
+//! | cannot limit a multishot receive before 6.17, and says `EINVAL` | receives one buffer at a time |
+//! | has no buffer rings before 5.19, and on 5.19 takes a length of 0 literally | polls and calls `recv`; always gives the length |
+//! | ends a ring's poll for writing when the peer sends FIN, unless it has a recent fix | switches to a multishot poll, which reports only changes |
+//! | may count a wait on a ring as iowait, and before 6.15 cannot be asked not to | moves a wait of over 5 ms to `poll` |
+//! | may return 0 from `RWF_NOWAIT` before the end of a file, on 5.9 and 5.10 | does not read inline there |
+//! | returns short from `RWF_NOWAIT` at the first page that is not cached | reads the rest in the background |
+//! | gives a process its page size through `/proc` alone before 6.4, and not after it has dropped privileges | asks the C library |
+//! | passes a new connection's network error through `accept` | accepts the next one |
+//! | shares a ring's queues with a forked child | leaves them alone when the child exits. A child must not use its parent's loop, so fork before the first use of lapio. |
 
 mod buffers;
 mod burst;

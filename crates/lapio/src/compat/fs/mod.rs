@@ -25,6 +25,7 @@
 //!
 //! As in tokio, a call that changes something still does so if its future is dropped, a dropped
 //! read leaves its bytes for the next, and a write's error shows at a later write or at the flush.
+//! A paused clock stands still for a call.
 //!
 //! # Where it differs
 //!
@@ -32,9 +33,23 @@
 //! - A call waits for the unflushed writes that any [`File`] has for the same file, under whatever
 //!   name. tokio's races with them.
 //! - Changes are waited for when the process exits, and not only when their runtime is dropped.
+//!   On Windows, `process::exit` does not wait.
 //! - `into_std` and `try_clone` go back to the bytes that a dropped read fetched. tokio's skip them.
 //! - At most 64 calls wait on pipes and terminals at once, against 512. Later ones queue.
 //! - [`File::read_at`], [`File::write_at`] and `FileBody` are additions.
+//!
+//! # Limits
+//!
+//! - An answer on the calling thread needs a local file system, and a path with no symbolic link
+//!   and no `..`. A read also needs `RWF_NOWAIT`, or tmpfs. The task yields after 128 such calls or
+//!   1 MiB.
+//! - Writes are joined up to 256 KiB, and then the writer waits.
+//! - A device has at most 32 threads for its data and 16 for its names. A call that waits for one
+//!   holds no descriptor.
+//!
+//! Trying a read starts the disk on what is missing, which can wait if the device's queue is full.
+//! So reads are tried only on pages that `cachestat` reports while lapio is itself reading ahead,
+//! and after a try that took over 1 ms, for 100 times as long as it took.
 
 /// In a simulation, returns this from the function.
 macro_rules! if_simulated {

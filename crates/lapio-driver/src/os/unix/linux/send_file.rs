@@ -3,6 +3,19 @@
 //! It waits for the disk even on a non-blocking socket, and no call says for every user and file
 //! system whether it will. So the loop sends only bytes that have just been seen in memory, by a
 //! read that may not wait or by a pool thread that sent them. All else is a pool thread's.
+//!
+//! `cachestat` is no help: it counts pages that are still being read, refuses users who
+//! do not own the file, sees nothing on overlayfs, and gets a process killed under some versions of
+//! systemd's `@system-service`.
+//!
+//! | The slice | Is sent by |
+//! |---|---|
+//! | was sent within the last second, and both its last byte and the last that was sent can still be read with `RWF_NOWAIT` | the loop |
+//! | is at most 256 KiB, and all of it can be read so | the loop |
+//! | is any other | a pool thread, which first asks the disk for up to 8 MiB ahead, in step with what the socket takes |
+//!
+//! overlayfs has no `RWF_NOWAIT`, so there a file that is evicted within a second of being sent can
+//! hold the loop for one slice. A range over 512 KiB is sent under `TCP_CORK`.
 
 use super::page_cache::{can_tell, read_cached, read_expecting_cached};
 use crate::buf::BufMut;
