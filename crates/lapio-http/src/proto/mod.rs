@@ -1,11 +1,14 @@
 //! HTTP on the wire, as parsers and state machines. They do no I/O, and the time is an argument.
 
-mod alt_svc;
+pub mod allowance;
+pub mod alt_svc;
+mod coding;
 pub mod fastcgi;
 pub mod h1;
 pub mod h2;
 pub mod hpack;
 pub mod proxy_header;
+pub mod request;
 
 /// The value of a `Date` header.
 pub type Date = [u8; 29];

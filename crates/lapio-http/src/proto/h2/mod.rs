@@ -6,10 +6,8 @@
 //! stream closes, whatever the reason.
 
 pub mod client;
-mod defence;
 mod frame;
 mod receive;
-mod request;
 mod send;
 mod streams;
 #[cfg(test)]
@@ -20,15 +18,15 @@ use std::time::Instant;
 
 use lapio::BufMut;
 
-use self::defence::Allowance;
 pub use self::frame::{Code, LARGEST_PAYLOAD};
 use self::frame::{INITIAL_WINDOW, LAST_STREAM_ID, setting};
 pub use self::receive::{Step, reset_streams};
-pub use self::request::Opened;
 pub use self::streams::Spare;
 use self::streams::Streams;
 use self::upload::Window;
+use super::allowance::{Allowance, Excess};
 use super::hpack;
+pub use super::request::Opened;
 use crate::limits;
 use crate::message::Headers;
 
@@ -45,6 +43,16 @@ pub trait Receiver: Default {
 /// A fault that ends the connection. The client is sent both parts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fault(pub Code, pub &'static str);
+
+const fn calm_down(why: &'static str) -> Fault {
+    Fault(Code::EnhanceYourCalm, why)
+}
+
+impl From<Excess> for Fault {
+    fn from(Excess(why): Excess) -> Self {
+        calm_down(why)
+    }
+}
 
 pub struct Connection<T> {
     expecting: Expecting,

@@ -3,18 +3,17 @@
 use std::mem;
 use std::time::Instant;
 
+use http::Version;
 use lapio::BufMut;
 
-use super::defence::calm_down;
 use super::frame::{self, Frame, LARGEST_PAYLOAD, PREFACE, WRONG_SIZE, flag, setting};
-use super::request::{self, Builder, Opened};
 use super::streams::{Lookup, Reply, Stream};
 use super::upload::Upload;
-use super::{Code, Connection, Expecting, Fault, Leaving, Receiver};
-use crate::limits::HEAD_BYTES;
+use super::{Code, Connection, Expecting, Fault, Leaving, Receiver, calm_down};
 use crate::limits::http2::{BLOCK_BYTES, BLOCK_FRAMES, STREAMS};
 use crate::message::{Headers, Request};
 use crate::proto::hpack;
+use crate::proto::request::{self, Builder, Opened};
 
 const NOT_OPEN: Fault = Fault(Code::Protocol, "a frame names a stream that was never opened");
 const WINDOW_TOO_LARGE: Fault = Fault(Code::FlowControl, "a window is too large");
@@ -89,7 +88,8 @@ impl<T: Receiver> Connection<T> {
                 Lookup::Open(index) => self.reset(index, code, out),
                 _ => self.write_reset(frame.stream, code, out),
             }
-            self.allowance.count_reset(now).map(|()| Step::Handled)
+            self.allowance.count_reset(now)?;
+            Ok(Step::Handled)
         })
     }
 
@@ -174,14 +174,14 @@ impl<T: Receiver> Connection<T> {
     ) -> Result<Outcome, Fault> {
         let lookup = self.streams.look_up(start.stream);
         if let Lookup::Unused = lookup {
-            let mut builder = Builder::new(request);
+            let mut builder = Builder::new(request, Version::HTTP_2);
             self.decoder.decode(block, |name, value, size| builder.add(name, value, size))?;
             return Ok(self.open(start, builder));
         }
         let mut are_trailers = start.ends_stream && !start.depends_on_itself;
         let mut trailers = Headers::new();
         self.decoder.decode(block, |name, value, size| {
-            are_trailers &= size <= HEAD_BYTES && request::is_field(name, value);
+            are_trailers &= request::is_trailer(name, value, size);
             if are_trailers {
                 trailers.push_checked(name, value);
             }

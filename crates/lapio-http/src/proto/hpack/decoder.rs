@@ -2,9 +2,9 @@
 
 use lapio::BufMut;
 
-use super::huffman;
-use super::table::{self, FIELD_OVERHEAD, Table};
+use super::table::{self, Table};
 use crate::limits::http2::EXPANDED_BYTES;
+use crate::proto::coding::{FIELD_OVERHEAD, read_integer, read_string};
 
 /// After either, the table is no longer what the client takes it to be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,13 +30,13 @@ impl Decoder {
         let (table, block) = (&mut self.0, &mut block);
         // Changes of size come before any field.
         while let [0x20..0x40, ..] = block {
-            let size = integer(block, 5).filter(|&size| size <= table::LARGEST);
+            let size = read_integer(block, 5).filter(|&size| size <= table::LARGEST);
             table.resize(size.ok_or(Error::Damaged)?);
         }
         let (mut literal, mut size) = (None, 0);
         while let [first, ..] = **block {
             let (name, value) = if first >= 0x80 {
-                integer(block, 7).and_then(|index| table.get(index)).ok_or(Error::Damaged)?
+                read_integer(block, 7).and_then(|index| table.get(index)).ok_or(Error::Damaged)?
             } else {
                 let text = literal.get_or_insert_with(|| BufMut::with_capacity(512));
                 let name_len = read_literal(block, table, text).ok_or(Error::Damaged)?;
@@ -58,52 +58,18 @@ impl Decoder {
 /// Puts a field's name and then its value in `text`, and gives the length of the name.
 fn read_literal(block: &mut &[u8], table: &Table, text: &mut BufMut) -> Option<usize> {
     let index = match block[0] {
-        0x40.. => integer(block, 6)?,
+        0x40.. => read_integer(block, 6)?,
         0x20.. => return None,
-        _ => integer(block, 4)?,
+        _ => read_integer(block, 4)?,
     };
     text.clear();
     match index {
-        0 => read_string(block, text)?,
+        0 => read_string(block, 7, text)?,
         _ => text.extend_from_slice(table.get(index)?.0),
     }
     let name_len = text.len();
-    read_string(block, text)?;
+    read_string(block, 7, text)?;
     Some(name_len)
-}
-
-fn read_string(block: &mut &[u8], text: &mut BufMut) -> Option<()> {
-    let is_coded = *block.first()? >= 0x80;
-    let len = integer(block, 7)?;
-    let string = block.split_off(..len)?;
-    if is_coded {
-        let start = text.len();
-        text.resize(start + huffman::longest_decoded(len), 0);
-        let len = huffman::decode(string, &mut text[start..])?;
-        text.truncate(start + len);
-    } else {
-        text.extend_from_slice(string);
-    }
-    Some(())
-}
-
-/// Reads a number that starts in the low `bits` of the first byte. None that is needed takes more
-/// than four further bytes.
-#[inline]
-fn integer(block: &mut &[u8], bits: u32) -> Option<usize> {
-    let full = (1 << bits) - 1;
-    let mut number = usize::from(*block.split_off_first()?) & full;
-    if number < full {
-        return Some(number);
-    }
-    for shift in [0, 7, 14, 21] {
-        let byte = *block.split_off_first()?;
-        number += usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
 }
 
 #[cfg(test)]

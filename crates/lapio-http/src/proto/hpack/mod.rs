@@ -5,7 +5,6 @@
 
 mod decoder;
 pub mod encoder;
-mod huffman;
 mod table;
 
 pub use self::decoder::{Decoder, Error};

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
+use crate::proto::coding::FIELD_OVERHEAD;
+
 /// The size of the client's table unless a setting changes it, which ours do not.
 pub const LARGEST: usize = 4096;
-/// What a field counts for, besides its name and its value.
-pub const FIELD_OVERHEAD: usize = 32;
 
 /// RFC 7541, appendix A. Indices start at 1.
 pub static FIXED: [(&str, &str); 61] = [

@@ -2,13 +2,16 @@
 
 use std::time::Instant;
 
-use super::{Code, Fault};
 use crate::limits::http2::{
     BYTES_PER_OVERHEAD_FRAME as FRAME, OVERHEAD_FRAMES, OVERHEAD_FRAMES_A_SECOND, RESET_WINDOW,
     RESETS,
 };
 
 const FULL: u32 = OVERHEAD_FRAMES * FRAME;
+
+/// What the client has done too much of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Excess(pub &'static str);
 
 pub struct Allowance {
     /// What may still be spent on overhead, in the bytes of data that would earn it.
@@ -30,23 +33,28 @@ impl Allowance {
     }
 
     /// Counts a stream that the client reset before its answer, or made the server reset.
-    pub fn count_reset(&mut self, now: Instant) -> Result<(), Fault> {
+    pub fn count_reset(&mut self, now: Instant) -> Result<(), Excess> {
         if now >= self.resets_since + RESET_WINDOW {
             (self.resets, self.resets_since) = (0, now);
         }
         self.resets += 1;
-        if self.resets > RESETS { Err(calm_down("too many streams were reset")) } else { Ok(()) }
+        if self.resets > RESETS { Err(Excess("too many streams were reset")) } else { Ok(()) }
     }
 
     /// Counts a frame that carries no request and no data.
-    pub fn count_overhead(&mut self, now: Instant) -> Result<(), Fault> {
+    pub fn count_overhead(&mut self, now: Instant) -> Result<(), Excess> {
+        self.count_long_overhead(0, now)
+    }
+
+    /// The same for one with `len` bytes of payload, where the protocol sets no limit on that.
+    pub fn count_long_overhead(&mut self, len: u64, now: Instant) -> Result<(), Excess> {
         let seconds = now.saturating_duration_since(self.refilled).as_secs();
         if seconds > 0 {
             self.refilled = now;
             self.earn(seconds.saturating_mul((OVERHEAD_FRAMES_A_SECOND * FRAME).into()));
         }
-        let left = self.credit.checked_sub(FRAME);
-        self.credit = left.ok_or(calm_down("too many frames carry no request and no data"))?;
+        let left = u32::try_from(len).ok().and_then(|len| self.credit.checked_sub(len.max(FRAME)));
+        self.credit = left.ok_or(Excess("too many frames carry no request and no data"))?;
         Ok(())
     }
 
@@ -67,8 +75,4 @@ impl Allowance {
     fn earn(&mut self, bytes: u64) {
         self.credit = bytes.saturating_add(self.credit.into()).min(FULL.into()) as u32;
     }
-}
-
-pub const fn calm_down(why: &'static str) -> Fault {
-    Fault(Code::EnhanceYourCalm, why)
 }

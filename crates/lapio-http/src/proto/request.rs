@@ -1,4 +1,4 @@
-//! Makes a request of a header block's fields (RFC 9113, section 8).
+//! Makes a request of a header block's fields (RFC 9113, section 8; RFC 9114, section 4).
 //!
 //! It accepts only what HTTP/1's parser would, so that a request means the same once it is proxied.
 
@@ -49,9 +49,9 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     #[inline]
-    pub fn new(request: &'a mut Request) -> Self {
+    pub fn new(request: &'a mut Request, version: Version) -> Self {
         request.clear();
-        request.version = Version::HTTP_2;
+        request.version = version;
         Builder {
             request,
             seen: 0,
@@ -175,7 +175,7 @@ fn complete_target(request: &mut Request, seen: u8) -> bool {
 }
 
 /// Makes an extended `CONNECT` into what it stands for (RFC 8441, section 5). The key only shows that
-/// the server knows WebSockets, which HTTP/2's setting has done, so any will do.
+/// the server knows WebSockets, which its setting has done, so any will do.
 fn ask_for_upgrade(request: &mut Request) {
     request.method = Method::GET;
     request.headers.push_checked(b"connection", b"upgrade");
@@ -185,11 +185,16 @@ fn ask_for_upgrade(request: &mut Request) {
 
 /// Whether this can be a header or a trailer.
 #[inline]
-pub fn is_field(name: &[u8], value: &[u8]) -> bool {
+fn is_field(name: &[u8], value: &[u8]) -> bool {
     is_token(name)
         && !name.iter().any(u8::is_ascii_uppercase)
         && is_value(value)
         && value.trim_ascii().len() == value.len()
+}
+
+/// Whether this can be a trailer, where `size` is that of all trailers so far.
+pub fn is_trailer(name: &[u8], value: &[u8], size: usize) -> bool {
+    size <= limits::HEAD_BYTES && is_field(name, value)
 }
 
 /// The urgency in a `priority` header (RFC 9218). Whatever cannot be read counts as absent.

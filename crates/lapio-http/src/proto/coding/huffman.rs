@@ -1,4 +1,4 @@
-//! HPACK's Huffman code (RFC 7541, appendix B).
+//! The Huffman code of HPACK and QPACK (RFC 7541, appendix B).
 //!
 //! The code is canonical: in the order of length and then of symbol, each code is the one after the
 //! last. So the lengths say it all, and the tables are worked out when compiling.
