@@ -1,5 +1,5 @@
 """Compares lapio with its peers: installs and builds what is needed, runs the comparisons, and writes
-bench/results.json, the tables of docs/performance.md and docs/charts."""
+bench/results.json, bench/results.md, and the tables of docs/performance.md and the README."""
 
 import argparse
 import fnmatch
@@ -14,7 +14,7 @@ from pathlib import Path
 from . import machine, report, results, tables
 from .comparisons import COMPARISONS, SECTIONS, WEB
 from .model import Comparison
-from .processes import BENCH, CORES, Failure, allow_descriptors
+from .processes import BENCH, CORES, ROOT, Failure, allow_descriptors
 from .rounds import compare
 from .workspace import Workspace
 
@@ -28,14 +28,14 @@ def arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="comparisons, groups or patterns like '*-1k'; default: all")
     add("--list", action="store_true", help="list the groups and their comparisons")
     add("--report", action="store_true", help="only write the tables and charts, from the stored results")
-    add("--slices", type=int, metavar="N", help="how many turns each gets in a paired comparison; default: 40")
+    add("--slices", type=int, metavar="N", help="how many turns each gets in a paired comparison; default: 24")
     add("--rounds", type=int, metavar="N", help="how many rounds the other comparisons have; default: 3")
     add("--seconds", type=float, metavar="S", help="the length of such a round; default: 1")
     add("--quick", action="store_true", help="only check that everything runs, and write to bench/target/quick")
     add("--no-build", action="store_true", help="use what is already built")
     args = parser.parse_intermixed_args()
     if args.slices is None:
-        args.slices = 2 if args.quick else 40
+        args.slices = 2 if args.quick else 24
     if args.rounds is None:
         args.rounds = 1 if args.quick else 3
     if args.seconds is None:
@@ -57,15 +57,16 @@ def choose(patterns: Sequence[str]) -> list[Comparison]:
     return [each for each in COMPARISONS if each.name in chosen]
 
 
-def build(chosen: Sequence[Comparison]) -> set[str]:
-    """Returns the parts that failed."""
+def build(chosen: Sequence[Comparison]) -> None:
     parts = dict.fromkeys(part for comparison in chosen for part in comparison.needs)
-    return {part for part in parts if subprocess.run([BENCH / "build", part]).returncode != 0}
+    if subprocess.run([BENCH / "build", *parts]).returncode != 0:
+        raise Failure("bench/build failed")
 
 
 def run_all(chosen: Sequence[Comparison], args: argparse.Namespace, stored: Path) -> list[str]:
     """Returns the names of the comparisons that did not run cleanly."""
-    unbuilt = set() if args.no_build else build(chosen)
+    if not args.no_build:
+        build(chosen)
     if (busy := machine.busy_cores()) > 0.2:
         print(f"warning: {busy:.1f} cores are busy with other work, which spoils the figures", file=sys.stderr)
     failed, start = [], time.monotonic()
@@ -73,14 +74,12 @@ def run_all(chosen: Sequence[Comparison], args: argparse.Namespace, stored: Path
         work = Workspace(Path(folder), args.seconds, args.quick)
         work.folder.chmod(0o755)
         context = machine.describe(work.folder)
+        if not args.names:
+            stored.unlink(missing_ok=True)
         for position, comparison in enumerate(chosen, 1):
             minutes, seconds = divmod(int(time.monotonic() - start), 60)
             progress = f"[{position}/{len(chosen)} {minutes}:{seconds:02}]"
             print(progress, comparison.name, end=" ", file=sys.stderr, flush=True)
-            if missing := unbuilt.intersection(comparison.needs):
-                print(f"was skipped: bench/build failed for {', '.join(missing)}", file=sys.stderr)
-                failed.append(comparison.name)
-                continue
             result = compare(comparison, work, args.rounds, args.slices, context)
             results.store(stored, comparison.name, result)
             print(outcome(comparison, result), file=sys.stderr)
@@ -97,7 +96,7 @@ def outcome(comparison: Comparison, result: results.Result) -> str:
 
 def show(chosen: Sequence[Comparison], stored: results.Results) -> None:
     shown = {each.name: stored[each.name] for each in chosen if each.name in stored}
-    blocks = [*(tables.section_tables(section, shown) for section in SECTIONS), tables.summary(chosen, shown)]
+    blocks = (tables.section_tables(section, shown) for section in SECTIONS)
     print("", *filter(None, blocks), sep="\n\n")
 
 
@@ -109,9 +108,9 @@ def main() -> None:
             if rows := [f"  {each.name:22} {each.title}" for each in section.comparisons if each in chosen]:
                 print(section.name, *rows, sep="\n")
         return
-    docs = BENCH / "target/quick" if args.quick else report.DOCUMENT.parent
-    docs.mkdir(parents=True, exist_ok=True)
-    stored, failed = (docs if args.quick else BENCH) / "results.json", []
+    root = BENCH / "target/quick" if args.quick else ROOT
+    stored, failed = root / "bench/results.json", []
+    stored.parent.mkdir(parents=True, exist_ok=True)
     # So that the servers are ended and the disks unmounted.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
@@ -127,6 +126,6 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit("\ninterrupted: the comparisons that had finished are kept")
     finally:
-        report.write(results.load(stored), docs)
+        report.write(results.load(stored), root)
     if failed:
         sys.exit(f"\nThese failed. To try them again: bench/run {' '.join(failed)}")

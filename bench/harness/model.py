@@ -26,11 +26,17 @@ class Metric:
     key: str
     title: str
     more_is_better: bool = False
+    short: str = ""  # for `unit`, if the title does not end with one
+
+    @property
+    def unit(self) -> str:
+        """What follows a figure that stands alone."""
+        return self.short or self.title.rpartition(", ")[2].lower()
 
 
 CPU = Metric("cpu_us", "Server CPU per request, µs")
-RATE = Metric("rate", "Requests a second", more_is_better=True)
-PEAK_MEMORY = Metric("peak_mib", "Peak resident memory, MiB")
+RATE = Metric("rate", "Requests a second", more_is_better=True, short="requests/s")
+PEAK_MEMORY = Metric("peak_mib", "Peak resident memory, MiB", short="MiB")
 
 
 @dataclass(frozen=True)
@@ -64,9 +70,12 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Section:
-    """Comparisons that share tables, one for each metric, and a pair of markers in the document."""
+    """Comparisons that share tables, one for each metric."""
 
     name: str
     metrics: Sequence[Metric]
     comparisons: Sequence[Comparison]
     has_mean: bool = False  # of the ratios
+    title: str = ""
+    notes: str = ""  # on its method, for bench/results.md
+    topic: str = "web"  # the table of docs/performance.md that it adds to

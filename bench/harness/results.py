@@ -55,7 +55,7 @@ class Standing:
 
 
 def interval(values: list[float]) -> tuple[float, float] | None:
-    """The 95 % interval of the median. With fewer than ten values it is their whole range."""
+    """The 95 % interval of the median. With fewer than nine values it is their whole range."""
     ordered = sorted(values)
     outside = max(0, math.floor(len(values) / 2 - 0.98 * math.sqrt(len(values)) - 0.5))
     return (ordered[outside], ordered[-1 - outside]) if len(values) > 1 else None

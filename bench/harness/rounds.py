@@ -10,14 +10,17 @@ from .model import Comparison, Resident, Turn
 from .results import Result
 from .workspace import Workspace
 
-WARM_UP_SLICES = 4
+WARM_UP_SLICES = 3
+# The range of fewer values would not be a 95 % interval.
+FEWEST_TURNS = 6
 
 
 def compare(comparison: Comparison, work: Workspace, rounds: int, slices: int, context: dict[str, str]) -> Result:
     """A contestant that fails is recorded as such and has no figures. The others go on."""
     warm_up, count = 0, 1 if comparison.once else rounds
     if comparison.is_paired:
-        warm_up, count = (max(1, each // comparison.turn_slices) for each in (WARM_UP_SLICES, slices))
+        warm_up = max(1, WARM_UP_SLICES // comparison.turn_slices) * (not work.quick)
+        count = max(min(slices, FEWEST_TURNS), slices // comparison.turn_slices)
     result = Result(context | {"Rounds": str(count)})
     turns: dict[str, Turn] = {}
 

@@ -42,15 +42,14 @@ def document(title: str, note: str, height: float, body: Sequence[str]) -> str:
     return "\n".join([opening, f"<title>{escape(title)}</title>", *heading, *body, "</svg>\n"])
 
 
-def bars(title: str, note: str, rows: Sequence[Bar], mark: float, logarithmic: bool = False) -> str:
-    """`mark` is a value to draw a line at. Bars start at zero or, on a logarithmic scale, at the mark."""
+def bars(title: str, note: str, rows: Sequence[Bar], mark: float) -> str:
+    """`mark` is a value to draw a line at."""
     left = 20 + 7 * max(len(row.label) for row in rows)
     room = WIDTH - left - 16 - 7.5 * max(len(row.text) for row in rows)
-    base, stretch = (mark, math.log) if logarithmic else (0, float)
-    values = [stretch(value) for value in (base, mark, *(row.value for row in rows))]
+    most = max(mark, *(row.value for row in rows))
 
     def across(value: float) -> float:
-        return left + room * (stretch(value) - min(values)) / (max(values) - min(values) or 1)
+        return left + room * value / most
 
     body, y = [], 40.0
     for row in rows:
@@ -58,11 +57,10 @@ def bars(title: str, note: str, rows: Sequence[Bar], mark: float, logarithmic: b
         if row.heading:
             body.append(text(0, y + 4, row.heading, extra='font-weight="bold"'))
             y += ROW + 4
-        start, end = sorted([across(base), across(row.value)])
-        size = f'width="{end - start:.0f}" height="14" rx="2"'
+        size = f'width="{across(row.value) - left:.0f}" height="14" rx="2"'
         body += [
             text(left - 10, y, row.label, "end"),
-            f'<rect x="{start:.0f}" y="{y - 7:.0f}" {size} fill="{row.colour}"/>',
+            f'<rect x="{left:.0f}" y="{y - 7:.0f}" {size} fill="{row.colour}"/>',
             text(across(max(row.value, mark)) + 8, y, row.text),
         ]
     body.append(line(across(mark), 50, across(mark), y + 12, f'stroke="{INK}" stroke-width="1.5"'))

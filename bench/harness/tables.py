@@ -13,8 +13,11 @@ def number(value: float | None) -> str:
     return f"{value:,.{0 if value >= 100 or value == int(value) else 1 if value >= 10 else 2}f}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the heading. Columns are padded, so that it reads in a terminal too."""
+def table(rows: Sequence[Sequence[str]], padded: bool = True) -> str:
+    """The first row is the heading. Padding makes it read in a terminal too."""
+    if not padded:
+        heading, *body = (f"| {' | '.join(row)} |" for row in rows)
+        return "\n".join([heading, "|---" * (len(rows[0]) - 1) + "|--:|", *body])
     widths = [max(3, *map(len, column)) for column in zip(*rows)]
     cells = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
     cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
@@ -69,35 +72,14 @@ def means(section: Section, results: Results) -> str:
 def section_tables(section: Section, results: Results) -> str:
     measured = [(each, results[each.name]) for each in section.comparisons if each.name in results]
     tables = [metric_table(measured, metric) for metric in section.metrics]
-    return "\n\n".join(filter(None, [*tables, means(section, results), provenance(measured)]))
-
-
-def provenance(measured: Sequence[tuple[Comparison, Result]]) -> str:
-    """Which commit and machine the rows are from. They are named only if they differ in that."""
-    runs: dict[str, list[str]] = {}
-    for comparison, result in measured:
-        runs.setdefault("lapio {lapio}, on {Hardware}".format_map(result.context), []).append(f"`{comparison.name}`")
-    return " ".join(f"{', '.join(names) if len(runs) > 1 else 'Measured'}: {run}." for run, names in runs.items())
-
-
-def summary(comparisons: Sequence[Comparison], results: Results) -> str:
-    """How many targets are met, and which are not. Their figures are in their own tables."""
-    verdicts = [
-        (goal_title(each, goal), judge(each, goal, results[each.name]).met if each.name in results else None)
-        for each in comparisons
-        for goal in filter(has_target, each.goals)
-    ]
-    missed = [title for title, met in verdicts if met is False]
-    met, unknown = (sum(verdict is wanted for _, verdict in verdicts) for wanted in (True, None))
-    text = f"Of {len(verdicts)} targets, {met} are met, {len(missed)} missed and {unknown} not measured."
-    return "\n".join([f"{text} Missed:\n", *(f"- {title}" for title in missed)]) if missed else text
+    return "\n\n".join(filter(None, [*tables, means(section, results)]))
 
 
 def contexts(results: Results) -> str:
     """Where comparisons were run apart, each value that differs is listed."""
     found: dict[str, set[str]] = {}
     for result in results.values():
-        for key in ("Kernel", "Compiler", "Crates", "Programs", "Date"):
+        for key in ("Hardware", "Kernel", "lapio", "Compiler", "Crates", "Programs", "Date"):
             found.setdefault(key, set()).add(result.context[key])
     rows = [f"| {key} | {'<br>'.join(sorted(values))} |" for key, values in found.items()]
     return "\n".join(["| Measured with | |", "|---|---|", *rows]) if rows else ""

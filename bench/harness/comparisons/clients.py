@@ -10,6 +10,7 @@ from ..processes import ON_LOAD_CORE, ON_SERVER_CORE, figures, program
 from ..servers import Conditions, serving
 from ..workspace import Workspace
 
+NEEDS = ["clients", "servers"]
 CPU = Metric("cpu_us", "Client CPU per request, µs")
 
 
@@ -23,7 +24,7 @@ def fetching(client: str, scheme: str, size: int, at_once: int, work: Workspace)
 
 def row(name: str, title: str, scheme: str, size: int, at_once: int, target: float) -> Comparison:
     contestants = {it: Resident(partial(fetching, it, scheme, size, at_once)) for it in ("lapio", "reqwest")}
-    return Comparison(f"client-{name}", title, contestants, ["clients", "servers"], [Goal(CPU, target)], turn_slices=2)
+    return Comparison(f"client-{name}", f"Client: {title}", contestants, NEEDS, [Goal(CPU, target)], turn_slices=2)
 
 
 CLIENT = Section(
@@ -35,4 +36,7 @@ CLIENT = Section(
         row("10m", "10 MiB, HTTP/1.1", "http", 10 << 20, 2, 1.0),
         row("h2-10m", "10 MiB, HTTP/2", "h2c", 10 << 20, 2, 1.0),
     ],
+    title="The HTTP client",
+    notes="""`lapio_http::Client` beside reqwest on tokio, each on one thread, fetching from nginx.""",
+    topic="library",
 )

@@ -13,7 +13,7 @@ DEPTH = 32
 # Long enough that starting up does not count.
 DIRECT_SECONDS = 4 * SLICE_SECONDS
 READ_CPU = Metric("cpu_us", "CPU per read, µs")
-READS = Metric("rate", "Reads a second", more_is_better=True)
+READS = Metric("rate", "Reads a second", more_is_better=True, short="reads/s")
 
 
 def lapio_direct(work: Workspace) -> Sample:
@@ -44,9 +44,14 @@ DIRECT = Section(
             "direct-reads",
             f"Random 4 KiB direct reads, depth {DEPTH}",
             {"lapio": paired(lapio_direct), "fio": paired(fio_direct)},
-            ["direct-reads", "fio"],
+            ["contestants", "fio"],
             [Goal(READ_CPU, 0.97), Goal(READS)],
             turn_slices=2,
         )
     ],
+    title="Direct reads",
+    notes="""`O_DIRECT` reads of a 256 MiB file. On a virtual machine the host may have it cached. lapio's blocks are
+        checked, and fio's are not. Both submit a turn's reads together, lapio with `batch`. Without it each read is a
+        system call of its own, as promise 1 requires.""",
+    topic="runtime",
 )

@@ -73,7 +73,8 @@ def runtimes(name: str, title: str, connections: int, target: float, load_on: Co
 
 def classics(connections: int) -> Comparison:
     contestants = {name: partial(measure, echo, connections, 0.4) for name, echo in CLASSICS.items()}
-    return Comparison(f"models-{connections}", f"{connections:,} connections", contestants, ["contestants", "tools"])
+    title = f"{connections:,} connections"
+    return Comparison(f"models-{connections}", title, contestants, ["contestants", "tools"], once=True)
 
 
 ECHO = Section(
@@ -84,6 +85,10 @@ ECHO = Section(
         runtimes("64-together", "Echo, 64 connections, sharing a core with the load", 64, 0.95, ON_SERVER_CORE),
         runtimes("1000", "Echo, 1,000 connections", 1000, 1.1),
     ],
+    title="Echo",
+    notes="""Each connection sends 1 KiB and waits for it to come back. On a shared core the server never waits to be
+        woken, as at saturation.""",
+    topic="runtime",
 )
 CROWD = Section(
     "crowd",
@@ -97,5 +102,20 @@ CROWD = Section(
             [Goal(TRIP_CPU, 1.05), Goal(PEAK_MEMORY, label="memory")],
         )
     ],
+    title="10,000 connections",
+    notes="""Memory is the process's, without the kernel's sockets. The peers hold a 4 KiB buffer for each connection,
+        as their usual echo does. tokio is also measured taking one only when a socket is readable, as lapio does.""",
+    topic="runtime",
 )
-MODELS = Section("models", [TRIPS, TRIP_CPU, PEAK_MEMORY, SERVED], [classics(count) for count in MODEL_CONNECTIONS])
+MODELS = Section(
+    "models",
+    [TRIPS, TRIP_CPU, PEAK_MEMORY, SERVED],
+    [classics(count) for count in MODEL_CONNECTIONS],
+    title="The classic models",
+    notes="""The echo load, on one core, measured once. A blocking thread stays with its connection, so one thread
+        answers one connection and the pool of 32 answers 32. select, poll and epoll are `lapio::reactor`. The Reactor
+        with workers passes each message through `Workers`, so it shows the cost of the hand-over. The last two are one
+        program on two backends. Every connection is busy, which flatters select and poll. Resident memory leaves out
+        each thread's kernel stack. Each row is a run of its own, so compare within one.""",
+    topic="runtime",
+)

@@ -82,6 +82,12 @@ EVERYDAY = Section(
         timed("walk", "Looking at a file of a tree", floor=True, slow=True),
     ],
     has_mean=True,
+    title="Everyday works",
+    notes="""Each runtime has one thread, and its pool. A figure is the CPU of the whole process, less that of the peers
+        on the other core. The floor is the same work with no runtime. lapio uses its calls for frames, relays and
+        datagrams in bulk where they apply, and `more-works` has the same works without them.
+        [`breadth`](breadth/src/works) has the code of both sides.""",
+    topic="runtime",
 )
 MORE = Section(
     "more-works",
@@ -113,4 +119,7 @@ MORE = Section(
         timed("read-large", "Reading 64 KiB in order"),
         timed("write-large", "Writing 64 KiB in order"),
     ],
+    title="More works",
+    notes="""Measured in the same way. Files are in the page cache.""",
+    topic="runtime",
 )

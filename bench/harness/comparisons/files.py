@@ -15,7 +15,7 @@ from ..workspace import BLOCK, Workspace
 
 ONE_TASK = Metric("one_task_us", "From one task, µs")
 MANY_TASKS = Metric("many_tasks_us", "From 32 tasks, µs")
-SECONDS = Metric("seconds", "Seconds")
+SECONDS = Metric("seconds", "Seconds", short="s")
 LATENESS = Metric("late_ms", "Worst lateness of a timer, ms")
 MODULES = ("lapio", "tokio")
 FOLDERS, FILES_IN_EACH, FILE_BYTES = 40, 50, 32 << 10
@@ -39,7 +39,7 @@ def cached(name: str, title: str, target: float | None = None) -> Comparison:
         return contextlib.nullcontext(lambda: figures([program("file-work"), *arguments]))
 
     contestants = {module: Resident(partial(start, module)) for module in MODULES}
-    goals = [Goal(ONE_TASK, target), Goal(MANY_TASKS)]
+    goals = [Goal(ONE_TASK, target), Goal(MANY_TASKS, label="from 32 tasks")]
     return Comparison(f"fs-{name}", title, contestants, ["files"], goals, turn_slices=3)
 
 
@@ -114,20 +114,29 @@ CACHED = Section(
             turn_slices=3,
         ),
     ],
+    title="Files in memory, from tokio",
+    notes="""`lapio::compat::fs` beside `tokio::fs`, both called from tasks of a multi-threaded tokio, on all cores. A
+        figure is the time that passes for each repeat of the work. The rows from `write` on are one trip to a thread in
+        either. The last row is `lapio::fs` on its own loop, beside `std` on the calling thread.""",
+    topic="files",
 )
 COLD = Section(
     "files-cold",
     [SECONDS, LATENESS],
     [
-        cold("in-order", "64 MiB in order, 64 KiB at a time", 1, 64 << 10, 3.0),
-        cold("whole", "64 MiB in one `read`", 1, 0),
-        cold("shares", "64 MiB in 8 shares at once", 8, 64 << 10),
+        cold("in-order", "A cold 64 MiB, 64 KiB at a time", 1, 64 << 10, 3.0),
+        cold("whole", "A cold 64 MiB in one `read`", 1, 0),
+        cold("shares", "A cold 64 MiB in 8 shares at once", 8, 64 << 10),
         Comparison(
             "fs-cold-tree",
-            f"Copying a tree of {FOLDERS * FILES_IN_EACH:,} files",
+            f"Copying a cold tree of {FOLDERS * FILES_IN_EACH:,} files",
             {name: partial(copy_tree, name) for name in ("lapio", "cp -a")},
             ["files", "slowdisk"],
             [Goal(SECONDS)],
         ),
     ],
+    title="Files on a slow local disk",
+    notes="""The same two modules on a new mount of the slow local disk. A 1 ms timer shares each reading task. The tree
+        has files of 32 KiB, and is copied to the temporary folder by the `copy_tree` example.""",
+    topic="files",
 )

@@ -14,8 +14,7 @@ from ..servers import RIVALS, Conditions, serving
 from ..workspace import Workspace
 
 NEEDS = ["lapio", "servers", "tools"]
-PLAIN_RIVALS = [*RIVALS, "nginx-debian"]
-TLS_RIVALS = ["lapio", "nginx", "h2o", "nginx-debian"]
+TLS_RIVALS = ["lapio", "nginx", "h2o"]
 CHECKED_FILES = 200
 SETTLING_SECONDS = 4
 
@@ -82,7 +81,7 @@ def duel(name: str, title: str, job: Work, target: float | None, names: Sequence
     return Comparison(name, title, contestants, NEEDS, [Goal(CPU, target), *more], references=["floor"])
 
 
-def deployed(name: str, title: str, **conditions: bool) -> list[Comparison]:
+def deployed(name: str, title: str, chosen: str, **conditions: bool) -> list[Comparison]:
     works = (
         ("site", "5,000 files", Work(SITE), 1.0, ["lapio", "nginx", "lighttpd"]),
         ("h2-site", "5,000 files over HTTP/2", http2(SITE), 1.0, ["lapio", "nginx", "h2o"]),
@@ -91,6 +90,7 @@ def deployed(name: str, title: str, **conditions: bool) -> list[Comparison]:
     return [
         duel(f"deployed-{name}-{short}", f"{title}, {what}", replace(job, **conditions), target, names)
         for short, what, job, target, names in works
+        if short in chosen.split()
     ]
 
 
@@ -101,12 +101,14 @@ def handshakes(name: str, title: str, kind: str, rsa: bool = False) -> Compariso
         with serving(server, given) as running, sliced("handshake-load", running, 16, kind) as turn:
             yield lambda: {VISITS.key: 1e6 / turn()[CPU.key]}
 
-    contestants = {server: Resident(partial(visited, server)) for server in TLS_RIVALS}
+    contestants = {server: Resident(partial(visited, server)) for server in TLS_RIVALS + DEBIAN}
     needs = ["lapio", "servers", "tls-load"]
     return Comparison(f"handshake-{name}", title, contestants, needs, [Goal(VISITS, 1.0)])
 
 
-WITH_FLOOR = [*PLAIN_RIVALS, "floor"]
+WITH_FLOOR = [*RIVALS, "floor"]
+# Where nginx is the best peer, or nearly, both of its builds run.
+DEBIAN = ["nginx-debian"]
 # With many files, nginx's cache of open files may cost more than it saves.
 UNCACHED = ["nginx-fresh"]
 # lighttpd keeps every file in its cache open, and answers 403 when descriptors run out. Without the cache it still
@@ -118,12 +120,15 @@ HTTP = Section(
     [CPU],
     [
         duel("http-1k", "One 1 KiB file", Work(SMALL), 1.35, WITH_FLOOR),
-        duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, WITH_FLOOR + UNCACHED),
+        duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, RIVALS + DEBIAN + UNCACHED),
         duel("http-50k", "50,000 files of 8 KiB", CROWD, 1.0, CROWDED + UNCACHED),
         duel("http-100k", "100 KiB", Work(MEDIUM), 1.25, WITH_FLOOR),
-        duel("http-10m", "10 MiB", Work(LARGE), 0.98, PLAIN_RIVALS),
-        duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, WITH_FLOOR),
+        duel("http-10m", "10 MiB", Work(LARGE), 0.98, RIVALS + DEBIAN),
+        duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, RIVALS + DEBIAN),
     ],
+    title="Cached files",
+    notes="""64 connections are kept busy, or 8 for 10 MiB. Of many files, each is asked for once beforehand, and then
+        at random. 50,000 are more than lapio's cache holds.""",
 )
 TLS = Section(
     "tls",
@@ -135,8 +140,12 @@ TLS = Section(
         duel("h2-site", "HTTP/2, 5,000 files of 8 KiB", http2(SITE), 1.5, TLS_RIVALS),
         duel("h2-100k", "HTTP/2, 100 KiB", http2(MEDIUM), 1.25, TLS_RIVALS),
     ],
+    title="HTTPS and HTTP/2",
+    notes="""A turn is a burst from h2load on 16 new connections, with 8 streams each for HTTP/2. Their handshakes are
+        counted.""",
+    topic="tls",
 )
-VISITS = Metric("per_cpu_second", "Handshakes per second of the server's CPU", more_is_better=True)
+VISITS = Metric("per_cpu_second", "Handshakes per second of the server's CPU", more_is_better=True, short="a second")
 HANDSHAKES = Section(
     "handshakes",
     [VISITS],
@@ -145,16 +154,25 @@ HANDSHAKES = Section(
         handshakes("rsa", "Full handshakes, RSA 2048", "full", rsa=True),
         handshakes("resumed", "Resumed handshakes", "resumed"),
     ],
+    title="New visitors",
+    notes="""16 clients each connect, shake hands, fetch 1 KiB and close, again and again. The figure includes the
+        connection and the request. A resumed handshake still exchanges keys, and the load fails if one is not
+        resumed.""",
+    topic="tls",
 )
 DEPLOYED = Section(
     "deployed",
     [CPU],
     [
-        *deployed("log", "With the access log", log=True),
-        *deployed("user", "As a user who does not own the files", nobody=True),
-        *deployed("overlay", "On overlayfs", overlay=True),
-        *deployed("epoll", "On epoll", epoll=True),
+        *deployed("log", "With the access log", "site h2-site", log=True),
+        *deployed("user", "As a user who does not own the files", "site 10m", nobody=True),
+        *deployed("overlay", "On overlayfs", "site 10m", overlay=True),
+        *deployed("epoll", "On epoll", "site 10m", epoll=True),
     ],
+    title="As deployed",
+    notes="""The peers run in the same conditions: with a log in the combined format (buffered in nginx), as `nobody`,
+        or on an overlay whose lower layer holds the files. They always use epoll. The files are new, which is lapio's
+        worst case: for a minute their time stamps prove nothing, so it checks their bytes.""",
 )
 HANDLERS = Section(
     "handlers",
@@ -163,6 +181,10 @@ HANDLERS = Section(
         duel("proxy", "A proxied 1 KiB reply", Work(SMALL, proxied=True), 1.3, ["lapio", "nginx", "haproxy"]),
         duel("gzip", "32 KiB of text, gzipped", Work(Traffic(1, 32 << 10, 8, gzip=True)), 3.0, ["lapio", "nginx"]),
     ],
+    title="Proxying and compressing",
+    notes="""The proxy's backend is the floor, on the load's core, and all keep their connections to it. For gzip, one
+        page is asked for again and again: nginx compresses it each time, at its default level, and lapio once.""",
+    topic="proxy",
 )
 LOOPS = Section(
     "loops",
@@ -171,4 +193,7 @@ LOOPS = Section(
         duel(f"loops-{count}", title, Work(SMALL, loops=count), None, ["lapio", "nginx"], Goal(RATE))
         for count, title in ((1, "One loop or worker"), (2, "Two loops or workers"))
     ],
+    title="One loop and two",
+    notes="""The 1 KiB file, with nothing pinned. On two cores the load takes one of them, so this shows what a second
+        loop costs, and not how lapio scales.""",
 )

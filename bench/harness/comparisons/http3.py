@@ -62,11 +62,15 @@ HTTP3 = Section(
         duel("handshake", "a handshake and 1 KiB", 1.2, replace(SMALL, connections=16), "visit", 1),
         Comparison(
             "h3-idle",
-            "Idle, HTTP/3",
+            "An idle HTTP/3 connection",
             {server: partial(idle, server) for server in ("lapio", "nginx-debian", "caddy-frugal")},
             NEEDS,
-            [Goal(BYTES, 1.0, label="bytes")],
+            [Goal(BYTES, 1.0)],
             once=True,
         ),
     ],
+    title="HTTP/3",
+    notes="""16 connections with 8 streams each, or 2 with one for 10 MiB, in datagrams of up to 1,452 bytes. The load
+        is on quinn. Memory is the growth over 1,000 connections that have each had one answer.""",
+    topic="tls",
 )

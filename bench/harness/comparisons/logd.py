@@ -19,7 +19,7 @@ from ..workspace import Workspace
 SENDERS = 1000
 # A round of turns lasts over a second, so that every one of logd's has a sync to pay for.
 TURN_SLICES = 4
-RECORDS = Metric("records", "Records per second of CPU", more_is_better=True)
+RECORDS = Metric("records", "Records per second of CPU", more_is_better=True, short="a second")
 
 TEXT = 'id=SSSS-%05d GET "/orders/7781/items?page=2" from 192.0.2.44 returned 200 in 12 ms, 5120 bytes'
 RFC3164 = f"<134>{time.strftime('%b %e %H:%M:%S')} web-SSSS shop[4021]: {TEXT}"
@@ -195,7 +195,7 @@ def receiving(daemon: Daemon, load: Load, work: Workspace) -> Iterator[Turn]:
 
 def beside_rsyslog(name: str, title: str, load: Load, ratio: float) -> Comparison:
     contestants = {daemon.__name__: Resident(partial(receiving, daemon, load)) for daemon in (lapio, rsyslog)}
-    goals = [Goal(RECORDS, ratio)]
+    goals = [Goal(RECORDS, ratio), Goal(PEAK_MEMORY, label="memory")]
     return Comparison(f"logd-{name}", title, contestants, ["lapio", "rsyslog"], goals, turn_slices=TURN_SLICES)
 
 
@@ -221,4 +221,8 @@ LOGD = Section(
         memory("memory-tls", "Syslog over TLS, 2 million records", Load(RFC5424, 250, 8, "tls")),
         memory("memory-relp", "RELP, 2 million records", Load(RFC5424, 250, 8, "relp")),
     ],
+    title="Syslog",
+    notes="""1,000 TCP senders, and both servers write the same fields as JSON. Every record must be in the file
+        once.""",
+    topic="logd",
 )

@@ -11,10 +11,11 @@ from ..processes import PATIENCE_SECONDS, Failure, Server
 from ..servers import RIVALS, Conditions, serving
 from ..workspace import Workspace
 
-BYTES = Metric("bytes", "Bytes per connection")
+BYTES = Metric("bytes", "Bytes per connection", short="bytes")
 RESIDENT = Metric("resident_mib", "Resident memory in all, MiB")
 AFTER = Metric("after_mib", "Resident memory after the clients have left, MiB")
 SETTLE_SECONDS, RETURN_SECONDS = 0.25, 3.0
+STALLING_BYTES = 1 << 20
 DATA, HEADERS, SETTINGS, WINDOW_UPDATE = 0, 1, 4, 8
 
 
@@ -65,16 +66,18 @@ def held(name: str, clients: int, size: int, streams: int, work: Workspace) -> S
                 resident.append(server.rss_kib())
             if server.sockets() < clients + clients // 10:
                 raise Failure("the server has dropped connections")
-        time.sleep(RETURN_SECONDS)
-        each, after = (resident[1] - resident[0]) * 1024 / clients, server.rss_kib()
-    return {BYTES.key: each, RESIDENT.key: resident[1] / 1024, AFTER.key: after / 1024}
+        sample = {BYTES.key: (resident[1] - resident[0]) * 1024 / clients, RESIDENT.key: resident[1] / 1024}
+        if size > STALLING_BYTES:
+            time.sleep(RETURN_SECONDS)
+            sample[AFTER.key] = server.rss_kib() / 1024
+    return sample
 
 
 def memory(name: str, title: str, clients: int, size: int, streams: int, most: int | None) -> Comparison:
     # With many streams the peers would open a file, and fill a buffer, for each of 200,000.
     servers = RIVALS if not streams else ["lapio", "nginx", "h2o"] if streams == 1 else ["lapio"]
     contestants = {server: partial(held, server, clients, size, streams) for server in servers}
-    goals = [Goal(BYTES, most=most, label="bytes")]
+    goals = [Goal(BYTES, most=most)]
     return Comparison(f"memory-{name}", title, contestants, ["lapio", "servers"], goals, once=True)
 
 
@@ -82,9 +85,14 @@ MEMORY = Section(
     "memory",
     [BYTES, RESIDENT, AFTER],
     [
-        memory("idle", "Idle, HTTP/1.1", 5000, 8 << 10, 0, most=1000),
-        memory("h2-idle", "Idle, HTTP/2", 2000, 1 << 10, 1, most=2 << 10),
-        memory("h2-stalled", "Stalled, HTTP/2", 2000, 10 << 20, 1, most=64 << 10),
-        memory("h2-streams", "Stalled, HTTP/2 with 100 streams", 2000, 10 << 20, 100, most=64 << 10),
+        memory("idle", "An idle HTTP/1.1 connection", 5000, 8 << 10, 0, most=1000),
+        memory("h2-idle", "An idle HTTP/2 connection", 2000, 1 << 10, 1, most=2 << 10),
+        memory("h2-stalled", "A stalled HTTP/2 connection", 2000, 10 << 20, 1, most=64 << 10),
+        memory("h2-streams", "The same with 100 streams", 2000, 10 << 20, 100, most=64 << 10),
     ],
+    title="Connections that do nothing",
+    notes="""The growth in resident memory over 5,000 HTTP/1.1 connections, or 2,000 HTTP/2 connections in the clear. An
+        idle one has had one answer. A stalled one has asked for 10 MiB on each stream, with wide windows, and does not
+        read. Memory that a server sets aside at its start, as nginx does, shows only in the total. The kernel's sockets
+        are not counted. The last table is three seconds after the clients have gone.""",
 )

@@ -19,7 +19,7 @@ HANDICAP = ["nice", "-n", "5"]
 
 P99 = Metric("p99_us", "p99 delay, µs")
 P50 = Metric("p50_us", "Median delay, µs")
-GOODPUT = Metric("goodput", "Replies a second within 250 ms, at twice the saturating rate", more_is_better=True)
+GOODPUT = Metric("goodput", "Replies a second within 250 ms, at twice the saturating rate", True, "replies/s")
 
 
 def paced(server: Server, protocol: str, work: Workspace, connections: int, seconds: float, *mode: object) -> Sample:
@@ -54,13 +54,16 @@ LATENCY = Section(
     [
         Comparison(
             "latency-http",
-            f"HTTP, {FIXED_RATE:,} a second",
+            f"Delay at {FIXED_RATE:,} requests a second",
             {name: Resident(partial(http_delay, name)) for name in RIVALS},
             WEB_NEEDS,
             [Goal(P99, 0.98, label="p99"), Goal(P50, 0.98, label="median")],
             turn_slices=TURN_SLICES,
         )
     ],
+    title="Delay at a fixed rate",
+    notes="""Requests for 1 KiB are due on a timetable, over 64 connections, in turns of 150 ms. A delay counts from
+        when the request was due, so those that a stall holds up are counted too.""",
 )
 ECHO_LATENCY = Section(
     "echo-latency",
@@ -68,13 +71,15 @@ ECHO_LATENCY = Section(
     [
         Comparison(
             "latency-echo",
-            f"Echo, {FIXED_RATE:,} a second",
+            f"Delay at {FIXED_RATE:,} echoes a second",
             {name: Resident(partial(echo_delay, echo)) for name, echo in RUNTIMES.items()},
             RUNTIME_NEEDS,
-            [Goal(P99), Goal(P50)],
+            [Goal(P99, label="p99"), Goal(P50, label="median")],
             turn_slices=TURN_SLICES,
         )
     ],
+    title="Echo at a fixed rate",
+    topic="runtime",
 )
 OVERLOAD = Section(
     "overload",
@@ -87,10 +92,14 @@ OVERLOAD = Section(
     [
         Comparison(
             "overload",
-            "HTTP, 1 KiB, on a quarter of a core",
+            "Overload, on a quarter of a core",
             {name: partial(overload, name) for name in RIVALS},
             WEB_NEEDS,
             [Goal(GOODPUT)],
         )
     ],
+    title="Overload",
+    notes="""One core of load cannot outrun one core of server, so the server shares its core with a busy loop and gets
+        a quarter of it. Its saturating rate is measured on 64 connections. Then twice that rate is offered over 1,000
+        connections, and a request that finds them all busy is lost. This does not show a flood of new connections.""",
 )

@@ -118,6 +118,10 @@ HELLO_WORLD = Section(
         axum_service("redis", "axum under `host_tokio`, calling Redis", 0.95),
         axum_service("file", "axum under `host_tokio`, reading a cached file", 2.0),
     ],
+    title="Handlers",
+    notes="""lapio-http's `hello` example, hyper on lapio through `compat`, and axum on a loop that hosts tokio, each
+        beside tokio's single-threaded runtime. HTTP/2 is in the clear.""",
+    topic="library",
 )
 KV = Section(
     "kv",
@@ -125,13 +129,17 @@ KV = Section(
     [
         Comparison(
             f"kv-{test}",
-            f"{test.upper()}, {PIPELINE} at a time",
+            f"The kv example: {test.upper()}, {PIPELINE} at a time",
             {name: partial(key_value_store, name, test) for name in ("lapio", "Redis")},
             ["contestants", "redis"],
             [Goal(COMMAND_CPU)],
         )
         for test in ("set", "get")
     ],
+    title="The kv example",
+    notes="""redis-benchmark on 50 connections, with 100,000 keys of 64-byte values. The example does far less than
+        Redis.""",
+    topic="library",
 )
 CHECKSUM = Section(
     "checksum",
@@ -142,8 +150,19 @@ CHECKSUM = Section(
             "SHA-256 of 64 MiB on a slow disk",
             {"lapio": partial(checksum, True), "in turn": partial(checksum, False)},
             ["contestants", "slowdisk"],
-            [Goal(SECONDS, 3.0, label="time")],
+            [Goal(SECONDS, 3.0)],
         )
     ],
+    title="The checksum example",
+    notes="""Beside a loop that reads a chunk of the same size and then hashes it with OpenSSL. The example's time
+        includes its start.""",
+    topic="files",
 )
-PRIORITY = Section("priority", [P99, P50], [wake_up(source) for source in ("timer", "thread", "socket")])
+PRIORITY = Section(
+    "priority",
+    [P99, P50],
+    [wake_up(source) for source in ("timer", "thread", "socket")],
+    title="Priorities",
+    notes="""A task's wake-up delay beside 64 tasks that each compute for 100 µs between yields.""",
+    topic="runtime",
+)

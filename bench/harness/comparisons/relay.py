@@ -14,7 +14,7 @@ from ..processes import LAPIO, Command, Failure, Server, built, free_port, liste
 from ..workspace import Workspace
 from .logd import RECORDS, RFC5424, Load, await_acknowledgements, blocks_of, cpu_at_rest, open_sender
 
-PER_SECOND = Metric("per_second", "Records a second", more_is_better=True)
+PER_SECOND = Metric("per_second", "Records a second", more_is_better=True, short="records/s")
 RELAY_SENDERS = 10
 HOSTS, DATAGRAMS_PER_SECOND, HOSTS_SECONDS = 20_000, 50_000, 8
 Relay = Callable[[int, int, Path], Command]
@@ -130,4 +130,9 @@ RELAY = Section(
             [Goal(PER_SECOND, 1.0)],
         ),
     ],
+    title="logd as a relay",
+    notes="""Ten RELP senders wait for each 100 acknowledgements, and a second logd collects. rsyslog has a disk queue
+        that it syncs, as logd does. The 20,000 hosts send 50,000 datagrams a second for 8 s, and none may be
+        dropped.""",
+    topic="logd",
 )

@@ -14,9 +14,9 @@ from ..servers import RIVALS, Conditions, serving
 from ..workspace import Workspace
 
 COLD_CLIENTS, HOT_RATE = 8, 500
-WAYS = {"in turn": "in-turn", "two tasks": "two-tasks", **{f"depth {depth}": str(depth) for depth in (1, 2, 4, 8, 16)}}
+WAYS = {"in turn": "in-turn", "two tasks": "two-tasks", **{f"depth {depth}": str(depth) for depth in (1, 4, 16)}}
 
-SECONDS = Metric("seconds", "Seconds")
+SECONDS = Metric("seconds", "Seconds", short="s")
 HOT_P99 = Metric("p99_ms", "p99 delay of the hot file, ms")
 HOT_LONGEST = Metric("longest_ms", "Longest wait for the hot file, ms")
 SPEED = Metric("mib_per_second", "MiB a second", more_is_better=True)
@@ -99,7 +99,7 @@ LOCAL_DISK = Section(
             "A cold 64 MiB file from a slow local disk",
             {name: partial(download, name, local=True) for name in [*RIVALS, "nginx-aio"]},
             WEB_NEEDS,
-            [Goal(SECONDS, 4.0, label="time")],
+            [Goal(SECONDS, 4.0)],
         ),
         Comparison(
             "local-disk-isolation",
@@ -109,6 +109,11 @@ LOCAL_DISK = Section(
             [Goal(HOT_LONGEST, 1.0, label="longest wait")],
         ),
     ],
+    title="A slow local disk",
+    notes="""ext4 on a block device that answers 128 KiB in 2 ms, for as many reads at once as are asked of it, with the
+        page cache and the kernel's read-ahead at their defaults. The hot file is a cached 1 KiB file on the same disk,
+        asked for 2 ms after each answer. Meanwhile the clients download two cold files, and another program reads one
+        of them too.""",
 )
 SLOW_DISK = Section(
     "slow-disk",
@@ -119,7 +124,7 @@ SLOW_DISK = Section(
             "A cold 64 MiB file from FUSE",
             {name: partial(download, name) for name in [*RIVALS, "nginx-aio"]},
             WEB_NEEDS,
-            [Goal(SECONDS, 3.0, label="time")],
+            [Goal(SECONDS, 3.0)],
         ),
         Comparison(
             "slow-disk-isolation",
@@ -129,6 +134,9 @@ SLOW_DISK = Section(
             [Goal(HOT_P99, 1.0, against=["nginx-aio"], label="p99")],
         ),
     ],
+    title="A slow FUSE disk",
+    notes="""The same disk as a FUSE file system, which is like network storage. Each client downloads a cold file of
+        its own.""",
 )
 OVERLAP = Section(
     "overlap",
@@ -138,4 +146,11 @@ OVERLAP = Section(
         overlap("slow-client", "Slow disk, slow client", "cold-16m.bin", 1 << 20, client_pause=0.002),
         overlap("cached", "Cached file, fast client", "64m.bin", 128 << 10),
     ],
+    title="What overlap is worth",
+    notes="""One file goes to one client: reading and sending in turn, on two tasks with a queue of one, or with a
+        number of reads in flight while a chunk is sent. With a fast client and chunks of 128 KiB, the socket buffer
+        already overlaps the two, and it is depth that keeps the disk busy. With a client as slow as the disk, chunks of
+        1 MiB and socket buffers of 64 KiB, one read ahead hides the disk, and more cannot help. A cached file has no
+        wait to hide.""",
+    topic="files",
 )
