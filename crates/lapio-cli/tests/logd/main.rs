@@ -3,6 +3,8 @@
 // Helpers that only the Unix cases use.
 #![cfg_attr(windows, allow(dead_code, unused_imports))]
 
+#[path = "../binary/mod.rs"]
+mod binary;
 mod compressed;
 mod config;
 #[cfg(windows)]

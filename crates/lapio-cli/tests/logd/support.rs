@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 use tempfile::TempDir;
 
+pub use crate::binary::LAPIO;
+
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
-pub const LAPIO: &str = env!("CARGO_BIN_EXE_lapio");
 
 #[track_caller]
 pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {

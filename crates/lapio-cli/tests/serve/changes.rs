@@ -95,7 +95,7 @@ impl Drop for Successor {
 
 /// Starts the server through a link, which [`install`] replaces.
 fn start_replaceable(site: &Site) -> Server {
-    site.link("../lapio", env!("CARGO_BIN_EXE_lapio"));
+    site.link("../lapio", LAPIO);
     let mut command = with_defaults(Command::new(site.beside("lapio")));
     Server::start(command.args(["serve", "--threads=2", "--send-timeout=1h"]).arg(site.path("")))
 }
@@ -217,8 +217,7 @@ fn a_new_binary_takes_over_under_load_while_the_old_finishes_a_download() {
     let mut server = start_replaceable(&site);
     let mut download = server.connect();
     let head = download.ask("/huge").head();
-    let binary = env!("CARGO_BIN_EXE_lapio");
-    install(&site, &format!(r#"LAPIO_HEADER='Release: 2' exec '{binary}' "$@""#));
+    install(&site, &format!(r#"LAPIO_HEADER='Release: 2' exec '{LAPIO}' "$@""#));
     let mut successors: Vec<Successor> = Vec::new();
     under_load(&server, |progress| {
         for _ in 0..3 {

@@ -13,7 +13,7 @@ use crate::support::*;
 fn doctor_says_why_io_uring_cannot_start() {
     for (errno, cause) in [("EPERM", "seccomp"), ("ENOSYS", "lacks it"), ("ENOMEM", "ulimit -l")] {
         let inject = format!("--inject=io_uring_setup:error={errno}");
-        let report = run("strace", &["-f", &inject, env!("CARGO_BIN_EXE_lapio"), "doctor"]);
+        let report = run("strace", &["-f", &inject, LAPIO, "doctor"]);
         let row = |name| report.lines().find(|line| line.trim_start().starts_with(name)).unwrap();
         assert!(
             row("io_uring").contains(cause) && row("epoll").contains("the default"),
@@ -26,7 +26,7 @@ fn doctor_says_why_io_uring_cannot_start() {
 fn every_backend_that_works_serves_and_is_named() {
     let site = Site::new(&[("index.html", "home")]);
     site.write("large", pattern(2_000_000));
-    let doctor = run(env!("CARGO_BIN_EXE_lapio"), &["doctor"]);
+    let doctor = run(LAPIO, &["doctor"]);
     assert!(["(the default)", "descriptors", "memlock"].iter().all(|text| doctor.contains(text)));
     for backend in Backend::ALL {
         let (name, works) = (backend.to_string(), backend.probe().is_ok());
@@ -110,7 +110,7 @@ fn variables_stand_for_flags() {
 #[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        assert!(run(env!("CARGO_BIN_EXE_lapio"), &["completions", shell]).contains("tls-cert"));
+        assert!(run(LAPIO, &["completions", shell]).contains("tls-cert"));
     }
 }
 
@@ -119,7 +119,7 @@ fn the_guide_names_every_flag() {
     let pages = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/serve")).unwrap();
     let guide: String =
         pages.map(|page| fs::read_to_string(page.unwrap().path()).unwrap()).collect();
-    let help = run(env!("CARGO_BIN_EXE_lapio"), &["serve", "--help"]);
+    let help = run(LAPIO, &["serve", "--help"]);
     let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
     for flag in words.filter(|word| word.starts_with("--") && *word != "--help") {
         assert!(guide.contains(&format!("`{flag}")), "{flag}");

@@ -17,8 +17,7 @@ fn a_cached_request_is_a_wait_a_look_for_changes_and_a_send() {
     let mut strace = with_defaults(Command::new("strace"));
     // With -D the server is our child, and with -ff each of its threads has a file.
     strace.args(["-D", "-ff", "--trace=!clock_gettime", "-o"]).arg(traces.path().join("trace"));
-    let mut server =
-        Server::start(strace.args([env!("CARGO_BIN_EXE_lapio"), "serve"]).arg(site.path("")));
+    let mut server = Server::start(strace.args([LAPIO, "serve"]).arg(site.path("")));
     server.warm("/page", &[]);
     let mut client = server.connect();
     (0..REQUESTS).for_each(|_| client.ask("/page").reply().assert(200, "cached"));

@@ -17,7 +17,7 @@ fn serve(site: &Site, flags: &[&str]) -> Server {
     }
     let script = format!(r#"ulimit -n {DESCRIPTORS} && exec "$0" serve "$@""#);
     let mut command = with_defaults(Command::new("sh"));
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    command.args(["-c", &script, LAPIO]).arg(site.path(""));
     Server::start(command.args(flags))
 }
 

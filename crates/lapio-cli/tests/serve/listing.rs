@@ -92,7 +92,7 @@ fn what_the_server_may_not_read_is_not_listed() {
         std::fs::set_permissions(site.path(name), PermissionsExt::from_mode(mode)).unwrap();
     }
     let mut command = with_defaults(std::process::Command::new("setpriv"));
-    command.args(["--bounding-set=-all", env!("CARGO_BIN_EXE_lapio"), "serve", "--list"]);
+    command.args(["--bounding-set=-all", LAPIO, "serve", "--list"]);
     let server = Server::start(command.arg(site.path("")));
     assert_eq!(links(&server.http1().get("/").text()), ["open", "own"]);
 }

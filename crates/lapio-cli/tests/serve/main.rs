@@ -5,6 +5,8 @@
 
 #[cfg(target_os = "linux")]
 mod acme;
+#[path = "../binary/mod.rs"]
+mod binary;
 mod certificates;
 #[cfg(unix)]
 mod changes;

@@ -41,6 +41,31 @@ fn each_request_is_one_escaped_line() {
     );
 }
 
+/// The other tests turn the log off, and have one loop.
+#[test]
+fn by_default_every_loop_logs_each_request_whole_to_standard_output() {
+    let site = Site::new(&[("a", "text")]);
+    let mut command = lapio();
+    command.env_remove("LAPIO_ACCESS_LOG").env_remove("LAPIO_THREADS");
+    let mut server = Server::start(command.arg("serve").arg(site.path("")));
+    let output = server.process.stdout.take().unwrap();
+    let log = std::thread::spawn(|| std::io::read_to_string(output).unwrap());
+    let mut connections: Vec<_> = (0..8).map(|_| server.connect()).collect();
+    // Lines longer than a pipe takes in one piece, and many times what it holds.
+    let targets: Vec<_> = (0..400).map(|at| format!("/a?{at:03}{}", "x".repeat(20 * at))).collect();
+    for round in targets.chunks(connections.len()) {
+        connections.iter_mut().zip(round).for_each(|(it, target)| _ = it.ask(target));
+        connections.iter_mut().for_each(|it| it.reply().assert(200, "text"));
+    }
+    server.signal(Signal::TERM);
+    assert!(server.exit_status().success());
+    let log = log.join().unwrap();
+    let mut logged: Vec<_> = log.lines().map(|line| line.split_once("] ").unwrap().1).collect();
+    logged.sort();
+    let line = |target| format!(r#""GET {target} HTTP/1.1" 200 4 "-" "-""#);
+    assert!(logged == targets.iter().map(line).collect::<Vec<_>>(), "{} lines", logged.len());
+}
+
 #[test]
 fn a_json_log_is_reopened_for_rotation() {
     let site = Site::new(&[("a", "text")]);
@@ -108,7 +133,7 @@ fn a_full_standard_error_stops_neither_requests_nor_signals() {
     let (_unread, stderr) = crate::full_pipe::new();
     let script = r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve "$1" 3<&0 </dev/null"#;
     let mut command = with_defaults(Command::new("sh"));
-    command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    command.args(["-c", script, LAPIO]).arg(site.path(""));
     command.env_remove("LAPIO_LISTEN").env("LAPIO_ACCESS_LOG", &log);
     let mut process = command.stdin(OwnedFd::from(listener)).stderr(stderr).spawn().unwrap();
     let pid = rustix::process::Pid::from_child(&process);
@@ -185,7 +210,7 @@ fn a_connection_from_systemd_is_refused_with_the_way_out() {
         let connection = connect(listener.local_addr().unwrap());
         let script = r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" "$1" 3<&0 </dev/null"#;
         let mut command = with_defaults(Command::new("sh"));
-        command.args(["-c", script, env!("CARGO_BIN_EXE_lapio"), program]);
+        command.args(["-c", script, LAPIO, program]);
         let message = refusal(command.stdin(OwnedFd::from(connection)));
         assert!(message.contains("one connection") && message.contains("Accept=no"), "{message}");
     }
@@ -201,7 +226,7 @@ fn a_socket_from_systemd_is_served() {
     // As systemd does it: the socket is descriptor 3, and two variables say so.
     let script = r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve "$1" 3<&0 </dev/null"#;
     let mut command = with_defaults(Command::new("sh"));
-    command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    command.args(["-c", script, LAPIO]).arg(site.path(""));
     let server = Server::start(command.env_remove("LAPIO_LISTEN").stdin(OwnedFd::from(listener)));
     assert_eq!(server.addresses, [address]);
     early.reply().assert(200, "a");

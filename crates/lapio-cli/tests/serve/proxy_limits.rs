@@ -12,7 +12,7 @@ fn serve() -> (Server, TcpListener) {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let script = format!(r#"ulimit -n {DESCRIPTORS} && exec "$0" serve "$@""#);
     let mut command = with_defaults(Command::new("sh"));
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_lapio")]);
+    command.args(["-c", &script, LAPIO]);
     command.arg(format!("--proxy=/silent=http://{}", silent.local_addr().unwrap()));
     (Server::start(command.arg(format!("--proxy=/={}", echoing_backend()))), silent)
 }

@@ -108,8 +108,7 @@ fn cached_files_are_closed_before_descriptors_run_out() {
     (0..100).for_each(|number| site.write(number.to_string(), vec![number; 40_000]));
     let script = r#"ulimit -n 64 && exec "$0" serve "$1" --cache-files=100"#;
     let mut command = with_defaults(std::process::Command::new("sh"));
-    let server =
-        Server::start(command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path("")));
+    let server = Server::start(command.args(["-c", script, LAPIO]).arg(site.path("")));
     let mut connection = server.connect();
     for number in 0..100 {
         connection.ask(&format!("/{number}")).reply().assert(200, vec![number; 40_000]);

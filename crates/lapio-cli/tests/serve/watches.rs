@@ -265,7 +265,7 @@ fn a_small_file_is_closed_when_connections_need_its_descriptor() {
     let site = Site::new(&[("f", "f")]);
     let mut command = with_defaults(Command::new("sh"));
     let script = r#"ulimit -n 64 && exec "$0" serve "$1" --max-connections=100"#;
-    command.args(["-c", script, env!("CARGO_BIN_EXE_lapio")]).arg(site.path(""));
+    command.args(["-c", script, LAPIO]).arg(site.path(""));
     let server = Server::start(&mut command);
     keep_open(&server, &site, "f");
     let idle = |_| {
@@ -318,7 +318,7 @@ fn random_changes_to_a_tree_are_each_seen() {
 fn serve_confined(site: &Site, setup: &str) -> Server {
     let script = format!(r#"cd "$1/.." && {setup} && exec "$0" serve "$1""#);
     let mut command = with_defaults(Command::new("unshare"));
-    command.args(["--map-root-user", "--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_lapio")]);
+    command.args(["--map-root-user", "--mount", "sh", "-c", &script, LAPIO]);
     Server::start(command.arg(site.path("")))
 }
 

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use self::backend::*;
 pub use self::client::*;
+pub use crate::binary::LAPIO;
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -84,7 +85,7 @@ impl Site {
 
 /// The command, with defaults that a test's own flags override.
 pub fn lapio() -> Command {
-    with_defaults(Command::new(env!("CARGO_BIN_EXE_lapio")))
+    with_defaults(Command::new(LAPIO))
 }
 
 pub fn with_defaults(mut command: Command) -> Command {
