@@ -7,8 +7,8 @@ const MIB: usize = 1024 * KIB;
 
 /// What one connection may deliver before the next has its turn.
 pub const READ_BYTES: usize = 64 * KIB;
-/// Its first read is made even while the outputs are behind, and is then held.
-pub const FIRST_READ_BYTES: usize = 2 * KIB;
+/// This much of its start is read even while the outputs are behind, to see whether it has any.
+pub const PEEKED_BYTES: usize = 2 * KIB;
 /// The default of `--max-frame`.
 pub const FRAME_BYTES: usize = MIB;
 /// A read of this much is a burst: its sender may have more than the network has carried yet.

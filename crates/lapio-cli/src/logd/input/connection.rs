@@ -32,8 +32,6 @@ enum Event {
     Received(io::Result<Buf>),
     /// Whether the messages of the oldest read are on the disk, or never will be.
     Stored(bool),
-    /// The outputs are behind, so what has come stays in the kernel for now.
-    NoRoom,
     /// The sender has taken its replies.
     Sent,
     Stop,
@@ -55,10 +53,10 @@ struct Connection {
     sending: Option<Op<()>>,
     /// The right to hold a long unfinished message.
     slot: Option<OwnedSemaphorePermit>,
-    /// When it last had much to read at once, moved on by its waits for the server since.
+    /// When it last had much to read at once.
     last_burst: Option<Instant>,
-    /// It has just waited for its turn, so it may read once whatever the room.
-    has_turn: bool,
+    /// All its waits for the server, which [`Self::clock`] leaves out.
+    waited: Duration,
 }
 
 pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
@@ -80,7 +78,7 @@ pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
     };
     listener.open_connections.add(1);
     let origin = Origin { listener, peer: Peer::new(Some(peer)), delivery };
-    let (reads, unsettled, sending, slot, last_burst, has_turn) = Default::default();
+    let (reads, unsettled, sending, slot, last_burst, waited) = Default::default();
     let mut this = Connection {
         stream,
         intake,
@@ -91,7 +89,7 @@ pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
         sending,
         slot,
         last_burst,
-        has_turn,
+        waited,
     };
     if is_excess {
         this.report(&"it is past --max-connections (raise that, or ulimit -n)");
@@ -109,6 +107,11 @@ pub async fn serve(stream: TcpStream, accepted: Accepted, intake: Rc<Intake>) {
 }
 
 impl Connection {
+    /// The time by which its deadlines go. It stands still while the sender waits for the server.
+    fn clock(&self) -> Instant {
+        now() - self.waited
+    }
+
     async fn read_all(&mut self, protocol: Protocol, is_excess: bool) -> End {
         let handshake_by = now() + HANDSHAKE_TIMEOUT;
         if matches!(protocol, Protocol::Tls | Protocol::RelpTls)
@@ -159,7 +162,7 @@ impl Connection {
             |this: &mut Self| this.messages.relp().is_some_and(|session| !session.is_open());
         let mut deadline = is_opening(self).then_some(handshake_by);
         loop {
-            match self.next(stop.as_mut(), deadline).await {
+            match self.next(stop.as_mut(), deadline).await? {
                 Event::Received(Ok(bytes)) if !bytes.is_empty() => {
                     let (before, held_lines) =
                         (self.messages.unfinished(), self.messages.holds_lines());
@@ -172,7 +175,7 @@ impl Connection {
                     deadline = match self.messages.holds_lines() {
                         _ if is_opening(self) => deadline,
                         true if held_lines => deadline,
-                        true => Some(now() + FIRST_MESSAGE_DELAY),
+                        true => Some(self.clock() + FIRST_MESSAGE_DELAY),
                         false if is_same_message && !held_lines => deadline,
                         false => self.long_message_deadline(),
                     };
@@ -180,10 +183,6 @@ impl Connection {
                 Event::Received(Ok(_)) => return Ok(Some(true)),
                 Event::Received(Err(error)) => return self.broken(error).map(Some),
                 Event::Stored(is_stored) => self.settle(is_stored)?,
-                Event::NoRoom => {
-                    let waited = self.await_turn().await;
-                    deadline = deadline.map(|deadline| deadline + waited);
-                }
                 Event::Sent => self.sending = None,
                 Event::Stop => return Ok(None),
                 Event::Timeout if is_opening(self) => return Err(no_handshake()),
@@ -206,14 +205,14 @@ impl Connection {
     }
 
     fn long_message_deadline(&self) -> Option<Instant> {
-        self.slot.as_ref().map(|_| now() + LONG_MESSAGE_TIMEOUT)
+        self.slot.as_ref().map(|_| self.clock() + LONG_MESSAGE_TIMEOUT)
     }
 
     /// Reads on a connection that is to be closed, since a sender that has closed may have much in
-    /// flight. No sender can make this last, but its waits for the server are not held against it.
+    /// flight. No sender can make this last.
     async fn linger(&mut self, is_excess: bool) -> End {
         let control = self.intake.shared.control.clone();
-        let (mut since, mut bytes_left, mut has_hinted) = (now(), STOP_LINGER_BYTES, false);
+        let (mut since, mut bytes_left, mut has_hinted) = (self.clock(), STOP_LINGER_BYTES, false);
         let mut phase = control.phase();
         let mut is_hint_due = is_excess;
         loop {
@@ -227,26 +226,25 @@ impl Connection {
                 Phase::Stopping => (self.retransmission_time().max(STOP_QUIET), STOP_LINGER),
                 Phase::Hurrying => (STOP_QUIET, STOP_QUIET),
             };
-            match self.next(pin!(control.past(phase)), Some(now() + silence)).await {
+            match self.next(pin!(control.past(phase)), Some(self.clock() + silence)).await? {
                 Event::Received(Ok(bytes)) if !bytes.is_empty() => {
                     bytes_left = bytes_left.saturating_sub(bytes.len());
-                    since += self.take(bytes).await?;
-                    if bytes_left == 0 || now() - since >= patience {
+                    self.take(bytes).await?;
+                    if bytes_left == 0 || self.clock() - since >= patience {
                         return self.cut_off(phase);
                     }
-                    is_hint_due = now() - since >= STOP_HINT;
+                    is_hint_due = self.clock() - since >= STOP_HINT;
                 }
                 // After a FIN of ours, the end may be of our own making.
                 Event::Received(Ok(_)) => return Ok(!has_hinted),
                 Event::Received(Err(error)) => return self.broken(error),
-                Event::Stop => (phase, since) = (control.phase(), now()),
+                Event::Stop => (phase, since) = (control.phase(), self.clock()),
                 Event::Timeout
                     if phase == Phase::Hurrying && !self.retransmission_time().is_zero() =>
                 {
                     return self.cut_off(phase);
                 }
                 Event::Timeout => return Ok(false),
-                Event::NoRoom => since += self.await_turn().await,
                 Event::Stored(_) | Event::Sent => unreachable!("plain syslog has no replies"),
             }
         }
@@ -256,7 +254,7 @@ impl Connection {
     /// it send the lost segments again. This is how much longer that may take.
     fn retransmission_time(&self) -> Duration {
         self.last_burst
-            .map_or(Duration::ZERO, |burst| STOP_AFTER_BURST.saturating_sub(now() - burst))
+            .map_or(Duration::ZERO, |burst| STOP_AFTER_BURST.saturating_sub(self.clock() - burst))
     }
 
     fn cut_off(&self, phase: Phase) -> End {
@@ -274,68 +272,75 @@ impl Connection {
         }
     }
 
-    async fn next(&mut self, stop: Pin<&mut impl Future>, deadline: Option<Instant>) -> Event {
-        // A sender that is owed much, or does not take its replies, is not read.
-        let is_owed_much =
-            self.messages.relp().is_some_and(|session| session.held_len() >= HELD_REPLY_BYTES);
-        let may_read = !is_owed_much && self.sending.is_none();
-        // Waiting for room would hold up acknowledgements, or keep a mere health check open.
-        let may_wait = self.unsettled.is_empty() && self.reads > 0;
-        let most = if self.reads == 0 { FIRST_READ_BYTES } else { READ_BYTES };
-        let Connection { stream, intake, unsettled, sending, has_turn, .. } = self;
-        let received = async {
-            match sending {
-                Some(send) => send.await.map_or(Event::Sent, |()| Event::Sent),
-                None if may_read => {
-                    let mut receive = None;
-                    poll_fn(|cx| {
-                        if may_wait && !*has_turn && !intake.has_room() {
-                            return Poll::Ready(Event::NoRoom);
-                        }
-                        let receive = receive.get_or_insert_with(|| stream.recv_at_most(most));
-                        let polled = receive.poll(cx);
-                        *has_turn &= polled.is_ready();
-                        polled.map(Event::Received)
-                    })
-                    .await
+    /// Bytes are received only when they can be recorded at once. Until then they stay in the kernel.
+    async fn next(
+        &mut self,
+        mut stop: Pin<&mut impl Future>,
+        deadline: Option<Instant>,
+    ) -> Result<Event, Fault> {
+        let mut has_turn = false;
+        loop {
+            // A sender that is owed much, or does not take its replies, is not read.
+            let is_owed_much =
+                self.messages.relp().is_some_and(|session| session.held_len() >= HELD_REPLY_BYTES);
+            let Connection { stream, intake, unsettled, sending, reads, waited, .. } = self;
+            let received = async {
+                match sending {
+                    Some(send) => Some(send.await.map_or(Event::Sent, |()| Event::Sent)),
+                    None if is_owed_much => pending().await,
+                    None if *reads == 0
+                        && let Some(end) = silent_end(stream).await =>
+                    {
+                        Some(end)
+                    }
+                    None => receive_while_room(stream, intake, has_turn).await,
                 }
-                None => pending().await,
+            };
+            let stop = async {
+                stop.as_mut().await;
+                Some(Event::Stop)
+            };
+            let stored = async { Some(Event::Stored(oldest(unsettled).await)) };
+            let timeout = async {
+                until(deadline.map(|deadline| deadline + *waited)).await;
+                Some(Event::Timeout)
+            };
+            if let Some(event) = stop.or(stored).or(received).or(timeout).await {
+                return Ok(event);
             }
-        };
-        let stop = async {
-            stop.await;
-            Event::Stop
-        };
-        let timeout = async {
-            until(deadline).await;
-            Event::Timeout
-        };
-        stop.or(async { Event::Stored(oldest(unsettled).await) }).or(received).or(timeout).await
+            self.await_turn().await?;
+            has_turn = true;
+        }
     }
 
-    /// Gives how long that took.
-    async fn await_turn(&mut self) -> Duration {
-        let waited = self.intake.room().await;
-        self.has_turn = true;
-        self.last_burst = self.last_burst.map(|burst| burst + waited);
-        waited
+    /// Waits for room in the outputs. What they store meanwhile is acknowledged.
+    async fn await_turn(&mut self) -> Result<(), Fault> {
+        let (intake, began) = (self.intake.clone(), now());
+        let mut room = pin!(async {
+            intake.room().await;
+            None
+        });
+        while let Some(is_stored) =
+            async { Some(oldest(&mut self.unsettled).await) }.or(room.as_mut()).await
+        {
+            self.settle(is_stored)?;
+        }
+        self.waited += now() - began;
+        Ok(())
     }
 
-    /// Records what was read, once there is room. Gives how long it waited for the server.
-    async fn take(&mut self, mut bytes: Buf) -> Result<Duration, Fault> {
+    /// Records what was read.
+    async fn take(&mut self, mut bytes: Buf) -> Result<(), Fault> {
         // The record that starts a handshake, with the type of a client's hello.
         if self.reads == 0 && matches!(bytes[..], [0x16, 3, 0..=4, _, _, 1, ..]) {
             return Err("it speaks TLS, and this listener does not (see --tls)".into());
         }
-        let (len, mut waited) = (bytes.len(), Duration::ZERO);
-        self.intake.pace.borrow_mut().note_stream(bytes.len());
+        let len = bytes.len();
+        self.intake.pace.borrow_mut().note_stream(len);
         self.reads += 1;
         loop {
-            if !std::mem::take(&mut self.has_turn) {
-                waited += self.intake.room().await;
-            }
             let Connection { intake, origin, messages, reads, .. } = self;
-            // Their block is let go before any further wait.
+            // Their block is let go before any wait.
             let (pushed, receipts) = intake.read(&origin.listener, |sink| {
                 messages.push(&std::mem::take(&mut bytes), *reads, origin, sink)
             });
@@ -344,7 +349,7 @@ impl Connection {
             }
             self.answer();
             pushed?;
-            waited += self.budget().await;
+            self.budget().await;
             // With more at hand it would go on for megabytes, while the outputs got no turn.
             if len > READ_BYTES / 2 || self.messages.has_backlog() {
                 lapio::task::yield_now().await;
@@ -352,17 +357,16 @@ impl Connection {
             if !self.messages.has_backlog() {
                 break;
             }
+            self.await_turn().await?;
         }
-        self.last_burst = if len >= BURST_BYTES {
-            Some(now())
-        } else {
-            self.last_burst.map(|burst| burst + waited)
-        };
-        Ok(waited)
+        if len >= BURST_BYTES {
+            self.last_burst = Some(self.clock());
+        }
+        Ok(())
     }
 
-    /// Takes a slot if its unfinished message is long, or else gives it back. Gives how long it waited.
-    async fn budget(&mut self) -> Duration {
+    /// Takes a slot if its unfinished message is long, or else gives it back.
+    async fn budget(&mut self) {
         let shared = &self.intake.shared;
         if self.messages.unfinished() < LONG_MESSAGE_BYTES {
             self.slot = None;
@@ -371,9 +375,8 @@ impl Connection {
             shared.awaiting_slot.add(1);
             self.slot = shared.slots.clone().acquire_owned().await.ok();
             shared.awaiting_slot.subtract(1);
-            return now() - began;
+            self.waited += now() - began;
         }
-        Duration::ZERO
     }
 
     /// Sends the replies that wait for nothing.
@@ -419,6 +422,35 @@ impl Connection {
             .shared
             .report_fault(format_args!("{listener}: ended the connection of {peer}: {fault}"));
     }
+}
+
+/// Waits for a connection's first bytes, and leaves them unread. One that ends with none, as a health
+/// check does, need not wait for room.
+async fn silent_end(stream: &TcpStream) -> Option<Event> {
+    match stream.recv_at_most(PEEKED_BYTES).await {
+        Ok(first) if !first.is_empty() => {
+            stream.unread(first);
+            None
+        }
+        end => Some(Event::Received(end)),
+    }
+}
+
+/// `None` as soon as the outputs are behind. With `has_turn` it tries once whatever the room.
+async fn receive_while_room(
+    stream: &TcpStream,
+    intake: &Intake,
+    mut has_turn: bool,
+) -> Option<Event> {
+    let mut receive = None;
+    poll_fn(|cx| {
+        if !(std::mem::take(&mut has_turn) || intake.has_room()) {
+            return Poll::Ready(None);
+        }
+        let receive = receive.get_or_insert_with(|| stream.recv_at_most(READ_BYTES));
+        receive.poll(cx).map(Event::Received).map(Some)
+    })
+    .await
 }
 
 /// Whether the oldest read's messages are on the disk of each output, once that is known.

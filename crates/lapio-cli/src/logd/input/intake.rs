@@ -13,7 +13,6 @@ use lapio::time::now;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::{Mutex, Notify};
 
 pub struct Intake {
@@ -50,17 +49,16 @@ impl Intake {
         self.sink.borrow().has_room() && self.turnstile.try_lock().is_ok()
     }
 
-    /// Waits until every output has room, and those that came first have had their turn. Gives
-    /// how long that took.
-    pub async fn room(&self) -> Duration {
+    /// Waits until every output has room, and those that came first have had their turn.
+    pub async fn room(&self) {
         if self.has_room() {
-            return Duration::ZERO;
+            return;
         }
-        let (began, _turn) = (now(), self.turnstile.lock().await);
+        let _turn = self.turnstile.lock().await;
         loop {
             let made = self.shared.room.notified();
             if self.sink.borrow().has_room() {
-                return now() - began;
+                return;
             }
             made.await;
         }
