@@ -86,6 +86,18 @@ fn failed(doing: impl std::fmt::Display, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
 }
 
+/// Waits for what a killed logd may still hold. Says whether it came free in time.
+async fn outwait_predecessor(is_free: impl AsyncFn() -> io::Result<bool>) -> io::Result<bool> {
+    let deadline = lapio::time::now() + limits::PREDECESSOR_PATIENCE;
+    while !is_free().await? {
+        if lapio::time::now() >= deadline {
+            return Ok(false);
+        }
+        lapio::time::sleep(limits::PREDECESSOR_RETRY).await;
+    }
+    Ok(true)
+}
+
 /// Ends at `deadline`, if there is one.
 async fn until(deadline: Option<std::time::Instant>) {
     match deadline {

@@ -45,7 +45,7 @@ pub async fn run(
 ) -> io::Result<()> {
     let (tls, expiry) = certificates::for_listeners(&settings.server).await?.unzip();
     // Sockets come before outputs, so that a second server on the same address never touches those.
-    let mut sockets = Sockets::open(&settings.server, inherited)?;
+    let mut sockets = Sockets::open(&settings.server, inherited).await?;
     let (listeners, shared) =
         (sockets.listeners.clone(), Shared::new(&settings, control.clone(), tls));
     let descriptors = crate::os::descriptor_limit().soft.map_or(usize::MAX, |n| n as usize);

@@ -189,6 +189,25 @@ fn full_queue_holds_streams_back_and_a_reload_that_mends_it_loses_nothing() {
     assert_eq!(count_in_order(collector.stop(), 1), [sent]);
 }
 
+#[cfg(unix)]
+#[test]
+fn reload_to_a_queue_size_below_that_of_the_last_file_goes_on_forwarding() {
+    let ((mut collector, url), dir) = (collector(), TempDir::new().unwrap());
+    let config = |size| format!("forward = {url:?}\nqueue = 'queue'\nqueue-size = '{size}'");
+    fs::write(dir.path().join("logd.toml"), config("1G")).unwrap();
+    let relay = Server::spawn(dir, &mut logd(&["-c", "logd.toml"]));
+    let long = format!("<14>{}\n", "x".repeat(60_000));
+    relay.send_tcp(long.repeat(20));
+    collector.record(20);
+
+    fs::write(relay.dir.path().join("logd.toml"), config("1M")).unwrap();
+    relay.signal(rustix::process::Signal::HUP);
+    relay.says("reloaded");
+    relay.send_tcp("<14>after\n");
+    assert_eq!(collector.record(21)["message"], "after");
+    assert_eq!(collector.stop().len(), 21);
+}
+
 #[test]
 fn dead_server_holds_up_neither_another_output_nor_a_stop() {
     let (_listener, url) = silent();

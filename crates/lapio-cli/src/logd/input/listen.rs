@@ -55,7 +55,7 @@ pub struct Sockets {
 
 impl Sockets {
     /// A flag whose port or path is that of an inherited socket describes that socket.
-    pub fn open(args: &ServerArgs, inherited: Inherited) -> io::Result<Sockets> {
+    pub async fn open(args: &ServerArgs, inherited: Inherited) -> io::Result<Sockets> {
         let (streams, udp) = addresses(args, &inherited);
         let (mut tcp, mut sockets) = (Vec::new(), Sockets::default());
 
@@ -85,7 +85,7 @@ impl Sockets {
         let (plain, others) = tcp.into_iter().partition(|&(_, protocol)| protocol == Protocol::Tcp);
         sockets.add_streams(plain)?;
         sockets.add_udp(&udp, inherited.udp)?;
-        for (socket, name) in os::local_sockets(&args.unix, inherited.unix)? {
+        for (socket, name) in os::local_sockets(&args.unix, inherited.unix).await? {
             sockets
                 .datagrams
                 .push((DatagramSocket::Local(socket), sockets.listeners.add("unix", name)));

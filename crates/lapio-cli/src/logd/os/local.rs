@@ -1,22 +1,21 @@
 //! The Unix datagram socket, as `syslog(3)` and `logger` use it.
 
 use super::NamedSocket;
-use crate::logd::failed;
-use crate::logd::limits::{PREDECESSOR_PATIENCE, PREDECESSOR_RETRY};
+use crate::logd::{failed, outwait_predecessor};
 use socket2::SockRef;
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
+use std::io::ErrorKind::{AddrInUse, ConnectionRefused, NotFound};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 /// Every local user may log. The directory's permissions can narrow that.
 const MODE: u32 = 0o666;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Adopts the `inherited` sockets, and binds those of `paths` that are not among them.
-pub fn local_sockets(
+pub async fn local_sockets(
     paths: &[PathBuf],
     inherited: Vec<UnixDatagram>,
 ) -> io::Result<Vec<NamedSocket>> {
@@ -32,6 +31,7 @@ pub fn local_sockets(
         paths.iter().filter(|path| !fs::canonicalize(path).is_ok_and(|p| adopted.contains(&p)))
     {
         let socket = LocalSocket::bind(path)
+            .await
             .map_err(|error| failed(format_args!("listen on unix {}", path.display()), error))?;
         sockets.push((socket, path.display().to_string()));
     }
@@ -45,8 +45,8 @@ pub struct LocalSocket {
 }
 
 impl LocalSocket {
-    fn bind(path: &Path) -> io::Result<LocalSocket> {
-        remove_if_abandoned(path)?;
+    async fn bind(path: &Path) -> io::Result<LocalSocket> {
+        remove_if_abandoned(path).await?;
         let socket = UnixDatagram::bind(path)?;
         // macOS gives 4 KiB unless asked. What is refused stays as it was.
         let _ = SockRef::from(&socket).set_recv_buffer_size(BUFFER_BYTES);
@@ -61,22 +61,22 @@ impl LocalSocket {
 }
 
 /// Clears away the socket of a server that was killed, and nothing else.
-fn remove_if_abandoned(path: &Path) -> io::Result<()> {
+async fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
-    let deadline = Instant::now() + PREDECESSOR_PATIENCE;
-    let reason = loop {
-        if !metadata.file_type().is_socket() {
-            break "it exists and is not a socket (remove it, or give --unix another path)";
-        }
-        match UnixDatagram::unbound()?.connect(path) {
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                return fs::remove_file(path);
-            }
-            _ if Instant::now() < deadline => std::thread::sleep(PREDECESSOR_RETRY),
-            _ => break "another program listens there (stop it, or give --unix another path)",
-        }
+    let is_abandoned = async || {
+        let connected = UnixDatagram::unbound()?.connect(path);
+        Ok(connected.is_err_and(|it| matches!(it.kind(), ConnectionRefused | NotFound)))
     };
-    Err(io::Error::new(ErrorKind::AddrInUse, reason))
+    let reason = if !metadata.file_type().is_socket() {
+        "it exists and is not a socket (remove it, or give --unix another path)"
+    } else if outwait_predecessor(is_abandoned).await? {
+        // One that was stopping has removed it.
+        return fs::remove_file(path)
+            .or_else(|it| if it.kind() == NotFound { Ok(()) } else { Err(it) });
+    } else {
+        "another program listens there (stop it, or give --unix another path)"
+    };
+    Err(io::Error::new(AddrInUse, reason))
 }
 
 impl Drop for LocalSocket {

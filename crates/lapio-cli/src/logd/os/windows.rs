@@ -32,7 +32,10 @@ pub fn udp_overflows(_: &UdpSocket) -> Option<u64> {
     None
 }
 
-pub fn local_sockets(paths: &[PathBuf], _: Vec<LocalDatagram>) -> io::Result<Vec<NamedSocket>> {
+pub async fn local_sockets(
+    paths: &[PathBuf],
+    _: Vec<LocalDatagram>,
+) -> io::Result<Vec<NamedSocket>> {
     let Some(path) = paths.first() else { return Ok(Vec::new()) };
     let why = "Windows has no Unix datagram sockets (use --udp 127.0.0.1:514)";
     let message = format!("cannot listen on unix {}: {why}", path.display());

@@ -88,6 +88,7 @@ async fn store(inbox: &mut Inbox, queue: &Queue, mut link: watch::Receiver<Link>
         }
         while !chunks.is_empty() {
             let size = link.borrow_and_update().forwarding.queue_size;
+            queue.limit_tail(&mut tail, size);
             if queue.bytes() >= size {
                 let is_stopping = async {
                     status.stopping().await;

@@ -4,6 +4,7 @@
 use super::entry::{self, Found};
 use crate::logd::limits::*;
 use crate::logd::output::{Chunk, FILE_MODE, FOLDER_MODE, Status, is_deleted, sync_folder};
+use crate::logd::outwait_predecessor;
 use lapio::fs::{self, DirBuilder, File, OpenOptions};
 use lapio::time::{now, sleep};
 use std::cell::Cell;
@@ -64,12 +65,8 @@ impl Queue {
             .mode(FILE_MODE)
             .open(path)
             .await?;
-        let deadline = now() + PREDECESSOR_PATIENCE;
-        while !cursor.try_lock().await? {
-            if now() >= deadline {
-                return Err(io::Error::other("another logd is using it"));
-            }
-            sleep(PREDECESSOR_RETRY).await;
+        if !outwait_predecessor(async || cursor.try_lock().await).await? {
+            return Err(io::Error::other("another logd is using it"));
         }
         let (mut segments, mut entries) = (Vec::new(), fs::scan_dir(&folder));
         while let Some(entry) = entries.next_entry().await? {
@@ -176,6 +173,13 @@ impl Queue {
             Err(_) => drop(file.set_len(len).await),
         }
         outcome
+    }
+
+    /// Ends the last file if a reload has left it too large. Only one that has ended is ever removed.
+    pub fn limit_tail(&self, tail: &mut Option<Tail>, queue_size: u64) {
+        if tail.take_if(|tail| tail.len >= segment_bytes(queue_size)).is_some() {
+            self.segments.send_modify(|all| all.back_mut().expect("it is there").may_grow = false);
+        }
     }
 
     async fn create(&self) -> io::Result<Tail> {
