@@ -4,6 +4,8 @@ pub mod acme;
 pub mod client;
 pub mod compress;
 pub mod http2;
+#[cfg(feature = "http3")]
+pub mod http3;
 pub mod proxy;
 
 mod files;

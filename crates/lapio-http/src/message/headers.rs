@@ -22,7 +22,9 @@ pub struct Headers {
 /// Headers that many responses have in common, so that each protocol encodes them only once.
 pub(crate) struct SharedHeaders {
     fields: Fields,
-    compressed: OnceCell<Box<[u8]>>,
+    hpack: OnceCell<Box<[u8]>>,
+    #[cfg(feature = "http3")]
+    qpack: OnceCell<Box<[u8]>>,
 }
 
 #[derive(Clone, Default)]
@@ -276,19 +278,30 @@ impl SharedHeaders {
         for (name, value) in parts.flat_map(Fields::iter) {
             fields.push(name, |lines| lines.extend_from_slice(value));
         }
-        Rc::new(SharedHeaders { fields, compressed: OnceCell::new() })
+        Rc::new(SharedHeaders {
+            fields,
+            hpack: OnceCell::new(),
+            #[cfg(feature = "http3")]
+            qpack: OnceCell::new(),
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.fields.iter()
     }
 
-    /// Their form for a protocol that does not send them as lines. `compress` is called once.
-    pub fn compressed(&self, compress: impl FnOnce() -> Box<[u8]>) -> &[u8] {
-        self.compressed.get_or_init(compress)
+    /// Their form for HTTP/2. `compress` is called once.
+    pub fn hpack(&self, compress: impl FnOnce() -> Box<[u8]>) -> &[u8] {
+        self.hpack.get_or_init(compress)
     }
 
-    /// Roughly the memory that they take, in both forms.
+    /// The same for HTTP/3.
+    #[cfg(feature = "http3")]
+    pub fn qpack(&self, compress: impl FnOnce() -> Box<[u8]>) -> &[u8] {
+        self.qpack.get_or_init(compress)
+    }
+
+    /// Roughly the memory that they take, in all forms. A compressed one is about half of the lines.
     pub fn cost(&self) -> usize {
         size_of::<Self>() + 2 * self.fields.lines.len() + size_of_val(&self.fields.spans[..])
     }

@@ -6,8 +6,12 @@ mod coding;
 pub mod fastcgi;
 pub mod h1;
 pub mod h2;
+#[cfg(feature = "http3")]
+pub mod h3;
 pub mod hpack;
 pub mod proxy_header;
+#[cfg(feature = "http3")]
+pub mod qpack;
 pub mod request;
 
 /// The value of a `Date` header.

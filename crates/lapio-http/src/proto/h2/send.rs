@@ -56,7 +56,7 @@ impl<T: Receiver> Connection<T> {
                 out[start - 1] = (out.len() - start) as u8;
             }
             if let Some(shared) = response.headers.shared() {
-                out.extend_from_slice(shared.compressed(|| encoder::compress(shared.iter())));
+                out.extend_from_slice(shared.hpack(|| encoder::compress(shared.iter())));
             }
             let own = response.headers.own_fields().filter(|(name, _)| !is_about_connection(name));
             own.for_each(|(name, value)| encoder::field(name, value, out));
