@@ -39,12 +39,12 @@ impl Inherited {
         self.tcp.is_empty() && self.udp.is_empty() && self.unix.is_empty()
     }
 
-    /// For a program that takes no datagrams.
-    pub fn only_tcp(self) -> io::Result<Vec<TcpListener>> {
-        if self.udp.is_empty() && self.unix.is_empty() {
-            return Ok(self.tcp);
+    /// For a program that takes only what comes over a network.
+    pub fn only_inet(self) -> io::Result<(Vec<TcpListener>, Vec<UdpSocket>)> {
+        if self.unix.is_empty() {
+            return Ok((self.tcp, self.udp));
         }
-        Err(unusable("it is a datagram socket", "use ListenStream= with a port"))
+        Err(unusable("it is a Unix datagram socket", "use ListenStream= with a port"))
     }
 }
 

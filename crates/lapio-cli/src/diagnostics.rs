@@ -38,7 +38,9 @@ impl Diagnostics {
             .with(
                 Targets::new()
                     .with_default(LevelFilter::WARN)
-                    .with_target("lapio_http::server", LevelFilter::INFO),
+                    .with_target("lapio_http::server", LevelFilter::INFO)
+                    // Any client can make it warn, as often as it likes.
+                    .with_target("quinn_proto", LevelFilter::OFF),
             )
             .init();
         panic::set_hook(Box::new(|panic| {

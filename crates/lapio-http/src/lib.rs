@@ -1,4 +1,4 @@
-//! An HTTP server on lapio: HTTP/1.1, HTTP/2 and TLS, for your own [`Handler`], for static files and as a
+//! An HTTP server on lapio: HTTP/1.1, HTTP/2, HTTP/3 and TLS, for your own [`Handler`], for static files and as a
 //! reverse proxy. It is the server behind `lapio serve`, and a [`Config`] has all that the command can do.
 //!
 //! An async function from a request to a response is a server, at `127.0.0.1:8080` until Ctrl-C:
@@ -33,16 +33,20 @@
 //! | `files` (default) | serving folders |
 //! | `tls` (default) | HTTPS |
 //! | `proxy` (default) | the reverse proxy and the client, with `tls` |
+//! | `http3` | HTTP/3 wherever there is HTTPS, with `tls` |
 //! | `compress` | Brotli, zstd and gzip for responses, with `files` |
 //! | `acme` | certificates from Let's Encrypt, with `proxy` |
 //! | `tower`, `axum` | their services as handlers |
 //!
-//! Without the first five it needs no C compiler. A setting whose feature is off is an error that names it.
+//! Without the first six it needs no C compiler. A setting whose feature is off is an error that names it.
 
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 // What the features share is compiled without them too.
-#![cfg_attr(not(all(feature = "acme", feature = "compress")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "acme", feature = "compress", feature = "http3")),
+    allow(dead_code, unused_imports)
+)]
 
 // Imports point down only. `tests/layers.rs` says which module may use which.
 mod buffers;

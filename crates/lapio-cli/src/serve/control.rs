@@ -137,8 +137,8 @@ impl Control {
                     tracing::warn!("a signal was ignored, since this process is on its way out");
                 }
                 Event::Signal(Ok(Signal::User2)) => {
-                    let sockets = self.sockets.clone();
-                    let start = move || succession::start_successor(&sockets);
+                    let (sockets, web) = (self.sockets.clone(), self.web.clone());
+                    let start = move || succession::start_successor(&sockets, &web);
                     *upgrade = Some(lapio::spawn(blocking(start)));
                 }
                 Event::Signal(Ok(_)) => self.reload().await,
@@ -227,6 +227,7 @@ impl Control {
         keep("backend", &mut process.backend, &self.process.backend);
         keep("max-connections", &mut process.max_connections, &self.process.max_connections);
         self.process = process;
+        self.web.listen_http3(&self.sockets.public_addresses()?).await;
         super::addresses(&added, &self.process, &self.web)
     }
 

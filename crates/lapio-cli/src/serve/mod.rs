@@ -17,19 +17,26 @@ use lapio_http::{AccessLog, Config, FileServer};
 pub use self::args::Args;
 use self::control::{Control, Process};
 use self::os::notice;
-use self::os::succession::Predecessor;
+use self::os::succession::{self, Predecessor};
 use self::sockets::{Socket, Sockets};
 use crate::activation::Inherited;
 use crate::diagnostics::say;
 
 pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     crate::os::raise_descriptor_limit();
-    let activated = Sockets(inherited.only_tcp()?.into_iter().map(Socket::activated).collect());
-    let (predecessor, passed) = Predecessor::find()?.unzip();
+    let (tcp, udp) = inherited.only_inet()?;
+    let activated = Sockets(tcp.into_iter().map(Socket::activated).collect());
+    let (mut predecessor, passed) = Predecessor::find()?.unzip();
     let config = settings::load(&args)?;
     let runtime =
         config.backend.into_iter().fold(runtime::Builder::new(), runtime::Builder::backend);
     runtime.init()?;
+    let has_http3 = config.has_tls() && config.http3;
+    if !has_http3 && !udp.is_empty() {
+        tracing::warn!(
+            "a UDP socket from systemd is not used, since HTTP/3 needs HTTPS and no --no-http3"
+        );
+    }
     if args.check {
         return check(config);
     }
@@ -38,6 +45,8 @@ pub fn run(args: Args, inherited: Inherited) -> io::Result<()> {
     let process = Process::of(&config);
     let web = lapio::run(FileServer::open(config))?;
     let sockets = passed.unwrap_or(activated).rearranged(&process)?;
+    succession::adopt_http3(&web, udp, predecessor.as_mut())?;
+    lapio::run(web.listen_http3(&sockets.public_addresses()?));
     let mut server = Server::new().loops(threads).runtime(runtime.clone());
     if let Some(limit) = crate::os::descriptor_limit().soft {
         server = server.descriptor_limit(limit as usize);

@@ -68,6 +68,10 @@ impl Sockets {
         self.0.iter().filter(|socket| !socket.is_admin()).map(|socket| &*socket.listener)
     }
 
+    pub fn public_addresses(&self) -> io::Result<Vec<SocketAddr>> {
+        self.public().map(TcpListener::local_addr).collect()
+    }
+
     pub fn admin(&self) -> Option<&TcpListener> {
         self.0.iter().find(|socket| socket.is_admin()).map(|socket| &*socket.listener)
     }

@@ -49,6 +49,8 @@ super::declare::settings! {
             "acme-email ADDRESS" => pub acme_email: Option<String> = Maybe(parsed::<String>);
             /// The authorities that vouch for the ACME server itself. By default the system's
             "acme-ca PEM" => pub acme_ca: Option<PathBuf> = Maybe(path);
+            /// Serve HTTP/3 too, on the UDP port of the same number. On, unless `no-http3` is set
+            "no-http3" => pub http3: bool = Negated;
         }
         "Clients" {
             /// Believe what this address or range says of its clients
@@ -85,7 +87,7 @@ super::declare::settings! {
         "max-connections N" => connections = One(connections);
         /// Time to send the head of a request. By default 10s
         "head-timeout TIME" => head_timeout = One(timeout);
-        /// Time for a TLS or HTTP/2 handshake. By default 10s
+        /// Time for a TLS, HTTP/2 or QUIC handshake. By default 10s
         "handshake-timeout TIME" => handshake_timeout = One(timeout);
         /// Time that a connection is kept between requests. By default 75s
         "idle-timeout TIME" => idle_timeout = One(timeout);

@@ -16,7 +16,7 @@ use super::reclaim::Reclaimer;
 use super::resources::Resources;
 use super::responder::{Client, Responder};
 use super::spares::Spares;
-use super::{h1, h2, stopping};
+use super::{Ports, h1, h2, stopping};
 use crate::counters::Metric;
 use crate::handler::Handler;
 use crate::message::LocalAddress;
@@ -35,6 +35,8 @@ pub struct Protocols<H> {
     pub responder: Rc<Responder<H>>,
     pub http2: h2::Server<H>,
     pub tls: Option<Arc<Reloadable<ServerConfig>>>,
+    /// Where HTTP/3 is on offer.
+    pub ports: Option<Arc<Ports>>,
     /// Whether handlers need to know where each connection arrived.
     pub notes_address: bool,
     pub spares: Spares,
@@ -140,6 +142,9 @@ impl Connection {
                     );
                     self.socket.state.get_or_init(Default::default).add(chain);
                 }
+                let local = || self.socket.stream.local_addr();
+                self.client.has_http3 =
+                    protocols.ports.as_ref().is_some_and(|it| it.is_open_at(local));
                 match tls.alpn_protocol() {
                     Some(b"h2") => self.switch_to_http2(protocols.clone()),
                     _ => Next::Wait(self),

@@ -4,7 +4,11 @@ mod admission;
 mod connection;
 mod h1;
 mod h2;
+#[cfg(feature = "http3")]
+mod h3;
 mod output;
+#[cfg_attr(not(feature = "http3"), path = "quic/absent.rs")]
+pub mod quic;
 mod reclaim;
 mod record;
 mod resources;
@@ -21,6 +25,7 @@ mod websocket;
 pub use self::admission::{Admission, OpenByClient};
 #[cfg(not(feature = "tls"))]
 pub use self::connection::ServerConfig;
+pub use self::quic::Ports;
 #[cfg(test)]
 pub use self::record::Asker;
 pub use self::record::{Entry, Journal};

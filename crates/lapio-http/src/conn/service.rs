@@ -18,7 +18,7 @@ use super::record::{Journal, Recorder};
 use super::resources::Resources;
 use super::responder::Responder;
 use super::waiting::Waits;
-use super::{h1, h2};
+use super::{Ports, h1, h2};
 use crate::counters::{Counters, Metric};
 use crate::error::Warnings;
 use crate::handler::Handler;
@@ -31,6 +31,7 @@ use crate::reload::Reloadable;
 pub struct Settings {
     pub limits: Limits,
     pub tls: Option<Arc<Reloadable<ServerConfig>>>,
+    pub ports: Option<Arc<Ports>>,
     pub admission: Admission,
     pub open_by_client: Arc<OpenByClient>,
     /// Tells the connections to end at their next good moment.
@@ -58,6 +59,8 @@ struct Entrance<H> {
     open_by_client: Arc<OpenByClient>,
     refusals: Cell<usize>,
     warnings: Warnings,
+    #[cfg(feature = "http3")]
+    http3: std::cell::OnceCell<Rc<super::h3::Server<H>>>,
 }
 
 impl<H: Handler> Connections<H> {
@@ -73,6 +76,16 @@ impl<H: Handler> Connections<H> {
         let mut earlier = self.earlier.borrow_mut();
         earlier.retain(|protocols| protocols.strong_count() > 0);
         earlier.push(Rc::downgrade(&replaced.protocols));
+    }
+
+    /// What serves a new QUIC connection.
+    #[cfg(feature = "http3")]
+    pub fn http3(&self) -> Rc<dyn super::quic::Application> {
+        let Entrance { protocols, admission, open_by_client, http3, .. } =
+            &**self.entrance.borrow();
+        let new =
+            || super::h3::Server::new(protocols, admission.clone(), open_by_client.clone()).into();
+        http3.get_or_init(new).clone()
     }
 }
 
@@ -109,8 +122,9 @@ impl<H: Handler> Service for Connections<H> {
 
 impl<H: Handler> Entrance<H> {
     fn new(responder: Rc<Responder<H>>, settings: Settings) -> Rc<Self> {
-        let Settings { limits, tls, admission, open_by_client, counters, notes_address, .. } =
-            settings;
+        let Settings {
+            limits, tls, ports, admission, open_by_client, counters, notes_address, ..
+        } = settings;
         let resources = Resources {
             waits: Waits::new(&limits, settings.shutdown, settings.is_handing_over),
             budget: Budget::new(limits.read_ahead_bytes, counters.clone()),
@@ -121,10 +135,16 @@ impl<H: Handler> Entrance<H> {
         let http2 = h2::Server::new(responder.clone());
         let (spares, reclaimer) = Default::default();
         let protocols =
-            Protocols { resources, responder, http2, tls, notes_address, spares, reclaimer };
-        let (protocols, refusals, warnings) =
-            (Rc::new(protocols), Cell::new(0), Warnings::default());
-        Rc::new(Entrance { protocols, admission, open_by_client, refusals, warnings })
+            Protocols { resources, responder, http2, tls, ports, notes_address, spares, reclaimer };
+        Rc::new(Entrance {
+            protocols: Rc::new(protocols),
+            admission,
+            open_by_client,
+            refusals: Cell::new(0),
+            warnings: Warnings::default(),
+            #[cfg(feature = "http3")]
+            http3: Default::default(),
+        })
     }
 
     async fn admit(self: Rc<Self>, stream: TcpStream, mut client: SocketAddr) {

@@ -16,7 +16,7 @@ use super::{stopping, websocket};
 use crate::handler::Handler;
 use crate::limits::Limits;
 use crate::message::{Body, BodyFault, Feed, Headers, Hints, Holding, Piece, Request, Response};
-use crate::proto::h2::Opened;
+use crate::proto::request::Opened;
 
 #[derive(Default)]
 pub enum Stage {

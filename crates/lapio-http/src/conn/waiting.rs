@@ -118,7 +118,7 @@ impl WaitList {
     }
 
     /// Ends the longest wait, if it has lasted `at_least` this long.
-    fn end_oldest(&self, at_least: Duration) -> bool {
+    pub fn end_oldest(&self, at_least: Duration) -> bool {
         let mut waiters = self.waiters.borrow_mut();
         let is_due =
             waiters.front().is_some_and(|(_, (since, _))| *since + at_least <= time::now());

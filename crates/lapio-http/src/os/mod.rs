@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod linux;
 pub mod notify;
+#[cfg(feature = "http3")]
+pub mod udp;
 mod windows_names;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,7 +1,7 @@
 //! HTTP on the wire, as parsers and state machines. They do no I/O, and the time is an argument.
 
 pub mod allowance;
-pub mod alt_svc;
+mod alt_svc;
 mod coding;
 pub mod fastcgi;
 pub mod h1;

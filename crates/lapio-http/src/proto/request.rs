@@ -11,7 +11,7 @@ use crate::message::syntax::{
     decimal, has_item, is_about_connection, is_host, is_target, is_token, is_value, items,
 };
 
-const DEFAULT_URGENCY: u8 = 3;
+pub const DEFAULT_URGENCY: u8 = 3;
 
 const METHOD: u8 = 1;
 const SCHEME: u8 = 2;

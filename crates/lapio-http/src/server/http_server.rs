@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 use std::{fmt, future, io};
 
-use futures_util::future::{join, select};
+use futures_util::future::{join3, select};
 use lapio::server::{Server, Shutdown};
 
 use super::admin::Reloads;
 use super::current::Hosted;
+use super::http3::Runs;
 use super::https::Https;
 use super::log::Writers;
 use super::opened::Opened;
@@ -21,7 +22,7 @@ use crate::handlers::auth;
 use crate::off_loop::off_loop;
 use crate::reload::Reloadable;
 
-/// Serves a [`Config`] over HTTP/1.1, HTTP/2 and TLS. A [`Handler`] answers wherever that names no folder,
+/// Serves a [`Config`] over HTTP/1.1, HTTP/2 and HTTP/3. A [`Handler`] answers wherever that names no folder,
 /// backend or redirect, behind its passwords, limits and headers.
 ///
 /// Clones are handles to the same server, and can be used from any thread. Dropping one stops nothing.
@@ -43,6 +44,7 @@ pub struct HttpServer {
     pub(super) opened: Arc<Reloadable<Opened>>,
     pub(super) reloads: Arc<Reloads>,
     pub(super) https: Arc<Https>,
+    pub(super) runs: Arc<Runs>,
     has_handler: bool,
 }
 
@@ -80,14 +82,15 @@ impl HttpServer {
         for (path, users) in opened.users.iter() {
             outcomes.push(auth::load(path, auth::Occasion::Reload).await.map(|new| users.set(new)));
         }
+        self.arrange_http3().await;
         outcomes.into_iter().filter_map(Result::err).collect()
     }
 
     /// Puts another configuration in force. No connection is dropped, and each has the new sites from its
     /// next request on. The addresses, the loops and the limit on connections stay as they were.
     ///
-    /// On an error, or if the future is dropped, nothing has changed. Pass on a failure to make the
-    /// configuration too, so that the metrics show that an older one is in force.
+    /// On an error nothing has changed, and if the future is dropped, all or nothing has. Pass on a failure
+    /// to make the configuration too, so that the metrics show that an older one is in force.
     pub async fn reconfigure(&self, config: io::Result<Config>) -> io::Result<()> {
         let outcome = async { self.apply(config?).await }.await;
         self.reloads.count(outcome.is_ok());
@@ -115,7 +118,8 @@ impl HttpServer {
         let shared = Arc::new(Shared::new(Transport { settings, log }));
         let https = Https::new(shared.clone(), certificates)?.into();
         let (opened, reloads) = (Reloadable::new(opened).into(), Arc::default());
-        Ok(HttpServer { shared, opened, reloads, https, has_handler })
+        let runs = Runs::new(&shared).into();
+        Ok(HttpServer { shared, opened, reloads, https, runs, has_handler })
     }
 
     async fn apply(&self, config: Config) -> io::Result<()> {
@@ -131,7 +135,8 @@ impl HttpServer {
             self.shared.transport.set(Transport { settings, log });
         }
         self.opened.set(opened);
-        Ok(())
+        let server = self.clone();
+        Ok(lapio::spawn(async move { server.arrange_http3().await }).await?)
     }
 
     /// `handler` is given the index of its loop.
@@ -141,20 +146,21 @@ impl HttpServer {
         handler: impl Fn(usize) -> H + Sync,
     ) -> io::Result<()> {
         let token = server.shutdown_token();
+        let ports = self.runs.begin(&self.shared, server.local_addrs(), server.loop_count()?);
         let outcome = self.govern(server).run(|index| {
             if index == 0 {
                 lapio::spawn(self.clone().attend(token.clone()));
             }
-            Follower::new(self.shared.clone(), handler(index))
+            Follower::new(self.shared.clone(), ports.clone(), index, handler(index))
         });
         self.shared.transport.get().log.finish();
         outcome.inspect_err(|_| token.trigger(Duration::ZERO))
     }
 
     pub(super) async fn serve_here(&self, server: Server, handler: impl Handler) -> io::Result<()> {
-        let (token, connections) =
-            (server.shutdown_token(), Follower::new(self.shared.clone(), handler));
-        let log = connections.log.clone();
+        let ports = self.runs.begin(&self.shared, server.local_addrs(), 1);
+        let connections = Follower::new(self.shared.clone(), ports, 0, handler);
+        let (token, log) = (server.shutdown_token(), connections.log());
         let attending = Box::pin(async {
             self.clone().attend(token.clone()).await;
             future::pending().await
@@ -169,13 +175,14 @@ impl HttpServer {
         outcome.inspect_err(|_| token.trigger(Duration::ZERO))
     }
 
-    /// What goes on beside the connections: certificates are renewed, and the program's token is obeyed.
+    /// What goes on beside the connections: UDP ports are opened, certificates are renewed, and the
+    /// program's token is obeyed.
     async fn attend(self, token: Shutdown) {
         let obeying = async {
             token.triggered().await;
             self.stop(token.grace());
         };
-        join(obeying, self.https.renew()).await;
+        join3(obeying, self.arrange_http3(), self.https.renew()).await;
     }
 
     fn govern(&self, server: Server) -> Server {

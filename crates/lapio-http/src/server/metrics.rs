@@ -16,12 +16,14 @@ const CLASSES: [(Metric, &str); 4] = [
 /// The series that have no label, with their names and their help.
 const SERIES: &[(Metric, &str, &str)] = &[
     (Metric::Connections, "connections_total", "Connections served."),
+    (Metric::Http3Connections, "http3_connections_total", "Those of them that were HTTP/3."),
     (Metric::OpenConnections, "open_connections", "Connections open now."),
     (Metric::Evicted, "evicted_connections_total", "Waiting connections closed to make room."),
     (Metric::Refused, "refused_connections_total", "Connections turned away at the limit."),
     (Metric::LimitedConnections, "limited_connections_total", "Connections past a client's limit."),
     (Metric::LimitedRequests, "limited_requests_total", "Requests past a client's rate."),
     (Metric::TlsFailures, "tls_failures_total", "Connections ended by a TLS error."),
+    (Metric::Retries, "http3_retries_total", "Handshakes told to prove their address first."),
     (Metric::CacheHits, "cache_hits_total", "Lookups answered from the cache."),
     (Metric::CacheMisses, "cache_misses_total", "Lookups that went to the file system."),
     (Metric::CacheBytes, "cache_bytes", "Memory held by the cache."),

@@ -12,6 +12,7 @@ mod current;
 mod file_server;
 #[cfg_attr(not(feature = "files"), path = "absent/folders.rs")]
 mod folders;
+mod http3;
 mod http_server;
 #[cfg_attr(not(feature = "tls"), path = "absent/https.rs")]
 mod https;

@@ -14,7 +14,7 @@ use super::log::{self, Logs};
 use super::metrics::Registry;
 use crate::clients::Trusted;
 use crate::config::model::Model;
-use crate::conn::{self, Admission, Connections, Journal, OpenByClient};
+use crate::conn::{self, Admission, Connections, Journal, OpenByClient, Ports};
 use crate::handler::Handler;
 use crate::limits::Limits;
 use crate::reload::Reloadable;
@@ -25,6 +25,7 @@ pub struct Settings {
     pub logs: log::Targets,
     admission: Admission,
     pub has_tls: bool,
+    pub has_http3: bool,
     pub is_timed: bool,
     notes_address: bool,
 }
@@ -44,12 +45,22 @@ pub struct Shared {
     pub is_handing_over: Arc<AtomicBool>,
 }
 
+/// One loop's end of the log, as of its newest settings.
+pub type Log = Rc<RefCell<Option<Rc<Logs>>>>;
+
 /// One loop's connections. Each is served to its end by the settings under which it began.
 pub struct Follower<H> {
+    inner: Rc<Following<H>>,
+    #[cfg_attr(not(feature = "http3"), expect(dead_code))]
+    index: usize,
+}
+
+struct Following<H> {
     shared: Arc<Shared>,
+    ports: Arc<Ports>,
     version: Cell<u64>,
     connections: Connections<H>,
-    pub log: Rc<RefCell<Option<Rc<Logs>>>>,
+    log: Log,
 }
 
 impl Settings {
@@ -64,6 +75,7 @@ impl Settings {
                 client_connections: config.max_client_connections,
             },
             has_tls: config.has_tls(),
+            has_http3: config.has_tls() && config.http3,
             // It costs two readings of the clock, so only where somebody can see it.
             is_timed: config.admin_listen.is_some(),
             notes_address: model.sites.iter().any(|site| !site.addresses.is_empty()),
@@ -89,12 +101,13 @@ impl Shared {
     }
 
     /// The settings for the current loop. Its end of the log is put in `log`.
-    fn for_this_loop(&self, log: &RefCell<Option<Rc<Logs>>>) -> conn::Settings {
+    fn for_this_loop(&self, log: &Log, ports: &Arc<Ports>) -> conn::Settings {
         let Transport { settings, log: writers } = &*self.transport.get();
         log.replace(writers.for_this_loop(&settings.logs));
         conn::Settings {
             limits: settings.limits.clone(),
             tls: self.certificates.config().filter(|_| settings.has_tls),
+            ports: Some(ports.clone()),
             admission: settings.admission.clone(),
             open_by_client: self.open_by_client.clone(),
             shutdown: Some(self.shutdown.clone()),
@@ -108,27 +121,44 @@ impl Shared {
 }
 
 impl<H: Handler> Follower<H> {
-    pub fn new(shared: Arc<Shared>, handler: H) -> Self {
+    /// For the loop with this index.
+    pub fn new(shared: Arc<Shared>, ports: Arc<Ports>, index: usize, handler: H) -> Self {
         let (version, log) = (shared.transport.version().into(), Rc::default());
-        let connections = Connections::new(handler, shared.for_this_loop(&log));
-        Follower { shared, version, connections, log }
+        let connections = Connections::new(handler, shared.for_this_loop(&log, &ports));
+        Follower { inner: Rc::new(Following { shared, ports, version, connections, log }), index }
+    }
+
+    pub fn log(&self) -> Log {
+        self.inner.log.clone()
+    }
+}
+
+impl<H: Handler> Following<H> {
+    fn newest(&self) -> &Connections<H> {
+        let version = self.shared.transport.version();
+        if self.version.replace(version) != version {
+            self.connections.change(self.shared.for_this_loop(&self.log, &self.ports));
+        }
+        &self.connections
     }
 }
 
 impl<H: Handler> Service for Follower<H> {
     fn serve(&self, stream: TcpStream, peer: SocketAddr) -> impl Future<Output = ()> + 'static {
-        let version = self.shared.transport.version();
-        if self.version.replace(version) != version {
-            self.connections.change(self.shared.for_this_loop(&self.log));
-        }
-        self.connections.serve(stream, peer)
+        self.inner.newest().serve(stream, peer)
     }
 
     fn make_room(&self) -> bool {
-        self.connections.make_room()
+        self.inner.connections.make_room()
     }
 
     fn refuse(&self, stream: TcpStream) {
-        self.connections.refuse(stream);
+        self.inner.connections.refuse(stream);
+    }
+
+    #[cfg(feature = "http3")]
+    fn run_beside(&self) -> impl Future<Output = ()> + 'static {
+        let inner = self.inner.clone();
+        conn::quic::serve(inner.ports.clone(), self.index, Rc::new(move || inner.newest().http3()))
     }
 }

@@ -19,7 +19,10 @@ pub mod notice {
 #[cfg(not(unix))]
 pub mod succession {
     use std::io;
+    use std::net::UdpSocket;
     use std::process::Child;
+
+    use lapio_http::FileServer;
 
     use crate::serve::sockets::Sockets;
 
@@ -36,8 +39,16 @@ pub mod succession {
         }
     }
 
-    pub fn start_successor(_: &Sockets) -> io::Result<Child> {
+    pub fn start_successor(_: &Sockets, _: &FileServer) -> io::Result<Child> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn adopt_http3(
+        _: &FileServer,
+        _: Vec<UdpSocket>,
+        _: Option<&mut Predecessor>,
+    ) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn watch(_: Child) {}

@@ -1,0 +1,282 @@
+//! Reads the streams of requests: a head, for which the handler is called, and then a body, as fast as
+//! that is taken.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{Method, StatusCode, Version};
+use lapio::Buf;
+use quinn_proto::{ReadError, StreamId};
+use smallvec::SmallVec;
+
+use super::exchange::{Exchange, Intake};
+use super::{Quic, Session};
+use crate::conn::stream::{Answered, Stage, Task, Upload, handle};
+use crate::handler::Handler;
+use crate::limits::http2::FIRST_WINDOW;
+use crate::limits::http3::PARTIAL_HEAD_BYTES;
+use crate::limits::{CHUNK_BYTES, SKIPPED_BODY_BYTES};
+use crate::message::{BodyFault, Request};
+use crate::proto::h3::{Code, Error, Head, Part, Scope, decode_trailers};
+use crate::proto::request::DEFAULT_URGENCY;
+
+/// What is taken out of QUIC before the handler asks for it. So heads and small bodies never hold the
+/// connection's window.
+const READ_AHEAD_BYTES: usize = FIRST_WINDOW as usize;
+
+/// What follows the bytes that have been read from a stream.
+#[derive(Clone, Copy, PartialEq)]
+enum Then {
+    More,
+    Wait,
+    End,
+    Reset,
+}
+
+impl<H: Handler> Session<'_, H> {
+    pub(super) fn accept(
+        &mut self,
+        id: StreamId,
+        quic: &mut Quic,
+        cx: &mut Context,
+    ) -> Result<(), Error> {
+        let mut stream = Exchange::new(id);
+        if self.deadlines.has_gone_away() {
+            stream.abort(Code::RequestRejected, quic);
+            return Ok(self.peer.allowance.count_reset(self.now)?);
+        }
+        self.next_index = id.index() + 1;
+        // A request that has been given up already never reaches the handler. An event follows.
+        let is_wanted = quic.send_stream(id).stopped() == Ok(None);
+        self.streams.push(stream);
+        if is_wanted {
+            self.read(self.streams.len() - 1, quic, cx)?;
+        }
+        self.streams.pop_if(|stream| stream.is_over());
+        Ok(())
+    }
+
+    /// Takes what has arrived on a stream, as far as there is room for it.
+    pub(super) fn read(
+        &mut self,
+        index: usize,
+        quic: &mut Quic,
+        cx: &mut Context,
+    ) -> Result<(), Error> {
+        let Err(error) = self.read_parts(index, quic, cx) else { return Ok(()) };
+        if error.scope == Scope::Connection {
+            return Err(error);
+        } else if error == Error::HEAD_TOO_LARGE {
+            self.streams[index].stop_reading(Code::NoError, quic);
+            self.refuse_unread(index, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, quic);
+        } else {
+            let stream = &mut self.streams[index];
+            stream
+                .upload()
+                .into_iter()
+                .for_each(|it| it.feed.end(Err(BodyFault::Malformed(error.reason).into())));
+            stream.abort(error.code, quic);
+        }
+        Ok(self.peer.allowance.count_reset(self.now)?)
+    }
+
+    fn read_parts(&mut self, index: usize, quic: &mut Quic, cx: &mut Context) -> Result<(), Error> {
+        let mut then = Then::More;
+        while then == Then::More {
+            let stream = &mut self.streams[index];
+            let most = match &stream.intake {
+                _ if stream.reader.is_none() => return Ok(()),
+                Intake::Body(upload, _) if upload.feed.is_wanted() => CHUNK_BYTES,
+                Intake::Body(_, READ_AHEAD_BYTES..) => return Ok(()),
+                Intake::Skipped(SKIPPED_BODY_BYTES..) if stream.is_answered() => {
+                    stream.stop_reading(Code::NoError, quic);
+                    return Ok(());
+                }
+                Intake::Skipped(SKIPPED_BODY_BYTES..) => return Ok(()),
+                _ => READ_AHEAD_BYTES,
+            };
+            let mut chunks = SmallVec::<[Bytes; 4]>::new();
+            then = take_chunks(stream.id, most, &mut chunks, quic);
+            let count = chunks.len();
+            for (number, input) in chunks.iter_mut().enumerate() {
+                let is_last = then == Then::End && number + 1 == count;
+                self.take_input(index, input, is_last, quic, cx)?;
+            }
+        }
+        let stream = &mut self.streams[index];
+        match then {
+            Then::End => {
+                stream.reader.take().map_or(Ok(()), |reader| reader.finish())?;
+                stream.upload().into_iter().for_each(Upload::finish);
+            }
+            Then::Reset if stream.awaits_head() => {
+                return Err(Error::stream(Code::RequestIncomplete, "a request was given up"));
+            }
+            Then::Reset => stream.stop_reading(Code::NoError, quic),
+            _ if stream.awaits_head() && self.partial_head_bytes() > PARTIAL_HEAD_BYTES => {
+                return Err(Error::stream(Code::RequestRejected, "too many heads are unfinished"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_input(
+        &mut self,
+        index: usize,
+        input: &mut Bytes,
+        is_last: bool,
+        quic: &mut Quic,
+        cx: &mut Context,
+    ) -> Result<(), Error> {
+        if let Intake::Head(len) = &mut self.streams[index].intake {
+            *len += input.len();
+        }
+        while let Exchange { reader: Some(reader), intake, .. } = &mut self.streams[index]
+            && let Some(part) = reader.read(input)?
+        {
+            match (part, intake) {
+                (Part::Head(block), _) => {
+                    let mut request = self.server.responder.blank_request();
+                    let has_body = !(is_last && input.is_empty());
+                    let head = reader.decode_head(&block, &mut request, has_body)?;
+                    self.start(index, request, head, quic, cx);
+                }
+                (Part::Data(bytes), Intake::Body(upload, untaken)) => {
+                    self.peer.allowance.count_data(bytes.len(), false);
+                    *untaken += bytes.len();
+                    upload.push(Buf::copy_from_slice(&bytes));
+                }
+                (Part::Trailers(block), Intake::Body(upload, _)) => {
+                    upload.trailers = decode_trailers(&block)?;
+                }
+                (Part::Data(bytes), Intake::Skipped(skipped)) => *skipped += bytes.len() as u64,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn partial_head_bytes(&self) -> usize {
+        let partial = self.streams.iter().filter(|stream| stream.awaits_head());
+        partial.map(|stream| if let Intake::Head(len) = stream.intake { len } else { 0 }).sum()
+    }
+
+    /// Calls the handler.
+    #[inline]
+    fn start(
+        &mut self,
+        index: usize,
+        mut request: Box<Request>,
+        Head { opened, urgency }: Head,
+        quic: &mut Quic,
+        cx: &mut Context,
+    ) {
+        let (server, resources) = (self.server, &self.server.resources);
+        let began = resources.recorder.begin();
+        let hints = self.client.sign(&mut request, &resources.waits);
+        request.connection.get_or_init(|| self.state.clone());
+        self.peer.allowance.count_request();
+        self.deadlines.note_request();
+        let stream = &mut self.streams[index];
+        stream.stalled = Default::default();
+        stream.intake = match opened.has_body || opened.is_websocket {
+            true => Intake::Body(Upload::begin(&mut request, opened, &resources.limits), 0),
+            false => Intake::Skipped(0),
+        };
+        if urgency != DEFAULT_URGENCY {
+            stream.set_urgency(urgency, quic);
+        }
+        if let Some(status) = opened.refusal.or(self.client.refusal) {
+            return self.send_head(
+                index,
+                Answered { request, began, response: status.into() },
+                quic,
+            );
+        }
+        let may_upgrade = opened.is_websocket;
+        let mut handling =
+            server.spares.fill(|| handle(server.responder.clone(), request, began, may_upgrade));
+        if let Poll::Ready(answered) = handling.poll(cx) {
+            server.spares.keep(handling);
+            return self.send_head(index, answered, quic);
+        }
+        let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
+        self.streams[index].stage = Stage::Handling(Task(task, hints));
+    }
+
+    /// Answers a stream whose head cannot be read.
+    pub(super) fn refuse_unread(&mut self, index: usize, status: StatusCode, quic: &mut Quic) {
+        let resources = &self.server.resources;
+        let mut request = self.server.responder.blank_request();
+        self.client.sign(&mut request, &resources.waits);
+        request.method = Method::from_bytes(b"-").expect("it is a token");
+        (request.target, request.version) = ("-".into(), Version::HTTP_3);
+        let began = resources.recorder.begin();
+        self.send_head(index, Answered { request, began, response: status.into() }, quic);
+    }
+
+    /// Reads more of the bodies that handlers have taken from, and skips those that they have dropped.
+    pub(super) fn follow_uploads(
+        &mut self,
+        quic: &mut Quic,
+        cx: &mut Context,
+    ) -> Result<(), Error> {
+        let mut large = 0;
+        for index in 0..self.streams.len() {
+            let stream = &mut self.streams[index];
+            if stream.reader.is_none() {
+                continue;
+            }
+            match &mut stream.intake {
+                Intake::Body(upload, _) if upload.feed.is_abandoned() => {
+                    stream.intake = Intake::Skipped(0);
+                }
+                Intake::Body(upload, untaken) => {
+                    upload.feed.watch(cx);
+                    *untaken -= upload.feed.newly_taken();
+                    if upload.feed.is_wanted() && upload.take_owed_leave() {
+                        self.send_continue(index, quic);
+                    }
+                }
+                Intake::Skipped(SKIPPED_BODY_BYTES..) => {}
+                _ => continue,
+            }
+            self.read(index, quic, cx)?;
+            let stream = &self.streams[index];
+            let is_large = matches!(
+                stream.intake,
+                Intake::Body(_, READ_AHEAD_BYTES..) | Intake::Skipped(SKIPPED_BODY_BYTES..)
+            );
+            large += usize::from(is_large && stream.reader.is_some());
+        }
+        self.account.make_room_for(large, quic);
+        Ok(())
+    }
+}
+
+/// Adds up to `most` bytes to `taken`.
+#[inline]
+fn take_chunks(
+    id: StreamId,
+    mut most: usize,
+    taken: &mut SmallVec<[Bytes; 4]>,
+    quic: &mut Quic,
+) -> Then {
+    let mut stream = quic.recv_stream(id);
+    let Ok(mut chunks) = stream.read(true) else { return Then::Reset };
+    while most > 0 {
+        match chunks.next(most) {
+            Ok(Some(chunk)) => {
+                most -= chunk.bytes.len();
+                taken.push(chunk.bytes);
+            }
+            Ok(None) => return Then::End,
+            Err(ReadError::Blocked) => return Then::Wait,
+            Err(ReadError::Reset(_)) => return Then::Reset,
+        }
+    }
+    Then::More
+}
