@@ -66,5 +66,11 @@ pub const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 pub const HANDOVER_STAY: Duration = Duration::from_secs(30);
 /// At a stop, each step towards a connection's end waits for four round trips, and at least this long.
 pub const LEAST_GOAWAY_WAIT: Duration = Duration::from_millis(25);
+/// A connection that the server has closed repeats that for three probe timeouts, and at most this long.
+pub const CLOSING: Duration = Duration::from_secs(1);
+/// A stateless reset goes to a client that has used an unknown ID for this long. A socket remembers so
+/// many IDs, and QUIC makes no more than 50 resets a second.
+pub const RESET_DELAY: Duration = Duration::from_secs(1);
+pub const UNKNOWN_IDS: usize = 256;
 /// How often a socket that is kept only for earlier processes looks whether they have ended.
 pub const PREDECESSOR_CHECK: Duration = Duration::from_secs(1);

@@ -60,7 +60,7 @@ pub struct Server<H> {
 
 /// Closes the connection when it is dropped.
 struct Open<'a, H> {
-    connection: Connection,
+    connection: &'a mut Connection,
     session: Session<'a, H>,
     farewell: (Code, &'static str),
 }
@@ -123,17 +123,19 @@ impl<H: Handler> Application for Server<H> {
         &self.resources
     }
 
-    fn serve(self: Rc<Self>, connection: Connection) -> LocalBoxFuture<'static, ()> {
+    fn serve(self: Rc<Self>, mut connection: Connection) -> LocalBoxFuture<'static, ()> {
         let peer = connection.quic().borrow().remote_address();
         Box::pin(async move {
-            let mut open = Open::new(&self, connection, peer);
+            let mut open = Open::new(&self, &mut connection, peer);
             poll_fn(|cx| open.poll(cx)).await;
+            drop(open);
+            poll_fn(|cx| connection.poll_closing(cx)).await;
         })
     }
 }
 
 impl<'a, H: Handler> Open<'a, H> {
-    fn new(server: &'a Server<H>, connection: Connection, peer: SocketAddr) -> Self {
+    fn new(server: &'a Server<H>, connection: &'a mut Connection, peer: SocketAddr) -> Self {
         let counters = &server.resources.recorder.counters;
         counters.add(Metric::Connections, 1);
         counters.add(Metric::Http3Connections, 1);

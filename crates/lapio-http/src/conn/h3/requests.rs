@@ -105,12 +105,13 @@ impl<H: Handler> Session<'_, H> {
             }
         }
         let stream = &mut self.streams[index];
+        let awaits_body = matches!(stream.stage, Stage::Handling(_)) && stream.upload().is_some();
         match then {
             Then::End => {
                 stream.reader.take().map_or(Ok(()), |reader| reader.finish())?;
                 stream.upload().into_iter().for_each(Upload::finish);
             }
-            Then::Reset if stream.awaits_head() => {
+            Then::Reset if stream.awaits_head() || awaits_body => {
                 return Err(Error::stream(Code::RequestIncomplete, "a request was given up"));
             }
             Then::Reset => stream.stop_reading(Code::NoError, quic),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use quinn_proto::{
 };
 
 use super::ports::Ports;
-use crate::limits::http3::{RUN_DATAGRAMS, RUNS_A_TURN};
+use crate::limits::http3::{CLOSING, RUN_DATAGRAMS, RUNS_A_TURN};
 
 /// What a socket's connections share with its endpoint.
 pub(super) struct Shared {
@@ -47,6 +47,8 @@ pub struct Connection {
     handle: ConnectionHandle,
     timer: Sleep,
     is_counted_as_handshake: bool,
+    /// Until then, a client that has not had the server's close is sent it again.
+    closing: Option<Instant>,
 }
 
 impl Shared {
@@ -84,7 +86,7 @@ impl Connection {
         shared.handshakes.update(|count| count + 1);
         shared.ports.connections.fetch_add(1, Relaxed);
         let timer = time::sleep_until(now);
-        Connection { quic, shared, handle, timer, is_counted_as_handshake: true }
+        Connection { quic, shared, handle, timer, is_counted_as_handshake: true, closing: None }
     }
 
     /// The protocol's state. Whoever changes it calls [`flush`](Self::flush).
@@ -127,8 +129,22 @@ impl Connection {
     /// Sends what is still to be sent, and then the close, unless the connection has ended already.
     pub fn close(&mut self, code: VarInt, reason: &'static str) {
         self.transmit();
-        self.quic.borrow_mut().close(time::now(), code, reason.into());
+        let (mut quic, now) = (self.quic.borrow_mut(), time::now());
+        let is_established = !quic.is_closed() && !quic.is_handshaking();
+        self.closing = is_established.then(|| now + CLOSING);
+        quic.close(now, code, reason.into());
+        drop(quic);
         self.transmit();
+    }
+
+    /// Waits out the closing period (RFC 9000, section 10.2). Without it, a client whose packets cross
+    /// the close would get a stateless reset, and could take that for a failure.
+    pub fn poll_closing(&mut self, cx: &mut Context) -> Poll<()> {
+        let now = time::now();
+        let Some(end) = self.closing.filter(|&end| now < end) else { return Poll::Ready(()) };
+        self.catch_up(now, cx);
+        self.flush(Some(end), cx);
+        if self.quic.borrow().is_drained() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Says whether it stopped only to give others a turn.

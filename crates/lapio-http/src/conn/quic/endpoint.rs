@@ -22,6 +22,7 @@ use quinn_proto::{DatagramEvent, EcnCodepoint, Incoming, ServerConfig};
 use super::connection::{self, Connection, Shared};
 use super::ids::Owner;
 use super::ports::{Inbox, Ports, Socket};
+use super::resets::Resets;
 use super::{Application, Newest, settings};
 use crate::counters::Metric;
 use crate::limits::DAWDLING;
@@ -39,6 +40,7 @@ pub struct Endpoint {
     /// `None` once another process reads the socket.
     receiving: Option<Op<Vec<Datagram>>>,
     connections: JoinSet<()>,
+    resets: Resets,
     /// While it is retired, the next look at whether earlier processes still need it.
     next_look: Option<Sleep>,
     /// The datagrams of this turn, or work that costs as much.
@@ -88,6 +90,7 @@ impl Endpoint {
             current,
             receiving,
             connections,
+            resets: Resets::default(),
             next_look,
             work: 0,
         };
@@ -189,16 +192,18 @@ impl Endpoint {
             self.catch_up();
         }
         let ecn = datagram.ecn.and_then(|ecn| EcnCodepoint::from_bits(ecn as u8));
-        let (bytes, mut reply) = (BytesMut::from(bytes), Vec::new());
+        let (copy, mut reply) = (BytesMut::from(bytes), Vec::new());
         let mut quic = self.shared.quic.borrow_mut();
-        let event = quic.handle(now, datagram.peer, datagram.local, ecn, bytes, &mut reply);
+        let event = quic.handle(now, datagram.peer, datagram.local, ecn, copy, &mut reply);
         drop(quic);
         let transmit = match event {
             Some(DatagramEvent::ConnectionEvent(handle, event)) => {
                 return self.shared.dispatch(handle, event);
             }
             Some(DatagramEvent::NewConnection(incoming)) => self.admit(incoming, now, &mut reply),
-            Some(DatagramEvent::Response(transmit)) => Some(transmit),
+            Some(DatagramEvent::Response(transmit)) => {
+                self.resets.may_answer(bytes, now).then_some(transmit)
+            }
             None => None,
         };
         if let Some(transmit) = transmit {

@@ -10,7 +10,7 @@ use aws_lc_rs::aead::quic::{AES_128, HeaderProtectionKey};
 use quinn_proto::{ConnectionId, ConnectionIdGenerator};
 
 /// A process passes packets on to earlier releases by this length, so it must not change.
-const ID_BYTES: usize = 13;
+pub const ID_BYTES: usize = 13;
 const NONCE_BYTES: usize = 8;
 const LONG_HEADER: u8 = 0x80;
 const PACKET_TYPE: u8 = 0x30;
@@ -35,6 +35,11 @@ pub struct Generator {
     key: Arc<Key>,
     socket: u16,
     count: u64,
+}
+
+/// The ID of a packet that is past its handshake.
+pub fn short_header_id(datagram: &[u8]) -> Option<&[u8; ID_BYTES]> {
+    datagram.split_first().filter(|(first, _)| *first & LONG_HEADER == 0)?.1.first_chunk()
 }
 
 impl Key {

@@ -7,6 +7,7 @@ mod connection;
 mod endpoint;
 mod ids;
 mod ports;
+mod resets;
 mod settings;
 #[cfg_attr(not(unix), path = "no_succession.rs")]
 mod succession;
