@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
-fn reload(site: &Site, server: &Server, file: &str, expected: &str) -> String {
+pub fn reload(site: &Site, server: &Server, file: &str, expected: &str) -> String {
     site.configure(file);
     server.signal(Signal::HUP);
     server.message(expected)
@@ -78,10 +78,10 @@ fn under_load(server: &Server, changes: impl FnOnce(&dyn Fn())) {
 }
 
 /// A process that has taken over. It is not the test's child, so it is ended by its id.
-struct Successor(Pid);
+pub struct Successor(pub Pid);
 
 impl Successor {
-    fn of(server: &Server) -> Successor {
+    pub fn of(server: &Server) -> Successor {
         let line = server.message("has taken over");
         Successor(Pid::from_raw(line.split(' ').nth(1).unwrap().parse().unwrap()).unwrap())
     }
@@ -107,7 +107,7 @@ fn install(site: &Site, script: &str) {
 }
 
 #[test]
-fn reloads_under_load_fail_no_request_and_reach_open_connections() {
+pub fn reloads_under_load_fail_no_request_and_reach_open_connections() {
     let site = huge_site();
     let server =
         Server::start(site.configure("dir = 'root'").args(["--threads=2", "--send-timeout=1h"]));

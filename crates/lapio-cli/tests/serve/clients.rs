@@ -24,13 +24,13 @@ fn only_a_trusted_proxy_is_believed_about_its_client() {
         ("10.0.0.0/8", "127.0.0.1", "127.0.0.1"),
     ] {
         let log = site.beside(peer);
-        let server = site.serve(&["--trusted-proxy", trusted, "--access-log", &log, &proxy]);
-        for client in server.clients() {
+        let server = site.serve_all(&["--trusted-proxy", trusted, "--access-log", &log, &proxy]);
+        for client in server.all_clients() {
             let asked = client.get_with("/api", &[(FORWARDED, "198.51.100.9, 192.0.2.1")]).text();
             assert!(asked.contains(&format!("{FORWARDED}: {told}\r\n")), "{asked}");
         }
         let logged = || fs::read_to_string(&log).unwrap();
-        eventually("both are logged", || logged().lines().count() == 2);
+        eventually("all are logged", || logged().lines().count() == 3);
         assert!(logged().lines().all(|line| line.starts_with(&format!("{peer} "))), "{}", logged());
     }
 }
@@ -98,7 +98,7 @@ fn a_tls_client_can_read_that_it_has_too_many_connections() {
     let server = Server::start(&mut site.configure(file));
     let mut first = server.http1().trusting(&certificate).connect_tls();
     first.ask("/a").reply().assert(200, "a");
-    for client in server.clients() {
+    for client in server.all_clients() {
         assert_eq!(client.trusting(&certificate).get("/a").status, 429);
     }
 }
@@ -110,13 +110,15 @@ fn each_client_has_an_allowance_for_each_table_that_sets_a_rate() {
         "dir = 'root'\ntrusted-proxy = '127.0.0.1'\nrate-limit = '2/d'\npath.'/docs'.list = true\n\
          path.'/login'.rate-limit = '1/d'\npath.'/free'.rate-limit = false",
     );
-    let server = Server::start(command.arg("--threads=2"));
-    for (client, address) in server.clients().into_iter().zip(["192.0.2.1", "192.0.2.2"]) {
+    let server = Server::start_all(command.arg("--threads=2"));
+    for (client, address) in
+        server.all_clients().into_iter().zip(["192.0.2.1", "192.0.2.2", "192.0.2.3"])
+    {
         let get = |target| client.get_with(target, &[(FORWARDED, address)]);
         let statuses = ["/a", "/docs/a", "/a", "/docs/a", "/login", "/login", "/free"];
         assert_eq!(statuses.map(|it| get(it).status), [200, 200, 429, 429, 200, 429, 200]);
         let wait: u32 = get("/a").header("retry-after").parse().unwrap();
         assert!((11 * 3600..=12 * 3600).contains(&wait), "{wait}");
     }
-    assert_eq!(server.metric("limited_requests_total"), 8);
+    assert_eq!(server.metric("limited_requests_total"), 12);
 }

@@ -42,9 +42,9 @@ fn fetch(client: &Client, target: &str, encoding: &str) -> Reply {
 fn a_file_is_compressed_once_in_each_encoding_and_has_a_tag_for_each() {
     let files = [("small.css", &*text("small", 2000)), ("large.js", &*text("large", 100_000))];
     let site = Site::new(&files);
-    let server = site.serve(&["--compress", "--threads", "2"]);
+    let server = site.serve_all(&["--compress", "--threads", "2"]);
     for (client, (name, content)) in
-        server.clients().iter().flat_map(|it| files.map(|file| (it, file)))
+        server.all_clients().iter().flat_map(|it| files.map(|file| (it, file)))
     {
         let target = format!("/{name}");
         let plain = client.get(&target);
@@ -118,9 +118,11 @@ fn a_listing_and_a_backends_response_are_compressed_as_they_go() {
     let app = Site::new(&[("api/items.json", &content)]);
     let backend = app.serve(&[]);
     let rule = format!("/api=http://{}", backend.addresses[0]);
-    let server = site.serve(&["--compress", "--list", "--proxy", &rule]);
-    for encoding in ENCODINGS {
-        let (client, accept) = (server.http2(), ("Accept-Encoding", encoding));
+    let server = site.serve_all(&["--compress", "--list", "--proxy", &rule]);
+    for (client, encoding) in
+        server.multiplexing().iter().flat_map(|it| ENCODINGS.map(|name| (it, name)))
+    {
+        let accept = ("Accept-Encoding", encoding);
         let listing = client.get_with("/folder/", &[accept]);
         assert!(decoded(&listing, encoding).contains("name-in-the-listing"));
         let reply = client.get_with("/api/items.json", &[accept]);

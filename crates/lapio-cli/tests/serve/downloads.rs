@@ -7,19 +7,41 @@ use std::time::SystemTime;
 
 use crate::support::*;
 
-/// Starts a download on each protocol, makes `change`, and returns what each then gets.
-fn download_across(site: Site, change: impl Fn(&Site)) -> [Option<Reply>; 2] {
-    let server = site.serve(&[]);
-    let mut connection = server.connect();
-    let head = connection.ask("/huge").head();
-    // The first bytes of the body, after which a new version would make a mix.
-    std::io::BufRead::fill_buf(&mut connection.0).unwrap();
-    block_on(async {
-        let sender = server.http2().connect_http2().await;
-        let response = start_http2(&sender, "GET", "/huge", &[]).await.unwrap();
+/// Starts downloads in each version, of an old file and of a new one, and makes `change`. It returns
+/// what each then gets, and the length of its file.
+fn download_across(change: &dyn Fn(&Site)) -> Vec<(Option<Reply>, usize)> {
+    let mut replies = Vec::new();
+    // No kernel buffers for HTTP/3, so a small file stalls too.
+    for (len, is_old) in [HUGE, 2 << 20].into_iter().flat_map(|len| [(len, true), (len, false)]) {
+        let site = Site::new(&[]);
+        site.write("huge", pattern(len));
+        if is_old {
+            site.set_modified("huge", 1);
+        }
+        let server = site.serve_all(&[]);
+        let clients = server.all_clients().into_iter();
+        let clients =
+            clients.filter(|client| (client.protocol != Protocol::Http3) == (len == HUGE));
+        let started = Vec::from_iter(clients.map(|client| {
+            let mut exchange = client.connect().ask("/huge");
+            let head = exchange.head().unwrap();
+            // The first bytes of the body, after which a new version would make a mix.
+            (Reply { body: exchange.data().unwrap().unwrap(), ..head }, exchange)
+        }));
         change(&site);
-        [finish_http2(response).await.ok(), connection.body(head).ok()]
-    })
+        replies.extend(started.into_iter().map(|(start, mut rest)| (rest.body(start).ok(), len)));
+    }
+    replies
+}
+
+fn assert_whole_across(change: &dyn Fn(&Site)) {
+    for (reply, len) in download_across(change) {
+        reply.unwrap().assert(200, pattern(len));
+    }
+}
+
+fn len(site: &Site) -> usize {
+    open(site).metadata().unwrap().len() as usize
 }
 
 /// A file that was written long ago is checked in another way than a new one.
@@ -40,18 +62,17 @@ fn write_at(site: &Site, offset: usize, bytes: &[u8]) {
 
 #[test]
 fn a_download_fails_if_its_file_is_changed_in_place() {
-    let overwrite = |site: &Site| write_at(site, HUGE - 100_000, b"new");
-    let shrink = |site: &Site| open(site).set_len(HUGE as u64 / 2).unwrap();
+    let overwrite = |site: &Site| write_at(site, len(site) - 100_000, b"new");
+    let shrink = |site: &Site| open(site).set_len(len(site) as u64 / 2).unwrap();
     let disguise = |site: &Site| {
         let modified = open(site).metadata().unwrap().modified().unwrap();
         write_at(site, 0, b"new");
         open(site).set_modified(modified).unwrap();
     };
-    let edit_and_append = |site: &Site| [0, HUGE].iter().for_each(|&at| write_at(site, at, b"new"));
+    let edit_and_append =
+        |site: &Site| [0, len(site)].iter().for_each(|&at| write_at(site, at, b"new"));
     for change in [&overwrite as &dyn Fn(&Site), &shrink, &disguise, &edit_and_append] {
-        for site in [old_site(), huge_site()] {
-            assert!(download_across(site, change).iter().all(Option::is_none));
-        }
+        assert!(download_across(change).iter().all(|(reply, _)| reply.is_none()));
     }
 }
 
@@ -62,21 +83,14 @@ fn a_download_finishes_if_its_file_is_replaced_or_linked() {
         fs::rename(site.path("new"), site.path("huge")).unwrap();
     };
     let link = |site: &Site| fs::hard_link(site.path("huge"), site.path("backup")).unwrap();
-    for change in [&replace as &dyn Fn(&Site), &link] {
-        for reply in
-            [old_site(), huge_site()].into_iter().flat_map(|it| download_across(it, change))
-        {
-            reply.unwrap().assert(200, pattern(HUGE));
-        }
-    }
+    assert_whole_across(&replace);
+    assert_whole_across(&link);
 }
 
 #[test]
 fn a_download_of_a_growing_file_ends_where_the_file_did() {
-    let append = |site: &Site| write_at(site, HUGE, b"one more line\n");
-    for reply in [old_site(), huge_site()].into_iter().flat_map(|it| download_across(it, append)) {
-        reply.unwrap().assert(200, pattern(HUGE));
-    }
+    let append = |site: &Site| write_at(site, len(site), b"one more line\n");
+    assert_whole_across(&append);
 }
 
 #[test]
@@ -87,13 +101,8 @@ fn a_download_finishes_if_only_what_is_known_of_its_file_changes() {
         open(site).set_permissions(permissions).unwrap();
     };
     let touch = |site: &Site| open(site).set_modified(SystemTime::now()).unwrap();
-    for change in [&chmod as &dyn Fn(&Site), &touch] {
-        for reply in
-            [old_site(), huge_site()].into_iter().flat_map(|it| download_across(it, change))
-        {
-            reply.unwrap().assert(200, pattern(HUGE));
-        }
-    }
+    assert_whole_across(&chmod);
+    assert_whole_across(&touch);
 }
 
 #[test]

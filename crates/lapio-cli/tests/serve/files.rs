@@ -1,4 +1,4 @@
-//! Types, conditions, ranges and encodings, on both protocols and at every size of file.
+//! Types, conditions, ranges and encodings, in every version and at every size of file.
 
 use crate::support::*;
 
@@ -11,9 +11,9 @@ fn files_of_every_size_arrive_whole() {
     let site = Site::new(&[]);
     SIZES.iter().for_each(|&size| site.write(size.to_string(), pattern(size)));
     for flags in [&[][..], &["--cache-size=0", "--cache-files=0", "--read-ahead=0"]] {
-        let server = site.serve(flags);
+        let server = site.serve_all(flags);
         for (client, size) in
-            server.clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
+            server.all_clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
         {
             client.get(&format!("/{size}")).assert(200, pattern(size));
         }
@@ -24,7 +24,7 @@ fn files_of_every_size_arrive_whole() {
 fn ranges_are_clamped_refused_or_ignored() {
     let (site, bytes) = (Site::new(&[]), pattern(100));
     site.write("f", &bytes);
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         let range = |range| client.get_with("/f", &[("Range", range)]);
         for reply in ["bytes=0-999999", "bytes=-999999"].map(range) {
             reply.assert(206, &bytes);
@@ -42,12 +42,12 @@ fn ranges_are_clamped_refused_or_ignored() {
 #[test]
 fn several_ranges_are_multipart_up_to_a_limit() {
     let site = Site::new(&[]);
-    let server = site.serve(&[]);
+    let server = site.serve_all(&[]);
     for (size, parts) in [(100, [90..100, 0..5]), (2_000_000, [1_000_001..1_900_000, 7..9])] {
         let bytes = pattern(size);
         site.write("f.png", &bytes);
         let specs = parts.clone().map(|part| format!("{}-{}", part.start, part.end - 1));
-        for client in server.clients() {
+        for client in server.all_clients() {
             let reply =
                 client.get_with("/f.png", &[("Range", &format!("bytes={}", specs.join(", ")))]);
             let content_type = reply.header("content-type");
@@ -72,7 +72,7 @@ fn a_delta_updater_gets_hundreds_of_ranges() {
     site.write("image", &bytes);
     let starts = || (0..500).map(|block| block * 2048);
     let specs = Vec::from_iter(starts().map(|start| format!("{start}-{}", start + 99)));
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         let reply = client.get_with("/image", &[("Range", &format!("bytes={}", specs.join(",")))]);
         let mut rest = &reply.body[..];
         for start in starts() {
@@ -97,7 +97,7 @@ fn a_rollback_to_an_older_file_is_sent() {
 fn conditions_follow_the_tag_before_the_date() {
     let site = Site::new(&[("f", "0123456789")]);
     site.set_modified("f", 1_000_000_000);
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         let first = client.get("/f");
         let (tag, date) = (&*first.header("etag"), &*first.header("last-modified"));
         assert_eq!(date, "Sun, 09 Sep 2001 01:46:40 GMT");
@@ -125,7 +125,7 @@ fn conditions_follow_the_tag_before_the_date() {
 fn head_has_the_headers_of_get_and_no_body() {
     let site = Site::new(&[("small", "text"), ("folder/a", "")]);
     site.write("large", pattern(500_000));
-    for client in &site.serve(&["--list"]).clients() {
+    for client in &site.serve_all(&["--list"]).all_clients() {
         for target in ["/small", "/large", "/folder", "/folder/", "/missing", "/%00"] {
             let [mut get, mut head] =
                 ["GET", "HEAD"].map(|method| client.request(method, target, &[]));
@@ -150,7 +150,7 @@ fn content_types_follow_the_extension() {
         ("a.svgz", "image/svg+xml"),
     ];
     let site = Site::new(&types.map(|(name, _)| (name, "")));
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         for (name, expected) in types {
             assert_eq!(client.get(&format!("/{name}")).header("content-type"), expected);
         }
@@ -209,7 +209,7 @@ fn requests_that_miss_one_file_together_share_a_load() {
 #[test]
 fn other_methods_are_refused() {
     let site = Site::new(&[("f", "")]);
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         for (method, status) in [("POST", 405), ("DELETE", 405), ("OPTIONS", 204)] {
             let reply = client.request(method, "/f", &[]);
             assert_eq!((reply.status, &*reply.header("allow")), (status, "GET, HEAD, OPTIONS"));

@@ -14,9 +14,9 @@ fn write_at(mut file: &File, offset: u64, bytes: &[u8]) {
 #[test]
 fn a_cached_file_is_rewritten_replaced_and_deleted() {
     let site = Site::new(&[]);
-    let server = site.serve(&[]);
+    let server = site.serve_all(&[]);
     for (client, size) in
-        server.clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
+        server.all_clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
     {
         site.write("f", vec![1; size]);
         server.warm("/f", &[]);
@@ -40,7 +40,8 @@ fn a_cached_file_is_rewritten_replaced_and_deleted() {
 #[test]
 fn rewrites_within_one_clock_tick_are_each_seen_and_tagged() {
     let site = Site::new(&[]);
-    let server = site.serve(&[]);
+    let server = site.serve_all(&[]);
+    let streams = server.multiplexing().map(|client| client.connect());
     let (mut connection, mut tags) = (server.connect(), std::collections::HashSet::new());
     for (size, rounds) in [(10, 250), (100_000, 10)] {
         let file = File::create(site.path("f")).unwrap();
@@ -51,6 +52,12 @@ fn rewrites_within_one_clock_tick_are_each_seen_and_tagged() {
             assert!(tags.insert(reply.header("etag")));
             // A file that is in demand is sent in another way.
             connection.ask("/f").reply().assert(200, vec![round; size]);
+            for (connection, byte) in
+                streams.iter().zip([round + 1, round + 2]).filter(|_| round % 8 == 0)
+            {
+                write_at(&file, 0, &vec![byte; size]);
+                connection.get("/f").assert(200, vec![byte; size]);
+            }
         }
     }
 }
@@ -58,9 +65,9 @@ fn rewrites_within_one_clock_tick_are_each_seen_and_tagged() {
 #[test]
 fn two_builds_with_one_size_and_a_fixed_mtime_have_different_tags() {
     let site = Site::new(&[]);
-    let server = site.serve(&[]);
+    let server = site.serve_all(&[]);
     for (client, size) in
-        server.clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
+        server.all_clients().iter().flat_map(|client| SIZES.map(|size| (client, size)))
     {
         let [old, new] = [1, 2].map(|build| {
             site.write("f", vec![build; size]);
@@ -177,8 +184,8 @@ fn on_fuse_a_change_is_seen_within_a_second() {
             &mount.0,
         ],
     );
-    let server = Server::start(lapio().args(["serve", &mount.0]));
-    for client in server.clients() {
+    let server = Server::start_all(lapio().args(["serve", &mount.0]));
+    for client in server.all_clients() {
         client.get("/huge").assert(200, pattern(HUGE));
     }
     ["/a", "/huge", "/gone", "/new"].iter().for_each(|target| server.warm(target, &[]));

@@ -1,4 +1,4 @@
-//! What is particular to HTTP/2: many streams, flow control, and limits on both.
+//! What is particular to HTTP/2: how its connections begin and end.
 
 use std::io::Read;
 
@@ -20,100 +20,13 @@ fn goaway_code(mut connection: Raw<std::net::TcpStream>) -> Option<u8> {
 }
 
 #[test]
-fn stalled_streams_hold_up_no_other() {
-    let site = Site::new(&[("a", "a")]);
-    let bytes = pattern(300_000);
-    site.write("large", &bytes);
-    for budget in ["32M", "0"] {
-        let server = site.serve(&["--read-ahead", budget]);
-        block_on(async {
-            let sender = server.http2().connect_http2().await;
-            let mut stalled = Vec::new();
-            for _ in 0..20 {
-                stalled.push(start_http2(&sender, "GET", "/large", &[]).await.unwrap());
-            }
-            let small = start_http2(&sender, "GET", "/a", &[]).await.unwrap();
-            finish_http2(small).await.unwrap().assert(200, "a");
-            for response in stalled {
-                finish_http2(response).await.unwrap().assert(200, &bytes);
-            }
-            assert_eq!(sender.current_max_send_streams(), 100);
-        });
-    }
-}
-
-#[test]
-fn a_cancelled_or_stalled_download_gives_back_its_memory() {
-    let site = huge_site();
-    for (timeout, cancel) in [("1h", true), ("100ms", false)] {
-        let server = site.serve(&["--send-timeout", timeout]);
-        block_on(async {
-            let sender = server.http2().connect_http2().await;
-            let _kept = Some(start_http2(&sender, "GET", "/huge", &[]).await).filter(|_| !cancel);
-            while server.metric(r#"responses_total{class="2xx"}"#) == 0 {
-                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-            }
-            assert_eq!(server.metric("read_ahead_bytes"), 0);
-            assert_eq!(start_http2(&sender, "GET", "/a", &[]).await.unwrap().status(), 200);
-        });
-    }
-}
-
-#[test]
-fn a_request_with_a_body_is_refused_and_the_connection_goes_on() {
+fn a_client_is_told_the_limit_on_streams() {
     let site = Site::new(&[("a", "a")]);
     let server = site.serve(&[]);
     block_on(async {
         let sender = server.http2().connect_http2().await;
-        for len in [10, 1_000_000] {
-            let request = http::Request::post("http://localhost/a").body(()).unwrap();
-            let (response, mut body) =
-                sender.clone().ready().await.unwrap().send_request(request, false).unwrap();
-            body.send_data(vec![0; len].into(), true).unwrap();
-            assert_eq!(response.await.unwrap().status(), 405);
-        }
         assert_eq!(start_http2(&sender, "GET", "/a", &[]).await.unwrap().status(), 200);
-    });
-}
-
-#[test]
-fn a_malformed_request_resets_its_stream_only() {
-    let site = Site::new(&[("a", "a")]);
-    let server = site.serve(&[]);
-    block_on(async {
-        let sender = server.http2().connect_http2().await;
-        for header in [("host", "elsewhere"), ("x", " padded"), ("x", "padded\t")] {
-            let error = start_http2(&sender, "GET", "/a", &[header]).await.unwrap_err();
-            assert_eq!(error.reason(), Some(h2::Reason::PROTOCOL_ERROR), "{header:?}");
-        }
-        let agreeing = start_http2(&sender, "GET", "/a", &[("host", "LOCALHOST")]).await;
-        assert_eq!(agreeing.unwrap().status(), 200);
-    });
-}
-
-#[test]
-fn oversized_heads_are_refused() {
-    let site = Site::new(&[("a", "a")]);
-    let server = site.serve(&[]);
-    let client = server.http2();
-    let filler = "x".repeat(12_000);
-    assert_eq!(
-        client.get_with("/a", &[("a", &filler), ("b", &filler), ("c", &filler)]).status,
-        431
-    );
-    assert_eq!(client.get_with("/a", &[("x", "y"); 101]).status, 431);
-    assert_eq!(client.get(&format!("/{filler}{filler}")).status, 414);
-}
-
-#[test]
-fn a_client_that_closes_every_body_unread_keeps_its_connection() {
-    let site = huge_site();
-    let server = site.serve(&[]);
-    block_on(async {
-        let sender = server.http2().connect_http2().await;
-        for _ in 0..1100 {
-            assert_eq!(start_http2(&sender, "GET", "/huge", &[]).await.unwrap().status(), 200);
-        }
+        assert_eq!(sender.current_max_send_streams(), 100);
     });
 }
 

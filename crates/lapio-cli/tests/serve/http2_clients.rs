@@ -4,14 +4,14 @@ use std::fs;
 
 use crate::support::*;
 
-const RESOURCES: usize = 200;
+pub const RESOURCES: usize = 200;
 
 /// Scripts of many sizes, each of which counts itself. The page then writes down what it saw.
 fn page_site() -> (Site, Server, String) {
     page_site_with(&[])
 }
 
-fn page_site_with(flags: &[&str]) -> (Site, Server, String) {
+pub fn page_site_with(flags: &[&str]) -> (Site, Server, String) {
     let site = Site::new(&[]);
     let mut page = String::from("<pre></pre><script>let sum = 0</script>");
     for number in 0..RESOURCES {
@@ -20,8 +20,9 @@ fn page_site_with(flags: &[&str]) -> (Site, Server, String) {
     }
     page += r#"<script>onload = () => {
         const loaded = performance.getEntriesByType("resource").filter(it => it.name.endsWith(".js"));
-        const over = loaded.filter(it => it.nextHopProtocol == "h2").length;
-        document.querySelector("pre").append(`${over} over h2, sum ${sum}`);
+        const protocol = loaded[0].nextHopProtocol;
+        const over = loaded.filter(it => it.nextHopProtocol == protocol).length;
+        document.querySelector("pre").append(`${over} over ${protocol}, sum ${sum}`);
     }</script>"#;
     site.write("index.html", page);
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
@@ -32,7 +33,7 @@ fn page_site_with(flags: &[&str]) -> (Site, Server, String) {
     (site, server, url)
 }
 
-fn script(number: usize) -> String {
+pub fn script(number: usize) -> String {
     format!("/*{}*/ sum += {number};", "x".repeat(number.pow(3) % 300_000))
 }
 

@@ -31,7 +31,7 @@ fn every_legal_name_is_reached_by_its_link() {
     }
     names.iter().for_each(|name| site.write(OsStr::from_bytes(name), name));
     names.sort();
-    for client in &site.serve(&["--list"]).clients() {
+    for client in &site.serve_all(&["--list"]).all_clients() {
         let page = client.get("/").text();
         assert!(page.contains("&lt;img src=x") && !page.contains("<img"));
         let mut reached: Vec<_> =

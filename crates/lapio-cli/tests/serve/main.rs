@@ -7,6 +7,7 @@
 mod acme;
 #[path = "../binary/mod.rs"]
 mod binary;
+mod bodies;
 mod certificates;
 #[cfg(unix)]
 mod changes;
@@ -37,6 +38,12 @@ mod http2;
 #[cfg(unix)]
 mod http2_clients;
 mod http2_defences;
+mod http3;
+#[cfg(unix)]
+mod http3_changes;
+#[cfg(target_os = "linux")]
+mod http3_clients;
+mod http3_defences;
 mod listing;
 #[cfg(unix)]
 mod operation;
@@ -55,6 +62,7 @@ mod settings;
 mod siblings;
 mod site;
 mod sites;
+mod streams;
 mod stress;
 mod support;
 mod tls;

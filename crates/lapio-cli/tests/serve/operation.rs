@@ -21,8 +21,8 @@ fn stop_and_read_log(mut server: Server) -> String {
 #[test]
 fn each_request_is_one_escaped_line() {
     let site = Site::new(&[("a", "text")]);
-    let server = site.serve(&["--access-log=-"]);
-    for client in server.clients() {
+    let server = site.serve_all(&["--access-log=-"]);
+    for client in server.all_clients() {
         client.get_with("/a?%0A%1B", &[("User-Agent", "say \"hi\"\t\u{9b}2J")]);
     }
     server.http1().get("/\"q\"");
@@ -35,6 +35,7 @@ fn each_request_is_one_escaped_line() {
         [
             r#""GET /a?%0A%1B HTTP/1.1" 200 4 "-" "say \x22hi\x22\x09\xC2\x9B2J""#,
             r#""GET /a?%0A%1B HTTP/2.0" 200 4 "-" "say \x22hi\x22\x09\xC2\x9B2J""#,
+            r#""GET /a?%0A%1B HTTP/3.0" 200 4 "-" "say \x22hi\x22\x09\xC2\x9B2J""#,
             r#""GET /\x22q\x22 HTTP/1.1" 404 14 "-" "-""#,
             r#""- - HTTP/1.1" 400 16 "-" "-""#,
         ]

@@ -14,7 +14,7 @@ fn a_folder_redirects_to_its_slash_on_the_same_host() {
         ("\\x.com/a", ""),
         ("docs/http:/a", ""),
     ]);
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         for (target, location) in [
             ("/docs?x=1", "docs/?x=1"),
             ("//example.com", "example.com/"),
@@ -33,7 +33,7 @@ fn a_folder_redirects_to_its_slash_on_the_same_host() {
 #[test]
 fn an_encoded_slash_may_be_in_an_apps_route_and_never_reaches_a_file() {
     let site = Site::new(&[("index.html", "shell"), ("a/b", "file")]);
-    for client in &site.serve(&["--spa"]).clients() {
+    for client in &site.serve_all(&["--spa"]).all_clients() {
         client.get("/a%2Fb").assert(200, "shell");
         let page = ("Accept", "text/html");
         client.get_with("/view/https%3A%2F%2Fexample.net%2fa", &[page]).assert(200, "shell");
@@ -45,7 +45,7 @@ fn an_encoded_slash_may_be_in_an_apps_route_and_never_reaches_a_file() {
 #[test]
 fn a_file_is_not_a_folder() {
     let site = Site::new(&[("file.txt", "text")]);
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         for target in
             ["/file.txt/", "/file.txt/.", "/file.txt/x", &format!("/{}", "n".repeat(5000))]
         {
@@ -64,7 +64,7 @@ fn nothing_outside_the_root_is_reached() {
     site.link("a/b.gz", "../file");
     site.link("404.html", "file");
     site.link("loop", "loop");
-    for client in &site.serve(&["--list"]).clients() {
+    for client in &site.serve_all(&["--list"]).all_clients() {
         for target in [
             "/../secret",
             "/a/../../secret",
@@ -99,7 +99,7 @@ fn symlinks_that_stay_inside_are_followed() {
     let site = Site::new(&[("v2/index.html", "two")]);
     site.link("latest", "v2");
     site.link("absolute", site.path("v2/index.html"));
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         client.get("/latest/").assert(200, "two");
         client.get("/absolute").assert(200, "two");
     }
@@ -112,12 +112,12 @@ fn dotfiles_are_hidden_unless_asked_for() {
         Site::new(&[(".env", "x"), (".git/config", "x"), (".well-known/security.txt", "ok")]);
     site.link("visible", ".env");
     let hidden = ["/.env", "/%2eenv", "/.git/config", "/.well-known/../.env", "/visible"];
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         hidden.iter().for_each(|target| assert_eq!(client.get(target).status, 404, "{target}"));
         assert_eq!(client.get("/.git").status, 404);
         client.get("/.well-known/security.txt").assert(200, "ok");
     }
-    let server = site.serve(&["--dotfiles"]);
+    let server = site.serve_all(&["--dotfiles"]);
     hidden.iter().for_each(|target| server.http1().get(target).assert(200, "x"));
 }
 
@@ -128,7 +128,7 @@ fn special_files_are_refused_at_once() {
     run("mkfifo", &[site.path("fifo").to_str().unwrap()]);
     let _socket = std::os::unix::net::UnixListener::bind(site.path("socket")).unwrap();
     site.link("device", "/dev/zero");
-    for client in &site.serve(&["--external-symlinks"]).clients() {
+    for client in &site.serve_all(&["--external-symlinks"]).all_clients() {
         for target in ["/fifo", "/socket", "/device"] {
             assert_eq!(client.get(target).status, 403, "{target}");
         }

@@ -4,8 +4,6 @@ use std::io::{BufRead, Read};
 use std::net::{TcpListener, TcpStream};
 use std::{fs, thread};
 
-use bytes::Bytes;
-
 use crate::support::*;
 
 /// A backend that the test itself plays.
@@ -39,13 +37,14 @@ fn proxy(backend: &str, flags: &[&str]) -> Server {
 #[test]
 fn a_prefix_of_whole_segments_goes_to_the_backend_with_its_host_and_target() {
     let site = Site::new(&[("apiary", "bees")]);
-    let server = site.serve(&["--proxy", &format!("/api={}", echoing_backend())]);
-    for client in server.clients() {
+    let server = site.serve_all(&["--proxy", &format!("/api={}", echoing_backend())]);
+    for client in server.all_clients() {
         client.get("/apiary").assert(200, "bees");
         let claim = [("X-Forwarded-For", "192.0.2.1")];
         let asked = client.naming("a.test").request("DELETE", "/api/a%2Fb?c=%20", &claim).text();
         assert!(asked.starts_with("DELETE /api/a%2Fb?c=%20 HTTP/1.1\r\n"), "{asked}");
-        let lines = ["host: a.test", "x-forwarded-for: 127.0.0.1", "x-forwarded-proto: http"];
+        let scheme = format!("x-forwarded-proto: {}", client.scheme());
+        let lines = ["host: a.test", "x-forwarded-for: 127.0.0.1", &scheme];
         assert!(
             lines.iter().all(|line| asked.to_lowercase().lines().any(|it| it == *line)),
             "{asked}"
@@ -59,8 +58,8 @@ fn no_spelling_of_a_guarded_path_reaches_the_backend_without_its_password() {
     let site = Site::new(&[]);
     fs::write(site.beside("users"), USER).unwrap();
     let settings = format!("proxy = '{}'\n[path.'/admin']\nhtpasswd = 'users'", echoing_backend());
-    let server = Server::start(&mut site.configure(&settings));
-    for client in server.clients() {
+    let server = Server::start_all(&mut site.configure(&settings));
+    for client in server.all_clients() {
         assert_eq!(client.get_with("/admin/a", &[LOGIN]).status, 200);
         for (target, status) in [
             ("/administration", 200),
@@ -125,36 +124,32 @@ fn an_upload_over_the_limit_is_refused_and_never_looks_whole() {
 }
 
 #[test]
-fn over_http2_both_bodies_stream_and_a_reply_that_is_cut_short_is_reset() {
+fn on_a_stream_both_bodies_flow_and_a_reply_that_is_cut_short_is_reset() {
     let backend = Backend::new();
     let site = Site::new(&[]);
     let settings = format!("proxy = '{}'\ncompress = true\nbuffer = false", backend.url());
-    let server = Server::start(&mut site.configure(&settings));
-    let app = thread::spawn(move || {
+    let server = Server::start_all(&mut site.configure(&settings));
+    for client in server.multiplexing() {
+        let mut exchange = client.connect().post("/", &[("accept-encoding", "gzip")]);
         let (mut connection, head) = backend.accept();
         assert!(head.contains("Transfer-Encoding: chunked"), "{head}");
         connection.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n");
         connection.send("Transfer-Encoding: chunked\r\n\r\n");
-        for _ in 0..3 {
+        assert_eq!(exchange.head().unwrap().status, 200);
+        for event in ["a\n\n", "b\n\n", "c\n\n"] {
             let mut chunk = [0; 8];
+            exchange.send(event);
             connection.0.read_exact(&mut chunk).unwrap();
             connection.send(chunk);
+            assert_eq!(exchange.data().unwrap().unwrap(), event.as_bytes());
         }
+        exchange.send("end").end(&[]);
         connection.0.read_exact(&mut [0]).unwrap();
-    });
-    block_on(async {
-        let request = http::Request::post("http://a/").header("Accept-Encoding", "gzip");
-        let mut sender = server.http2().connect_http2().await.ready().await.unwrap();
-        let (response, mut upload) = sender.send_request(request.body(()).unwrap(), false).unwrap();
-        let mut events = response.await.unwrap().into_body();
-        for event in ["a\n\n", "b\n\n", "c\n\n"] {
-            upload.send_data(Bytes::from(event), false).unwrap();
-            assert_eq!(events.data().await.unwrap().unwrap(), event);
-        }
-        upload.send_data(Bytes::from("end"), true).unwrap();
-        assert!(events.data().await.unwrap().unwrap_err().is_reset());
-    });
-    app.join().unwrap();
+        drop(connection);
+        let failure = exchange.data().unwrap_err();
+        let is_reset = failure.downcast_ref().is_some_and(h2::Error::is_reset);
+        assert!(is_reset || reset_code(&failure).is_some(), "{failure}");
+    }
 }
 
 #[test]

@@ -26,6 +26,10 @@ fn start(site: &Site, file: &str) -> Server {
     Server::start(&mut site.configure(&file.replace("ECHO", &echoing_backend())))
 }
 
+fn start_all(site: &Site, file: &str) -> Server {
+    Server::start_all(&mut site.configure(&file.replace("ECHO", &echoing_backend())))
+}
+
 #[track_caller]
 fn statuses(client: &Client, expected: &[(&str, u16)]) {
     for &(target, status) in expected {
@@ -104,13 +108,13 @@ fn a_glob_keeps_the_password_of_its_folder_and_no_spelling_gets_the_source() {
 fn a_path_can_be_one_file_or_one_answer() {
     let site =
         Site::new(&[("../icons/a b.ico", "icon"), ("../icons/other", "x"), ("../sorry", "later")]);
-    let server = start(
+    let server = start_all(
         &site,
         "respond = 503\nerror-page = '503=sorry'\npath.'/favicon.ico'.file = 'icons/a b.ico'\n\
          path.'/robots.txt'.respond = \"User-agent: *\\nDisallow: /\\n\"\n\
          [path.'/gone']\nrespond = '410 {}'\nheader = 'Content-Type: application/json'",
     );
-    for client in server.clients() {
+    for client in server.all_clients() {
         client.get("/").assert(503, "later");
         client.get("/favicon.ico?v=2").assert(200, "icon");
         assert_eq!(client.get("/favicon.ico/other").status, 404);
@@ -153,7 +157,7 @@ fn the_operators_headers_win_in_both_directions() {
     let url =
         backend(|_, _| "200 OK|X-Frame-Options: ALLOWALL|Set-Cookie: a|X-Powered-By: x".into());
     let site = Site::new(&[("a", "a")]);
-    let server = start(
+    let server = start_all(
         &site,
         &format!(
             "dir = 'root'\nproxy = '{url}'\nhide-header = 'x-powered-by'\n\
@@ -161,7 +165,7 @@ fn the_operators_headers_win_in_both_directions() {
              request-header = ['Host: inner', 'X-Id: {{request-id}} {{client}} {{path}}?{{query}}', 'Cookie:']"
         ),
     );
-    for client in server.clients() {
+    for client in server.all_clients() {
         let client = client.naming("outer");
         let reply = client.get_with("/b%0a?c", &[("Cookie", "c"), ("X_Id", "forged")]);
         assert_eq!([reply.header("x-frame-options"), reply.header("at")], ["DENY", "outer"]);
@@ -203,7 +207,7 @@ fn a_service_decides_who_gets_in_and_says_who_it_is() {
         false => "302 Found|Location: https://login.test/".into(),
     });
     let site = Site::new(&[]);
-    let server = start(
+    let server = start_all(
         &site,
         &format!(
             "proxy = 'ECHO'\nforward-auth = '{service}/verify?a'\n\
@@ -217,15 +221,19 @@ fn a_service_decides_who_gets_in_and_says_who_it_is() {
         ("X-Forwarded-User", "forged"),
         ("X-Forwarded-Uri", "/forged"),
     ];
-    for client in server.clients() {
+    for client in server.all_clients() {
         let client = client.naming("app.test");
         let stranger = client.request("DELETE", "/a?b", &forged);
         assert_eq!(stranger.location(), (302, "https://login.test/".into()));
         let asked = stranger.text();
         assert!(asked.starts_with("GET /verify?a ") && !asked.contains("forged"), "{asked}");
-        for line in
-            ["-Method: DELETE", "-Uri: /a?b", "-Host: app.test", "-Proto: http", "-For: 127.0.0.1"]
-        {
+        for line in [
+            "-Method: DELETE",
+            "-Uri: /a?b",
+            "-Host: app.test",
+            &format!("-Proto: {}", client.scheme()),
+            "-For: 127.0.0.1",
+        ] {
             assert!(asked.contains(&format!("X-Forwarded{line}\n")), "{asked}");
         }
         let user = client.get_with("/a", &[&forged[..], &[("Cookie", "session")]].concat());
@@ -243,11 +251,11 @@ fn a_backend_hands_over_only_to_an_internal_path() {
         format!("200 OK|X-Accel-Redirect: {target}|Content-Disposition: attachment|X-Debug: 1")
     });
     let site = Site::new(&[("private/a b.txt", "file"), ("public", "public")]);
-    let server = start(
+    let server = start_all(
         &site,
         &format!("dir = 'root'\npath.'/get'.proxy = '{url}'\npath.'/private'.internal = true"),
     );
-    for client in server.clients() {
+    for client in server.all_clients() {
         for method in ["GET", "POST"] {
             let reply = client.request(method, "/get/private/a+b.txt", &[]);
             reply.assert(200, "file");

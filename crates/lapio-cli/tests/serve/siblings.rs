@@ -12,7 +12,7 @@ fn precompressed_files_are_chosen_by_weight() {
     for name in ["app.js", "app.js.br", "app.js.zst", "app.js.gz"] {
         site.write(name, packed_as(name, "plain"));
     }
-    for client in &site.serve(&[]).clients() {
+    for client in &site.serve_all(&[]).all_clients() {
         let mut tags = std::collections::HashSet::new();
         for (accepted, encoding, suffix) in [
             (BROWSERS.1, "br", ".br"),
@@ -34,7 +34,7 @@ fn precompressed_files_are_chosen_by_weight() {
         let direct = client.get_with("/app.js.gz", &[("Accept-Encoding", "gzip")]);
         assert_eq!(direct.header("content-encoding"), "");
     }
-    let server = site.serve(&["--no-precompressed"]);
+    let server = site.serve_all(&["--no-precompressed"]);
     server.http1().get_with("/app.js", &[("Accept-Encoding", "br")]).assert(200, "plain");
 }
 

@@ -9,7 +9,7 @@ use crate::support::*;
 fn a_single_page_app_gets_its_shell_for_pages_only() {
     let site = Site::new(&[("index.html", "shell"), ("assets/app.js", "app")]);
     let flags = ["--spa", "--cache-control=no-cache", "--cache-control=/assets/* immutable"];
-    for client in &site.serve(&flags).clients() {
+    for client in &site.serve_all(&flags).all_clients() {
         client.get("/assets/app.js").assert(200, "app");
         assert_eq!(client.get("/assets/gone.js").status, 404);
         client.get_with("/users/j.doe", &[("Accept", "text/html,*/*")]).assert(200, "shell");
@@ -28,7 +28,7 @@ fn clean_urls_drop_the_extension() {
         ("blog/v1.2.html", "post"),
         ("docs/index.html", "docs"),
     ]);
-    for client in &site.serve(&["--clean-urls"]).clients() {
+    for client in &site.serve_all(&["--clean-urls"]).all_clients() {
         client.get("/blog").assert(200, "blog");
         client.get("/blog.html").assert(200, "blog");
         assert_eq!(client.get("/blog/v1.2").header("content-type"), "text/html; charset=utf-8");
@@ -40,7 +40,7 @@ fn clean_urls_drop_the_extension() {
 #[test]
 fn the_404_page_keeps_its_status_whatever_is_asked() {
     let site = Site::new(&[("404.html", "lost?")]);
-    for client in &site.serve(&["--cache-control=max-age=9999"]).clients() {
+    for client in &site.serve_all(&["--cache-control=max-age=9999"]).all_clients() {
         let reply = client.get_with("/nothing", &[("Range", "bytes=0-1"), ("If-None-Match", "*")]);
         reply.assert(404, "lost?");
         assert_eq!(reply.header("cache-control"), "");
@@ -51,9 +51,9 @@ fn the_404_page_keeps_its_status_whatever_is_asked() {
 #[test]
 fn a_base_path_moves_the_whole_site() {
     let site = Site::new(&[("index.html", "top"), ("docs/a", "a")]);
-    let server = site.serve(&["--base-path", "my app/"]);
+    let server = site.serve_all(&["--base-path", "my app/"]);
     assert!(server.banner.contains("/my%20app/\n"));
-    for client in server.clients() {
+    for client in server.all_clients() {
         client.get("/my%20app/").assert(200, "top");
         client.get("/my%20app/docs/a").assert(200, "a");
         assert_eq!(client.get("/my%20app").header("location"), "my%20app/");
@@ -69,11 +69,11 @@ fn a_base_path_moves_the_whole_site() {
 #[test]
 fn headers_are_added_by_glob() {
     let site = Site::new(&[("a.html", ""), ("src/a.ts", "")]);
-    let server = site.serve(&[
+    let server = site.serve_all(&[
         "--header=X-Frame-Options: DENY\n*.ts Content-Type: text/plain",
         "--cache-control=/src/* max-age=60, immutable",
     ]);
-    for client in server.clients() {
+    for client in server.all_clients() {
         let source = client.get("/src/a.ts");
         assert_eq!(source.header("content-type"), "text/plain");
         let cached = client.get_with("/src/a.ts", &[("If-None-Match", &source.header("etag"))]);
@@ -94,7 +94,9 @@ fn headers_are_added_by_glob() {
 fn cors_admits_only_the_named_origins() {
     const ALLOWED: &str = "access-control-allow-origin";
     let site = Site::new(&[("a", "a")]);
-    for client in &site.serve(&["--cors", "https://one.example, https://two.example/"]).clients() {
+    for client in
+        &site.serve_all(&["--cors", "https://one.example, https://two.example/"]).all_clients()
+    {
         let origin = ("Origin", "https://two.example");
         assert_eq!(client.get_with("/a", &[origin]).header(ALLOWED), origin.1);
         let stranger = client.get_with("/a", &[("Origin", "https://two.example.net")]);
@@ -119,14 +121,14 @@ fn only_users_in_the_password_file_are_served() {
 
     let users = "staff:$2y$04$gIIdjNso5xJnfy09TcspQeBYxI26.R.QPv1VbYn6aONBDnkncb6cC\n";
     let site = Site::new(&[("a", "a"), ("404.html", "private"), ("users", users)]);
-    let server = site.serve(&["--htpasswd", site.path("users").to_str().unwrap()]);
+    let server = site.serve_all(&["--htpasswd", site.path("users").to_str().unwrap()]);
     let get = |client: &Client, target: &str, login: &str| {
         client.get_with(
             target,
             &[("Authorization", &format!("Basic {}", BASE64_STANDARD.encode(login)))],
         )
     };
-    for client in &server.clients() {
+    for client in &server.all_clients() {
         get(client, "/a", "staff:pass:word").assert(200, "a");
         assert_eq!(get(client, "/users", "staff:pass:word").status, 404);
         for login in ["staff:wrong", "other:pass:word", "staff", ":"] {

@@ -9,8 +9,8 @@ fn each_name_gets_its_folder_and_is_named_in_the_log_and_the_metrics() {
     let site = Site::new(&[("f", "default"), ("../a/f", "a"), ("../b/f", "b")]);
     let (a, b) = (format!("a.test={}", site.beside("a")), format!("*.test={}", site.beside("b")));
     let log = site.beside("log");
-    let server = site.serve(&["--site", &a, "--site", &b, "--access-log", &log]);
-    for client in server.clients() {
+    let server = site.serve_all(&["--site", &a, "--site", &b, "--access-log", &log]);
+    for client in server.all_clients() {
         for (host, text) in [("A.test.:8080", "a"), ("x.y.test", "b"), ("test", "default")] {
             client.naming(host).get("/f").assert(200, text);
         }
@@ -20,8 +20,8 @@ fn each_name_gets_its_folder_and_is_named_in_the_log_and_the_metrics() {
     kept.send("GET /f HTTP/1.0\r\n\r\n").reply().assert(200, "default");
 
     let logged = || fs::read_to_string(&log).unwrap();
-    eventually("all are logged", || logged().lines().count() == 8);
-    for (name, count) in [("a.test", 3), ("*.test", 2), ("default", 3)] {
+    eventually("all are logged", || logged().lines().count() == 11);
+    for (name, count) in [("a.test", 4), ("*.test", 3), ("default", 4)] {
         assert_eq!(logged().matches(&format!("\"-\" \"{name}\"\n")).count() as u64, count);
         let series = [
             format!(r#"site_responses_total{{site="{name}",class="2xx"}}"#),
@@ -29,7 +29,7 @@ fn each_name_gets_its_folder_and_is_named_in_the_log_and_the_metrics() {
         ];
         assert_eq!(series.map(|series| server.metric(&series)), [count; 2], "{name}");
     }
-    assert_eq!(server.metric("response_duration_seconds_count"), 8);
+    assert_eq!(server.metric("response_duration_seconds_count"), 11);
 }
 
 #[test]
@@ -52,9 +52,11 @@ fn a_certificate_is_chosen_by_name_wherever_it_was_given() {
     ));
     assert_eq!(server.banner.matches("no certificate has the name").count(), 1);
     assert!(server.banner.contains("the name c.test"));
-    for client in server.clients() {
+    for client in server.all_clients() {
         client.naming("a.test").trusting(&a).get("/f").assert(200, "f");
         client.naming("x.b.test").trusting(&b).get("/f").assert(200, "f");
+    }
+    for client in server.clients() {
         client.naming("plain.test").get("/f").assert(200, "f");
         assert_eq!(client.naming("a.test").request("POST", "/f", &[]).status, 405);
     }
@@ -76,8 +78,9 @@ fn the_rules_in_the_manual_do_what_it_says() {
         ("../sorry.html", "sorry"),
         ("../users", USER),
     ]);
-    let server = Server::start(&mut site.configure(&crate::settings::example("serve/sites.md")));
-    for client in server.clients() {
+    let server =
+        Server::start_all(&mut site.configure(&crate::settings::example("serve/sites.md")));
+    for client in server.all_clients() {
         for (target, status, text) in [
             ("/", 200, "home"),
             ("/staff", 401, ""),
@@ -146,16 +149,15 @@ fn flags_redirect_deny_and_proxy_by_prefix() {
     let site = Site::new(&[("a", "a"), ("drafts/a", "draft")]);
     let backends = [echoing_backend(), echoing_backend()];
     let [one, other] = backends.each_ref().map(|url| format!("--proxy=/api={url}"));
-    let server = site.serve(&["--redirect=/old=302 /new?v=2", "--deny=/drafts/", &one, &other]);
-    for client in server.clients() {
+    let server = site.serve_all(&["--redirect=/old=302 /new?v=2", "--deny=/drafts/", &one, &other]);
+    for client in server.all_clients() {
         client.get("/a").assert(200, "a");
         assert_eq!(client.get("/old/x?y").location(), (302, "/new/x?v=2&y".into()));
         assert_eq!(client.get("/drafts/a").status, 403);
         assert!(client.get("/api/x").text().starts_with("GET /api/x "));
     }
-    for url in backends {
-        assert_eq!(server.metric(&format!(r#"backend_requests_total{{backend="{url}"}}"#)), 1);
-    }
+    let requests = |url| server.metric(&format!(r#"backend_requests_total{{backend="{url}"}}"#));
+    assert!(matches!(backends.map(requests), [2, 1] | [1, 2]));
 }
 
 #[test]
@@ -187,12 +189,12 @@ fn a_backend_with_no_prefix_gets_what_is_not_in_its_folder() {
 fn an_error_gets_its_page_and_keeps_its_status_and_headers() {
     let site = Site::new(&[("../4xx.html", "yours"), ("../5xx.json", "{}"), ("../users", USER)]);
     let (live, dead) = (echoing_backend(), dead_backend());
-    let server = Server::start(&mut site.configure(&format!(
+    let server = Server::start_all(&mut site.configure(&format!(
         "dir = 'root'\nerror-page = ['4xx=4xx.html', '502,504=5xx.json']\n\
          path.'/staff'.htpasswd = 'users'\npath.'/live'.proxy = '{live}'\n\
          path.'/dead'.proxy = '{dead}'\n[path.'/bare']\nerror-page = false\ndeny = true"
     )));
-    for client in server.clients() {
+    for client in server.all_clients() {
         client.get("/missing").assert(404, "yours");
         let challenge = client.get("/staff");
         challenge.assert(401, "yours");
@@ -206,15 +208,15 @@ fn an_error_gets_its_page_and_keeps_its_status_and_headers() {
         client.get("/bare").assert(403, "403 Forbidden\n");
         assert!(client.get_with("/bare", &[BROWSER]).text().contains("<a href=\"./\">"));
     }
-    assert!(server.metric(&format!(r#"backend_failures_total{{backend="{dead}"}}"#)) >= 2);
+    assert!(server.metric(&format!(r#"backend_failures_total{{backend="{dead}"}}"#)) >= 3);
 }
 
 #[test]
 fn a_password_guards_a_backend_whatever_the_method() {
     let site = Site::new(&[("../users", USER)]);
     let file = format!("proxy = '{}'\nhtpasswd = 'users'\ncors = '*'", echoing_backend());
-    let server = Server::start(&mut site.configure(&file));
-    for client in server.clients() {
+    let server = Server::start_all(&mut site.configure(&file));
+    for client in server.all_clients() {
         for method in ["GET", "POST", "OPTIONS"] {
             assert_eq!(client.request(method, "/.well-known/acme-challenge/a", &[]).status, 401);
             assert!(client.request(method, "/a", &[LOGIN]).text().starts_with(method));

@@ -121,9 +121,9 @@ fn files_replaced_under_load_never_give_a_wrong_byte() {
     let version =
         |number: u8| vec![number; [100, 20_000, 100_000, 600_000][usize::from(number) % 4]];
     site.write("f", version(0));
-    let server = site.serve(&["--threads=2"]);
+    let server = site.serve_all(&["--threads=2"]);
     std::thread::scope(|scope| {
-        let readers = server.clients().map(|client| {
+        let readers = server.all_clients().map(|client| {
             scope.spawn(move || {
                 for _ in 0..100 {
                     let reply = client.get("/f");

@@ -1,4 +1,4 @@
-//! HTTPS: both protocols over TLS, the files that configure it, and replacing them.
+//! HTTPS: every version over TLS, the files that configure it, and replacing them.
 
 use std::fs;
 
@@ -21,13 +21,13 @@ fn serve(site: &Site, flags: &[&str]) -> Server {
 }
 
 #[test]
-fn both_protocols_work_over_tls() {
+fn every_version_works_over_tls() {
     let site = Site::new(&[("a", "a")]);
     let (certificate, bytes) = (issue(&site), pattern(2_000_000));
     site.write("large", &bytes);
     let server = serve(&site, &[]);
     assert!(server.banner.contains("https://127.0.0.1:"));
-    for client in server.clients().map(|client| client.trusting(&certificate)) {
+    for client in server.all_clients().map(|client| client.trusting(&certificate)) {
         client.get_with("/a", &[("Cookie", &"x".repeat(20_000))]).assert(200, "a");
         client.get("/large").assert(200, &bytes);
         client.get_with("/large", &[("Range", "bytes=-70000")]).assert(206, &bytes[1_930_000..]);

@@ -32,11 +32,15 @@ struct State {
 
 impl App {
     pub async fn start(adjust: impl FnOnce(&mut Limits)) -> App {
-        let (mut config, state) = (HttpConfig::default(), Rc::<State>::default());
+        let mut config = HttpConfig::default();
         adjust(&mut config.limits);
-        let http = HttpServer::open(config).await.unwrap();
+        App::start_at(ADDRESS, config).await
+    }
+
+    pub async fn start_at(address: &str, config: HttpConfig) -> App {
+        let (http, state) = (HttpServer::open(config).await.unwrap(), Rc::<State>::default());
         let (listener, server, shared) =
-            (Server::new().listen(ADDRESS), http.clone(), state.clone());
+            (Server::new().listen(address), http.clone(), state.clone());
         let handler = async move |request: &mut Request| route(&shared, request).await;
         let served = lapio::spawn(async move { server.serve(listener?, handler).await });
         App { http, served, state }

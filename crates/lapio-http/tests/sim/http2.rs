@@ -25,7 +25,7 @@ pub fn check(scenario: impl AsyncFn(App) + Sync) {
         .check(0..4, async || scenario(App::start(|it| it.body_bytes = 200_000).await).await);
 }
 
-fn pick<T: Copy>(choices: &[T]) -> T {
+pub fn pick<T: Copy>(choices: &[T]) -> T {
     choices[sim::random(0..choices.len() as u64) as usize]
 }
 

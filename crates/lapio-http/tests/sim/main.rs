@@ -8,8 +8,13 @@ mod calls;
 mod client;
 mod http1;
 mod http2;
+// Its certificates come from the rcgen of `acme`.
+#[cfg(all(feature = "acme", feature = "http3"))]
+mod http3;
 mod interim;
 mod proxy;
+#[cfg(all(feature = "acme", feature = "http3"))]
+mod quic;
 mod site;
 
 use client::Tally;

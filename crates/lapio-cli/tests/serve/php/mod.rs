@@ -66,7 +66,7 @@ fn only_a_script_that_exists_is_run_and_no_source_is_sent() {
     site.write("settings.old", "<?php $secret;");
     site.link("cat.php", "cat.jpg");
     site.link("a.txt", "a.php");
-    for client in site.serve(&[&responder(naming_the_script), "--list"]).clients() {
+    for client in site.serve_all(&[&responder(naming_the_script), "--list"]).all_clients() {
         for (target, expected) in [
             ("/", "ran /index.php "),
             ("/a.php?x", "ran /a.php "),

@@ -1,4 +1,4 @@
-//! Clients that send exactly what they are told to, over HTTP/1, HTTP/2 and TLS.
+//! Clients that send exactly what they are told to, in each version of HTTP, with or without TLS.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -9,7 +9,7 @@ use h2::client::SendRequest;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::PATIENCE;
+use super::{Failure, PATIENCE, Quic, quic_config};
 
 #[derive(Debug, PartialEq)]
 pub struct Reply {
@@ -46,20 +46,23 @@ impl Reply {
 pub enum Protocol {
     Http1,
     Http2,
+    Http3,
 }
 
 /// Makes a new connection for each request.
 #[derive(Clone)]
 pub struct Client {
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
     pub protocol: Protocol,
     tls: Option<Arc<ClientConfig>>,
-    host: &'static str,
+    pub(super) host: &'static str,
+    /// The name in its handshakes, if that is not `host`.
+    pub(super) server_name: Option<&'static str>,
 }
 
 impl Client {
     pub fn new(address: SocketAddr, protocol: Protocol) -> Client {
-        Client { address, protocol, tls: None, host: "localhost" }
+        Client { address, protocol, tls: None, host: "localhost", server_name: None }
     }
 
     /// Asks for another site, in its requests and its handshakes.
@@ -69,16 +72,36 @@ impl Client {
 
     /// Speaks TLS, and trusts only this certificate.
     pub fn trusting(self, certificate: &rcgen::Certificate) -> Client {
+        self.trusting_any(&[certificate])
+    }
+
+    pub fn trusting_any(self, certificates: &[&rcgen::Certificate]) -> Client {
         let mut roots = RootCertStore::empty();
-        roots.add(certificate.der().clone()).unwrap();
+        certificates.iter().for_each(|certificate| roots.add(certificate.der().clone()).unwrap());
         #[allow(deprecated, reason = "it is the provider that the server uses")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder =
             ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let mut config = builder.unwrap().with_root_certificates(roots).with_no_client_auth();
-        let protocol = if self.protocol == Protocol::Http2 { "h2" } else { "http/1.1" };
+        let protocol = match self.protocol {
+            Protocol::Http1 => "http/1.1",
+            Protocol::Http2 => "h2",
+            Protocol::Http3 => "h3",
+        };
         config.alpn_protocols = vec![protocol.into()];
-        Client { tls: Some(Arc::new(config)), ..self }
+        Client { tls: Some(Arc::new(config)), server_name: None, ..self }
+    }
+
+    pub fn tls(&self) -> Arc<ClientConfig> {
+        self.tls.clone().expect("it trusts a certificate")
+    }
+
+    fn server_name(&self) -> &'static str {
+        self.server_name.unwrap_or_else(|| self.host.split(':').next().unwrap())
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     pub fn get(&self, target: &str) -> Reply {
@@ -90,7 +113,9 @@ impl Client {
     }
 
     pub fn request(&self, method: &str, target: &str, headers: &[(&str, &str)]) -> Reply {
-        if self.protocol == Protocol::Http2 {
+        if self.protocol == Protocol::Http3 {
+            return self.connect().open(method, target, headers, true).unwrap().reply().unwrap();
+        } else if self.protocol == Protocol::Http2 {
             return block_on(async {
                 let url = format!("http://{}{target}", self.host);
                 let response = send_http2(&self.connect_http2().await, method, &url, headers).await;
@@ -110,9 +135,12 @@ impl Client {
     }
 
     pub fn connect_tls(&self) -> Raw<StreamOwned<ClientConnection, TcpStream>> {
-        let session =
-            ClientConnection::new(self.tls.clone().unwrap(), self.host.try_into().unwrap());
+        let session = ClientConnection::new(self.tls(), self.server_name().try_into().unwrap());
         Raw::new(StreamOwned::new(session.unwrap(), connect(self.address)))
+    }
+
+    pub fn connect_quic(&self) -> Result<Arc<Quic>, Failure> {
+        Quic::connect(self.address, self.server_name(), quic_config(self.tls()))
     }
 
     pub async fn connect_http2(&self) -> SendRequest<Bytes> {
@@ -129,8 +157,8 @@ impl Client {
         let stream = tokio::net::TcpStream::connect(self.address).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let Some(config) = self.tls.clone() else { return handshake(stream).await };
-        let connecting =
-            tokio_rustls::TlsConnector::from(config).connect(self.host.try_into().unwrap(), stream);
+        let connecting = tokio_rustls::TlsConnector::from(config)
+            .connect(self.server_name().try_into().unwrap(), stream);
         let stream = connecting.await.unwrap();
         assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
         handshake(stream).await
@@ -203,14 +231,18 @@ impl<S: Read + Write> Raw<S> {
     }
 
     pub fn head(&mut self) -> Reply {
-        let mut lines = self.0.by_ref().lines().map(Result::unwrap);
-        let status = lines.next().expect("closed with no reply");
-        let headers = lines.take_while(|line| !line.is_empty()).map(|line| {
+        let status = self.0.by_ref().lines().next().expect("closed with no reply").unwrap();
+        let status = status.strip_prefix("HTTP/1.1 ").unwrap()[..3].parse().unwrap();
+        Reply { status, headers: self.fields(), body: Vec::new() }
+    }
+
+    /// Those up to an empty line.
+    pub fn fields(&mut self) -> Vec<(String, String)> {
+        let lines = self.0.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+        Vec::from_iter(lines.map(|line| {
             let (name, value) = line.split_once(": ").unwrap();
             (name.to_lowercase(), value.into())
-        });
-        let status = status.strip_prefix("HTTP/1.1 ").unwrap()[..3].parse().unwrap();
-        Reply { status, headers: headers.collect(), body: Vec::new() }
+        }))
     }
 
     pub fn body(&mut self, mut head: Reply) -> io::Result<Reply> {

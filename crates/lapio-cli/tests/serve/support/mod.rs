@@ -2,10 +2,12 @@
 
 mod backend;
 mod client;
+mod exchange;
+mod http3;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -14,6 +16,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use self::backend::*;
 pub use self::client::*;
+pub use self::exchange::*;
+pub use self::http3::*;
 pub use crate::binary::LAPIO;
 
 /// Only a failing test waits this long.
@@ -65,6 +69,11 @@ impl Site {
         Server::start(lapio().arg("serve").arg(self.path("")).args(flags))
     }
 
+    /// See [`Server::start_all`].
+    pub fn serve_all(&self, flags: &[&str]) -> Server {
+        Server::start_all(lapio().arg("serve").arg(self.path("")).args(flags))
+    }
+
     /// Writes `lapio.toml` beside the root, and gives the command that reads it.
     pub fn configure(&self, text: &str) -> Command {
         fs::write(self.beside("lapio.toml"), text).unwrap();
@@ -105,11 +114,32 @@ pub struct Server {
     pub addresses: Vec<SocketAddr>,
     pub admin: Client,
     messages: mpsc::Receiver<String>,
+    /// The one that `start_all` has given it, and where its files are.
+    certificate: Option<(rcgen::Certificate, Site)>,
 }
 
 impl Server {
     pub fn start(command: &mut Command) -> Server {
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        // The system picks a port that is free for TCP, and another test's client may have it for UDP.
+        let mut start = || Server::of(command.spawn().unwrap());
+        let has_port = |server: &Server| !server.banner.contains("UDP port cannot be had");
+        (0..3).map(|_| start()).find(has_port).unwrap_or_else(start)
+    }
+
+    /// Starts it for every version of HTTP. HTTP/3 needs a certificate, and the others stay in plain text.
+    pub fn start_all(command: &mut Command) -> Server {
+        let files = Site::new(&[]);
+        let certificate = files.certify("tls", &["localhost"]);
+        command.env("LAPIO_TLS_CERT", files.beside("tls.pem"));
+        command.env("LAPIO_TLS_KEY", files.beside("tls.key")).env("LAPIO_ALLOW_HTTP", "true");
+        let mut server = Server::start(command);
+        server.certificate = Some((certificate, files));
+        server
+    }
+
+    /// Waits for a process to start serving. Its standard error is a pipe.
+    pub fn of(mut process: Child) -> Server {
         let (sender, messages) = mpsc::channel();
         let lines = BufReader::new(process.stderr.take().unwrap()).lines();
         thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
@@ -124,7 +154,7 @@ impl Server {
         let hosts = banner.lines().filter_map(|line| line.split_once("://")?.1.split('/').next());
         let mut addresses: Vec<SocketAddr> = hosts.map(|host| host.parse().unwrap()).collect();
         let admin = Client::new(addresses.split_off(addresses.len() - 2)[0], Protocol::Http1);
-        Server { process, banner, addresses, admin, messages }
+        Server { process, banner, addresses, admin, messages, certificate: None }
     }
 
     pub fn http1(&self) -> Client {
@@ -135,7 +165,31 @@ impl Server {
         Client::new(self.addresses[0], Protocol::Http2)
     }
 
-    /// A client for each protocol.
+    pub fn certificate(&self) -> &rcgen::Certificate {
+        &self.certificate.as_ref().expect("it was started for all versions").0
+    }
+
+    /// Without a certificate from `start_all`, it has yet to be told which one to trust.
+    pub fn http3(&self) -> Client {
+        let mut client = Client::new(self.addresses[0], Protocol::Http3);
+        if self.certificate.is_some() {
+            client = client.trusting(self.certificate());
+            client.server_name = Some("localhost");
+        }
+        client
+    }
+
+    /// A client for each version.
+    pub fn all_clients(&self) -> [Client; 3] {
+        [self.http1(), self.http2(), self.http3()]
+    }
+
+    /// A client for each version that has streams.
+    pub fn multiplexing(&self) -> [Client; 2] {
+        [self.http2(), self.http3()]
+    }
+
+    /// A client for each version on TCP.
     pub fn clients(&self) -> [Client; 2] {
         [self.http1(), self.http2()]
     }
@@ -190,6 +244,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// A TCP listener and a UDP socket with one address.
+pub fn port_pair() -> (TcpListener, UdpSocket) {
+    let listeners = std::iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap());
+    let pair = |tcp: TcpListener| Some((UdpSocket::bind(tcp.local_addr().ok()?).ok()?, tcp));
+    listeners.take(100).find_map(pair).map(|(udp, tcp)| (tcp, udp)).unwrap()
 }
 
 /// Bytes in which a piece that is moved or repeated shows.
