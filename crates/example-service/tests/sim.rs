@@ -4,7 +4,7 @@
 use example_service::{Order, Settings, run};
 use lapio::server::Server;
 use lapio::signal::Signal;
-use lapio::sim::{self, Faults, Host, Simulator};
+use lapio::sim::{self, Faults, Host, Main, Simulator};
 use lapio::task::JoinSet;
 use lapio::testing::sometimes;
 use lapio::time::{sleep, timeout};
@@ -102,7 +102,8 @@ async fn listen_to_events(told: Told) {
 /// Starts the service again whenever it has ended, as a service manager would.
 async fn supervise(host: Host) {
     loop {
-        let end = host.spawn_main(orders_main).await;
+        // SAFETY: the service blocks in no scoped thread-local.
+        let end = host.spawn_main(unsafe { Main::new(orders_main) }).await;
         sometimes("the service stops gracefully", matches!(end, Some(Ok(()))));
         sometimes("the service stops at a disk error", matches!(end, Some(Err(_))));
         pause(SECOND / 10).await;
@@ -111,7 +112,8 @@ async fn supervise(host: Host) {
 
 async fn scenario() {
     let (orders, told) = (Host::new("orders"), Told::default());
-    Host::new("prices").spawn_main(prices_main);
+    // SAFETY: it blocks in no scoped thread-local.
+    Host::new("prices").spawn_main(unsafe { Main::new(prices_main) });
     lapio::spawn(supervise(orders));
     lapio::spawn(listen_to_events(told.clone()));
     let clients = JoinSet::from_iter((0..CLIENTS).map(|number| place_orders(number, told.clone())));

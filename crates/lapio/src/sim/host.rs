@@ -1,5 +1,6 @@
 //! `Host`: one simulated machine.
 
+use super::Main;
 use super::running::{self, MAIN};
 use crate::runtime::scheduler::AtDrain;
 use crate::signal::Signal;
@@ -69,11 +70,32 @@ impl Host {
     /// The loops of a `Server`, two unless it says, are all the host's one loop, on which the seed picks
     /// among their tasks. A crash unwinds `main`, so it must not catch that for good.
     ///
+    /// All programs take turns on one thread, which a scoped thread-local cannot survive. So
+    /// [`Main::new`] is `unsafe`:
+    ///
+    /// ```
+    /// use lapio::sim::{Host, Main, Simulator};
+    ///
+    /// fn program() -> std::io::Result<()> {
+    ///     lapio::fs::write("/note", "done").wait()
+    /// }
+    ///
+    /// Simulator::new().check(0..3, async || {
+    ///     // SAFETY: it uses no scoped thread-local.
+    ///     let main = unsafe { Main::new(program) };
+    ///     Host::new("host").spawn_main(main).await.unwrap().unwrap();
+    /// });
+    /// ```
+    ///
+    /// ```compile_fail,E0133
+    /// lapio::sim::Main::new(|| ());
+    /// ```
+    ///
     /// # Panics
     ///
     /// If the host is `main`, which runs the scenario.
     #[track_caller]
-    pub fn spawn_main<T>(self, main: impl FnOnce() -> T + Send + 'static) -> Process<T>
+    pub fn spawn_main<T>(self, main: Main<impl FnOnce() -> T + Send + 'static>) -> Process<T>
     where
         T: Send + 'static,
     {

@@ -122,6 +122,7 @@ mod simulator;
 pub use failure::Failure;
 pub use host::{Host, Process};
 pub use lapio_driver::proactor::sim::Faults;
+pub use lapio_driver::proactor::sim::fiber::Main;
 pub use simulator::Simulator;
 
 use std::fmt::Display;

@@ -6,7 +6,7 @@ use crate::runtime::scheduler::{AtDrain, Site};
 use crate::runtime::sim_hooks;
 use crate::task::{self, JoinHandle, Priority};
 use crate::time;
-use lapio_driver::proactor::sim::fiber::Fiber;
+use lapio_driver::proactor::sim::fiber::{Fiber, Main};
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -16,11 +16,11 @@ use std::time::Duration;
 const FIRST_LOOK: Duration = Duration::from_micros(100);
 
 /// Starts `main` on the current host, which exits when it returns.
-pub(super) fn spawn<T: 'static>(site: Site, main: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
+pub(super) fn spawn<T: 'static>(site: Site, main: Main<impl FnOnce() -> T + 'static>) -> JoinHandle<T> {
     let output = Rc::new(Cell::new(None));
     let slot = output.clone();
-    let mut stack = Stack(Some(Fiber::new(move || {
-        slot.set(Some(main()));
+    let mut stack = Stack(Some(Fiber::new(main, move |returned| {
+        slot.set(Some(returned));
         crate::drain();
     })));
     let program = async move {

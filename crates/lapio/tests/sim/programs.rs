@@ -5,10 +5,15 @@ use lapio::fs;
 use lapio::net::TcpStream;
 use lapio::server::{Server, Shutdown};
 use lapio::signal::{Signal, Signals};
-use lapio::sim::{Host, Simulator};
+use lapio::sim::{Host, Main, Process, Simulator};
 use lapio::time::{now, sleep};
 use std::io;
 use std::sync::Arc;
+
+fn start<T: Send + 'static>(host: Host, main: impl FnOnce() -> T + Send + 'static) -> Process<T> {
+    // SAFETY: no program here blocks in a scoped thread-local.
+    host.spawn_main(unsafe { Main::new(main) })
+}
 
 /// Greets each client with its loop's number, and saves a note once it has been stopped.
 fn main_of_a_server() -> io::Result<()> {
@@ -37,12 +42,12 @@ fn server_runs_on_two_loops_through_crashes_and_stops_at_a_signal() {
     Simulator::new().check(0..50, async || {
         let host = Host::new("server");
         for stop in [Host::crash, Host::kill, |host: Host| host.signal(Signal::Hangup)] {
-            let program = host.spawn_main(main_of_a_server);
+            let program = start(host, main_of_a_server);
             pause(2_000).await;
             stop(host);
             assert!(program.await.is_none());
         }
-        let program = host.spawn_main(main_of_a_server);
+        let program = start(host, main_of_a_server);
         let (one, other) = (connect().await, connect().await);
         assert_ne!(one.recv().await.unwrap(), other.recv().await.unwrap());
         host.signal(Signal::WindowChange);
@@ -59,11 +64,11 @@ fn crash_drops_what_main_holds_and_its_end_finishes_its_writes() {
     Simulator::new().check(0..20, async || {
         let (host, held) = (Host::new("host"), Arc::new(()));
         let in_main = held.clone();
-        host.spawn_main(move || (lapio::run(sleep(HOUR)), in_main));
+        start(host, move || (lapio::run(sleep(HOUR)), in_main));
         sleep(SECOND).await;
         host.crash();
         assert_eq!(Arc::strong_count(&held), 1);
-        host.spawn_main(|| drop(fs::write("/file", "unawaited"))).await.unwrap();
+        start(host, || drop(fs::write("/file", "unawaited"))).await.unwrap();
         assert_eq!(on(host, async || fs::read("/file").await).await, b"unawaited");
     });
 }
@@ -71,7 +76,7 @@ fn crash_drops_what_main_holds_and_its_end_finishes_its_writes() {
 #[test]
 fn panic_in_main_fails_the_run() {
     let scenario =
-        async || Host::new("host").spawn_main(|| lapio::run(async { panic!("on purpose") })).await;
+        async || start(Host::new("host"), || lapio::run(async { panic!("on purpose") })).await;
     let failure = Simulator::new().run::<Option<()>>(0, scenario).unwrap_err().to_string();
     assert!(failure.contains("on purpose"), "{failure}");
 }
@@ -107,7 +112,7 @@ mod hosting_tokio {
         let in_main = async || {
             let main =
                 || Builder::new().host_tokio().init().map(|()| lapio::run(ticks_and_choices()));
-            Host::new("host").spawn_main(main).await.unwrap().unwrap()
+            start(Host::new("host"), main).await.unwrap().unwrap()
         };
         let all = outcomes(Simulator::new(), in_main);
         assert!(all.len() > 90 && all == outcomes(Simulator::new(), in_main));

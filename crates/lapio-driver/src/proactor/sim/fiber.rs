@@ -28,19 +28,38 @@ impl Drop for Restore {
     }
 }
 
+/// A program's blocking `main`, for `Host::spawn_main`.
+pub struct Main<F>(F);
+
+impl<T, F: FnOnce() -> T> Main<F> {
+    /// # Safety
+    ///
+    /// `main` must not block in lapio while it is inside a scoped thread-local, such as the `set` or
+    /// the `with` of the `scoped-tls` crate. Whenever it blocks, other programs run on the same thread.
+    /// Their scopes would end out of order, and leave that thread-local pointing at a value that has gone.
+    ///
+    /// Tasks may use such scopes, since each ends within a poll. Other thread-locals are no danger.
+    pub unsafe fn new(main: F) -> Self {
+        Main(main)
+    }
+}
+
 /// Dropping it unwinds its stack.
 pub struct Fiber(Coroutine<Waker, (), ()>);
 
 impl Fiber {
-    /// It runs `code` from the first poll on.
-    pub fn new(code: impl FnOnce() + 'static) -> Fiber {
+    /// It runs `main` from the first poll on, and then `exit`, which is lapio's own code.
+    pub fn new<T>(
+        Main(main): Main<impl FnOnce() -> T + 'static>,
+        exit: impl FnOnce(T) + 'static,
+    ) -> Fiber {
         let stack = DefaultStack::new(limits::STACK).expect("there is memory for a stack");
         Fiber(Coroutine::with_stack(stack, |yielder, waker| {
             let running = Running { yielder, waker };
             // Dropping the waker runs its owner's code, which must not find `running` half gone.
             let _restore = Restore(ptr::null());
             RUNNING.set(ptr::from_ref(&running).cast());
-            code();
+            exit(main());
         }))
     }
 
