@@ -2,7 +2,7 @@
 //! changing a byte of it.
 
 use super::framing::Frame;
-use super::syslog::{self, Clock, Data, Message, Stamp};
+use super::syslog::{self, Clock, Data, Message};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -112,7 +112,7 @@ impl Record<'_> {
     /// The sender's time, or else that of its arrival.
     pub fn write_time(&self, out: &mut Vec<u8>) {
         match &self.message.timestamp {
-            Some(stamp) => stamp.write(out),
+            Some(stamp) => self.recorder.clock.write(stamp, out),
             None => {
                 out.extend(&self.recorder.arrival[ARRIVAL.len()..self.recorder.arrival.len() - 1])
             }
@@ -179,7 +179,11 @@ impl Recorder {
         out.extend(&peer.json);
         field(out, r#","facility":"#, message.facility(), plain);
         field(out, r#","severity":"#, message.severity(), plain);
-        field(out, r#","timestamp":"#, message.timestamp.as_ref(), stamp);
+        field(out, r#","timestamp":"#, message.timestamp.as_ref(), |out, stamp| {
+            out.push(b'"');
+            self.clock.write(stamp, out);
+            out.push(b'"');
+        });
         field(out, r#","host":"#, message.host, string);
         field(out, r#","app":"#, message.app, string);
         field(out, r#","pid":"#, message.pid, string);
@@ -199,6 +203,8 @@ impl Recorder {
     }
 }
 
+/// Inlined, so that copying the key takes no call.
+#[inline(always)]
 fn field<T>(out: &mut Vec<u8>, key: &str, value: Option<T>, write: impl Fn(&mut Vec<u8>, T)) {
     out.extend(key.as_bytes());
     match value {
@@ -216,12 +222,6 @@ fn string(out: &mut Vec<u8>, text: &str) {
 fn plain(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
     out.extend(text.as_bytes());
-    out.push(b'"');
-}
-
-fn stamp(out: &mut Vec<u8>, stamp: &Stamp<'_>) {
-    out.push(b'"');
-    stamp.write(out);
     out.push(b'"');
 }
 

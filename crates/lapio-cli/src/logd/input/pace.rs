@@ -4,18 +4,23 @@
 use crate::logd::limits::{GATHER_DELAY, GATHER_HOLD_OFF, READ_BYTES};
 use std::time::{Duration, Instant};
 
+const PLENTY: usize = READ_BYTES / 2;
+
 /// What has been read since the last turn.
 #[derive(Default)]
 pub struct Pace {
     stream_bytes: usize,
+    /// One connection had plenty.
+    saw_flood: bool,
     saw_datagram: bool,
     last_datagram: Option<Instant>,
-    last_plenty: Option<Instant>,
+    last_flood: Option<Instant>,
 }
 
 impl Pace {
     pub fn note_stream(&mut self, bytes: usize) {
         self.stream_bytes += bytes;
+        self.saw_flood |= bytes >= PLENTY;
     }
 
     pub fn note_datagram(&mut self) {
@@ -27,13 +32,12 @@ impl Pace {
         if std::mem::take(&mut self.saw_datagram) {
             self.last_datagram = Some(now);
         }
-        let bytes = std::mem::take(&mut self.stream_bytes);
-        if bytes >= READ_BYTES / 2 {
-            self.last_plenty = Some(now);
+        if std::mem::take(&mut self.saw_flood) {
+            self.last_flood = Some(now);
         }
-        // Just after plenty, a little is the tail of a flood, whose sender a rest would hold up.
-        let found_little =
-            bytes > 0 && self.last_plenty.is_none_or(|last| now - last >= GATHER_DELAY);
+        // Just after a flood, a little is its tail, and a rest would hold up its sender.
+        let found_little = (1..PLENTY).contains(&std::mem::take(&mut self.stream_bytes))
+            && self.last_flood.is_none_or(|last| now - last >= GATHER_DELAY);
         // A datagram socket's queue is short, so one that is in use must not be kept waiting.
         let only_streams = self.last_datagram.is_none_or(|last| now - last >= GATHER_HOLD_OFF);
         (found_little && only_streams).then_some(GATHER_DELAY)
@@ -54,6 +58,9 @@ mod tests {
         let turns = [0, 100, READ_BYTES, 100].map(|bytes| rests(&mut pace, bytes, start));
         assert_eq!(turns, [false, true, false, false]);
         assert!(rests(&mut pace, 100, start + GATHER_DELAY));
+        (0..10).for_each(|_| pace.note_stream(PLENTY / 2));
+        let after_many = [100, 100].map(|bytes| rests(&mut pace, bytes, start + GATHER_DELAY));
+        assert_eq!(after_many, [false, true], "plenty from many senders is no flood");
         pace.note_datagram();
         let later = [start, start + GATHER_HOLD_OFF / 2, start + GATHER_HOLD_OFF];
         assert_eq!(later.map(|now| rests(&mut pace, 100, now)), [false, false, true]);

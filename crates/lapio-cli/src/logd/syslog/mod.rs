@@ -10,7 +10,8 @@ mod tests;
 mod time;
 mod words;
 
-pub use clock::{Clock, Stamp};
+pub use clock::Clock;
+use clock::Stamp;
 pub use data::Data;
 
 const BOM: char = '\u{feff}';

@@ -21,7 +21,7 @@ fn outline(frame: &str) -> String {
 
 fn stamp(message: &Message<'_>) -> Option<String> {
     let mut text = Vec::new();
-    message.timestamp.as_ref()?.write(&mut text);
+    clock().write(message.timestamp.as_ref()?, &mut text);
     Some(String::from_utf8(text).unwrap())
 }
 

@@ -5,7 +5,7 @@ use jiff::civil::Time;
 use jiff::tz::Offset;
 
 const MONTHS: &[[u8; 3]] = b"janfebmaraprmayjunjulaugsepoctnovdec".as_chunks().0;
-const WEEKDAYS: [&str; 7] = ["Mon ", "Tue ", "Wed ", "Thu ", "Fri ", "Sat ", "Sun "];
+const WEEKDAYS: &[[u8; 4]] = b"Mon Tue Wed Thu Fri Sat Sun ".as_chunks().0;
 
 /// A time as it was written, which may lack its year and its zone.
 #[derive(Clone, Copy)]
@@ -88,7 +88,8 @@ fn numeric_date(input: &str) -> Option<(Day, &str)> {
 
 /// `Oct  1 `, with a weekday or a year before it, or a year after it.
 fn named_date(input: &str) -> Option<(Day, &str)> {
-    let input = WEEKDAYS.iter().find_map(|weekday| input.strip_prefix(weekday)).unwrap_or(input);
+    let has_weekday = input.as_bytes().first_chunk().is_some_and(|word| WEEKDAYS.contains(word));
+    let input = if has_weekday { &input[4..] } else { input };
     let (year_before, rest) = year_and_space(input);
     let (name, rest) = rest.split_at_checked(3)?;
     let name = name.as_bytes().first_chunk::<3>()?.map(|letter| letter.to_ascii_lowercase());
