@@ -13,6 +13,7 @@ use lapio::server::{Listening, Server, Shutdown};
 use lapio::signal::{Signal, Signals};
 use lapio::task::JoinHandle;
 use lapio_http::{Config, FileServer};
+use tokio::sync::oneshot;
 
 use super::args::Args;
 use super::os::{notice, succession};
@@ -24,6 +25,8 @@ const STOPS: [Signal; 2] = [Signal::Interrupt, Signal::Terminate];
 const CHANGES: [Signal; 3] = [Signal::Hangup, Signal::User1, Signal::User2];
 /// How long a health check may go on at an address that is being given up.
 const ADMIN_GRACE: Duration = Duration::from_secs(1);
+/// How many successors that have died a process replaces, before it leaves that to the service manager.
+const REPLACEMENTS: usize = 3;
 
 pub struct Control {
     args: Args,
@@ -33,6 +36,15 @@ pub struct Control {
     listening: Listening,
     admin: Shutdown,
     phase: Phase,
+}
+
+/// The process that is to take over, or has.
+#[derive(Default)]
+struct Successor {
+    starting: Option<JoinHandle<io::Result<Child>>>,
+    /// Brings the news, if it fails once it has taken over.
+    failure: Option<oneshot::Receiver<String>>,
+    failures: usize,
 }
 
 /// The settings that the command acts on itself.
@@ -58,6 +70,7 @@ enum Phase {
 enum Event {
     Signal(io::Result<Signal>),
     Successor(io::Result<Child>),
+    SuccessorFailed(String),
 }
 
 impl Process {
@@ -112,40 +125,30 @@ impl Control {
 
     async fn obey(mut self, stops: Signals, changes: Signals) {
         self.serve_admin();
-        let mut upgrade = None;
+        let mut successor = Successor::default();
         // A stop does not wait for a reload: that is dropped, having changed nothing.
-        while let Ok(signal) = future::or(stops.recv(), self.follow(&changes, &mut upgrade)).await {
+        while let Ok(signal) = future::or(stops.recv(), self.follow(&changes, &mut successor)).await
+        {
             self.stop(signal);
         }
     }
 
     /// Obeys the signals that change the server, one at a time. It ends only if they cannot be received.
-    async fn follow(
-        &mut self,
-        changes: &Signals,
-        upgrade: &mut Option<JoinHandle<io::Result<Child>>>,
-    ) -> io::Result<Signal> {
+    async fn follow(&mut self, changes: &Signals, successor: &mut Successor) -> io::Result<Signal> {
         loop {
-            let successor = async {
-                let Some(starting) = upgrade else { return future::pending().await };
-                Event::Successor(starting.await.map_err(io::Error::from).flatten())
-            };
-            match future::or(successor, async { Event::Signal(changes.recv().await) }).await {
+            let signal = async { Event::Signal(changes.recv().await) };
+            match future::or(successor.next(), signal).await {
                 Event::Signal(Err(error)) => return Err(error),
                 Event::Signal(Ok(Signal::User1)) => self.reopen_log().await,
-                Event::Signal(Ok(_)) if upgrade.is_some() || self.phase != Phase::Serving => {
+                Event::Signal(Ok(_))
+                    if successor.starting.is_some() || self.phase != Phase::Serving =>
+                {
                     tracing::warn!("a signal was ignored, since this process is on its way out");
                 }
-                Event::Signal(Ok(Signal::User2)) => {
-                    let (sockets, web) = (self.sockets.clone(), self.web.clone());
-                    let start = move || succession::start_successor(&sockets, &web);
-                    *upgrade = Some(lapio::spawn(blocking(start)));
-                }
+                Event::Signal(Ok(Signal::User2)) => successor.start(&self.sockets, &self.web),
                 Event::Signal(Ok(_)) => self.reload().await,
-                Event::Successor(started) => {
-                    *upgrade = None;
-                    self.hand_over(started).await;
-                }
+                Event::Successor(started) => self.hand_over(started, successor).await,
+                Event::SuccessorFailed(news) => self.replace(&news, successor),
             }
         }
     }
@@ -231,27 +234,43 @@ impl Control {
         super::addresses(&added, &self.process, &self.web)
     }
 
-    async fn hand_over(&mut self, started: io::Result<Child>) {
+    async fn hand_over(&mut self, started: io::Result<Child>, successor: &mut Successor) {
         match started {
-            Ok(mut successor) if self.phase == Phase::Stopping => drop(successor.kill()),
-            Ok(successor) => {
-                notice::succeeded_by(successor.id());
-                (self.phase, self.sockets) = (Phase::Replaced, Sockets::default());
-                self.serve_admin();
-                let (web, grace) = (self.web.clone(), self.process.upgrade_timeout);
-                say(format_args!(
-                    "Process {} has taken over. Finishing transfers, for up to {grace:?}.",
-                    successor.id()
-                ));
-                web.hand_over(grace);
-                succession::watch(successor);
+            Ok(mut process) if self.phase == Phase::Stopping => drop(process.kill()),
+            Ok(process) if self.phase == Phase::Replaced => {
+                say(format_args!("Process {} has taken over.", successor.follow(process)));
             }
+            Ok(process) => {
+                let (id, grace) = (successor.follow(process), self.process.upgrade_timeout);
+                // Any other that this process kept would stay open when the successor closed it.
+                self.sockets = mem::take(&mut self.sockets).into_activated();
+                self.phase = Phase::Replaced;
+                self.serve_admin();
+                say(format_args!(
+                    "Process {id} has taken over. Finishing transfers, for up to {grace:?}."
+                ));
+                self.web.hand_over(grace);
+            }
+            Err(error) if self.phase == Phase::Replaced => give_way(&error.to_string()),
             Err(error) => {
                 let words = format!("cannot upgrade: {error}; this one goes on serving");
                 // It counts as a reload that failed.
                 let _ = self.web.reconfigure(Err(error)).await;
                 tracing::error!("{words}");
             }
+        }
+    }
+
+    /// A service manager hears only of the end of its own children, so it takes the service for running
+    /// until this process has gone too. To exit would cut its transfers, so it does the manager's job.
+    fn replace(&self, news: &str, successor: &mut Successor) {
+        if self.phase == Phase::Stopping || !notice::has_manager() {
+            tracing::error!("{news}; this one accepts no clients, so start the server again");
+        } else if successor.failures <= REPLACEMENTS {
+            tracing::error!("{news}; this one starts another");
+            successor.start(&self.sockets, &self.web);
+        } else {
+            give_way(news);
         }
     }
 
@@ -277,6 +296,45 @@ impl Control {
             say(format_args!("Finishing transfers, for up to {grace:?}. Ctrl-C stops at once."));
         });
     }
+}
+
+impl Successor {
+    fn start(&mut self, sockets: &Sockets, web: &FileServer) {
+        let (sockets, web) = (sockets.clone(), web.clone());
+        let start = move || succession::start_successor(&sockets, &web);
+        self.starting = Some(lapio::spawn(blocking(start)));
+    }
+
+    /// Makes `process` the service's main one, and gives its id.
+    fn follow(&mut self, process: Child) -> u32 {
+        let (id, (report, failure)) = (process.id(), oneshot::channel());
+        notice::succeeded_by(id);
+        succession::watch(process, |news| drop(report.send(news)));
+        self.failure = Some(failure);
+        id
+    }
+
+    /// Safe to cancel.
+    async fn next(&mut self) -> Event {
+        if let Some(starting) = &mut self.starting {
+            let started = starting.await.map_err(io::Error::from).flatten();
+            self.starting = None;
+            return Event::Successor(started);
+        } else if let Some(failure) = &mut self.failure {
+            let news = failure.await;
+            self.failure = None;
+            if let Ok(news) = news {
+                self.failures += 1;
+                return Event::SuccessorFailed(news);
+            }
+        }
+        future::pending().await
+    }
+}
+
+fn give_way(cause: &str) -> ! {
+    tracing::error!("{cause}; this one exits, so that the service can be restarted");
+    diagnostics::exit(1)
 }
 
 /// For a setting that cannot change in a running process.

@@ -64,6 +64,11 @@ impl Sockets {
         Ok(Sockets([sockets, activated].concat()))
     }
 
+    /// Those that only systemd can bind.
+    pub fn into_activated(self) -> Sockets {
+        Sockets(self.0.into_iter().filter(|socket| socket.name == ACTIVATED).collect())
+    }
+
     pub fn public(&self) -> impl Iterator<Item = &TcpListener> {
         self.0.iter().filter(|socket| !socket.is_admin()).map(|socket| &*socket.listener)
     }

@@ -249,23 +249,38 @@ fn the_old_process_goes_on_if_the_new_one_fails() {
 }
 
 #[test]
-fn the_old_process_reports_the_death_of_the_new_and_lets_systemd_hear_of_it() {
-    for is_managed in [false, true] {
+fn the_old_process_reports_the_death_of_the_new_and_under_systemd_starts_another() {
+    for (is_managed, deaths) in [(false, 1), (true, 1), (true, 4)] {
         let site = huge_site();
-        let _manager = UnixDatagram::bind(site.beside("notify")).unwrap();
-        let mut command = site.configure("dir = 'root'\nsend-timeout = '1h'");
+        let manager = UnixDatagram::bind(site.beside("notify")).unwrap();
+        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let script =
+            r#"LISTEN_PID=$$ LISTEN_FDS=1 exec "$0" serve "$1" --send-timeout=1h 3<&0 </dev/null"#;
+        let mut command = with_defaults(Command::new("sh"));
+        command.args(["-c", script, LAPIO]).arg(site.path("")).env_remove("LAPIO_LISTEN");
         command.env("NOTIFY_SOCKET", if is_managed { site.beside("notify") } else { "".into() });
-        let mut server = Server::start(&mut command);
+        let mut server = Server::start(command.stdin(std::os::fd::OwnedFd::from(listener)));
         let mut download = server.connect();
         let head = download.ask("/huge").head();
         server.signal(Signal::USR2);
-        drop(Successor::of(&server));
-        assert!(server.message("which took over, has ended").contains("signal 9"));
-        if is_managed {
-            assert_eq!(server.exit_status().code(), Some(1));
-        } else {
-            download.body(head).unwrap().assert(200, pattern(HUGE));
+        for _ in 0..deaths {
+            drop(Successor::of(&server));
+            assert!(server.message("which took over, has ended").contains("signal 9"));
         }
+        if deaths > 3 {
+            assert_eq!(server.exit_status().code(), Some(1));
+            continue;
+        }
+        let replacement = is_managed.then(|| Successor::of(&server));
+        if let Some(Successor(id)) = &replacement {
+            let (expected, mut notice) = (format!("MAINPID={}", id.as_raw_nonzero()), [0; 100]);
+            while manager.recv(&mut notice).map(|len| &notice[..len]).unwrap()
+                != expected.as_bytes()
+            {}
+            server.http1().get("/a").assert(200, "a");
+        }
+        download.body(head).unwrap().assert(200, pattern(HUGE));
     }
 }
 

@@ -16,7 +16,10 @@ use std::time::Duration;
 const FIRST_LOOK: Duration = Duration::from_micros(100);
 
 /// Starts `main` on the current host, which exits when it returns.
-pub(super) fn spawn<T: 'static>(site: Site, main: Main<impl FnOnce() -> T + 'static>) -> JoinHandle<T> {
+pub(super) fn spawn<T: 'static>(
+    site: Site,
+    main: Main<impl FnOnce() -> T + 'static>,
+) -> JoinHandle<T> {
     let output = Rc::new(Cell::new(None));
     let slot = output.clone();
     let mut stack = Stack(Some(Fiber::new(main, move |returned| {

@@ -14,6 +14,10 @@ pub mod notice {
     pub fn stopping() {}
 
     pub fn succeeded_by(_: u32) {}
+
+    pub fn has_manager() -> bool {
+        false
+    }
 }
 
 #[cfg(not(unix))]
@@ -51,5 +55,5 @@ pub mod succession {
         Ok(())
     }
 
-    pub fn watch(_: Child) {}
+    pub fn watch(_: Child, _: impl FnOnce(String)) {}
 }

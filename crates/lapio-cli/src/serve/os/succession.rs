@@ -22,7 +22,6 @@ use rustix::net::{
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::notice;
-use crate::diagnostics;
 use crate::serve::sockets::{Socket, Sockets};
 
 /// Set for the new process, to the id of the old.
@@ -118,12 +117,11 @@ pub fn start_successor(sockets: &Sockets, web: &FileServer) -> io::Result<Child>
     }))
 }
 
-/// Reports if `successor` fails while this process is still finishing its transfers.
+/// Calls `failed` with how `successor` has ended, if that is a failure.
 ///
-/// A service manager hears only of the end of its own children, so it would take the service for
-/// running until this process had gone too. Then this one exits at once, and leaves the other's
-/// status for the manager to collect.
-pub fn watch(mut successor: Child) {
+/// Under a service manager its status is then left for that to collect, once this process has gone. A
+/// manager that has not been told of a replacement so learns that it has to restart the service.
+pub fn watch(mut successor: Child, failed: impl FnOnce(String) + Send + 'static) {
     let watching = move || {
         let wait = || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
@@ -137,12 +135,10 @@ pub fn watch(mut successor: Child) {
             (None, signal) => signal.map(|signal| format!("signal {signal}")),
         };
         if let Some(how) = how {
-            let news = format!("process {}, which took over, has ended with {how}", successor.id());
+            failed(format!("process {}, which took over, has ended with {how}", successor.id()));
             if notice::has_manager() {
-                tracing::error!("{news}; this one exits, so that the service can be restarted");
-                diagnostics::exit(1);
+                return;
             }
-            tracing::error!("{news}; this one accepts no clients, so start the server again");
         }
         let _ = successor.wait();
     };
