@@ -35,7 +35,7 @@ pub struct Protocols<H> {
     pub responder: Rc<Responder<H>>,
     pub http2: h2::Server<H>,
     pub tls: Option<Arc<Reloadable<ServerConfig>>>,
-    /// Where HTTP/3 is on offer.
+    /// Where HTTP/3 is announced.
     pub ports: Option<Arc<Ports>>,
     /// Whether handlers need to know where each connection arrived.
     pub notes_address: bool,

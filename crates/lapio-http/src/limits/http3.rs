@@ -12,7 +12,7 @@ pub const CONTROL_FRAME_BYTES: u64 = KIB as u64;
 /// `OVERHEAD_FRAME_BYTES` more. The request's data earns the allowance back.
 pub const STREAM_OVERHEAD_BYTES: u64 = 16 * KIB as u64;
 pub const OVERHEAD_FRAME_BYTES: u64 = 64;
-/// The unfinished heads of one connection. A request past it is refused, and may be sent again.
+/// The unfinished heads and trailers of one connection. A request past it is refused.
 pub const PARTIAL_HEAD_BYTES: usize = MIB;
 /// Unidirectional streams that a client may have open. It needs three.
 pub const UNI_STREAMS: u32 = 8;
@@ -32,12 +32,15 @@ pub const STREAM_WINDOW: u32 = 512 * KIB as u32;
 /// under `LOOP_WINDOW_BYTES`.
 pub const CONNECTION_WINDOW: u32 = 128 * KIB as u32;
 pub const LOOP_WINDOW_BYTES: usize = 256 * MIB;
-/// A connection holds twice its congestion window of what is not yet acknowledged, within these.
-pub const LEAST_UNACKNOWLEDGED_BYTES: usize = 64 * KIB;
-pub const MOST_UNACKNOWLEDGED_BYTES: usize = 8 * MIB;
-/// Once a loop's connections hold this much, each gets the least.
+/// Half of that is kept for this many uploads of each connection.
+pub const USUAL_UPLOADS: usize = 2;
+/// What a loop's connections hold until it is acknowledged. Each may hold twice its congestion window,
+/// but only one part in `UNACKNOWLEDGED_SHARE` of what is left.
 pub const LOOP_UNACKNOWLEDGED_BYTES: usize = 128 * MIB;
-/// What is read of a body at a time then, or when many streams of its connection are stalled.
+pub const UNACKNOWLEDGED_SHARE: usize = 16;
+/// What it may hold in any case.
+pub const LEAST_UNACKNOWLEDGED_BYTES: usize = 64 * KIB;
+/// What is read of a body at a time when no more is left, or when many streams of its connection are stalled.
 pub const LEAST_CHUNK_BYTES: usize = 4 * KIB;
 
 // Sockets.
@@ -61,6 +64,8 @@ pub const RUNS_A_TURN: usize = 8;
 
 /// The longest time between two looks at a busy connection, each of which pings it.
 pub const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// The least wait for the end of a `GET` that declares no length. Then it is taken to have a body.
+pub const STREAM_END_WAIT: Duration = Duration::from_millis(250);
 /// After an upgrade, a connection goes on in the old process for this long, or for half of the grace,
 /// before its client is asked to open another.
 pub const HANDOVER_STAY: Duration = Duration::from_secs(30);

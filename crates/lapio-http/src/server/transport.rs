@@ -107,7 +107,8 @@ impl Shared {
         conn::Settings {
             limits: settings.limits.clone(),
             tls: self.certificates.config().filter(|_| settings.has_tls),
-            ports: Some(ports.clone()),
+            // A balancer that passes on bytes may not pass on UDP, and could not name its clients there.
+            ports: Some(ports.clone()).filter(|_| !settings.admission.proxy_protocol),
             admission: settings.admission.clone(),
             open_by_client: self.open_by_client.clone(),
             shutdown: Some(self.shutdown.clone()),

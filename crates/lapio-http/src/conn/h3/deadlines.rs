@@ -12,7 +12,7 @@ use super::{FINISHED, Quic, Session};
 use crate::conn::waiting::Ticket;
 use crate::handler::Handler;
 use crate::limits::http2::{GOAWAY_WAIT, PROGRESS_CHECKS};
-use crate::limits::http3::{CHECK_INTERVAL, HANDOVER_STAY, LEAST_GOAWAY_WAIT};
+use crate::limits::http3::{CHECK_INTERVAL, HANDOVER_STAY, LEAST_GOAWAY_WAIT, STREAM_END_WAIT};
 use crate::proto::h3::{Code, Error, send};
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub struct Deadlines<'a> {
     ticket: Option<Ticket<'a>>,
     /// The next look at the streams' progress.
     check: Option<Instant>,
+    /// The next look at the requests that are undecided.
+    decision: Option<Instant>,
     /// How far the client had got with acknowledging at the last look, and for how long it has been there.
     released: usize,
     stalled: Duration,
@@ -45,6 +47,16 @@ impl Deadlines<'_> {
         self.ticket = None;
     }
 
+    /// The stream's end may have been lost, and have to be sent again.
+    pub fn note_undecided(&mut self, now: Instant, rtt: Duration) {
+        self.decision.get_or_insert(now + (4 * rtt).max(STREAM_END_WAIT));
+    }
+
+    #[inline]
+    pub fn is_decision_due(&mut self, now: Instant) -> bool {
+        self.decision.take_if(|due| *due <= now).is_some()
+    }
+
     pub fn leave_soon(&mut self, now: Instant) {
         self.leaving = Some((Step::Announce, now + GOAWAY_WAIT));
     }
@@ -58,7 +70,7 @@ impl Deadlines<'_> {
     pub fn next(&self) -> Option<Instant> {
         // A busy connection closes after the packet that makes it idle.
         let leaving = self.leaving.filter(|_| !(self.has_gone_away() && self.check.is_some()));
-        self.check.into_iter().chain(leaving.map(|(_, due)| due)).min()
+        [self.check, self.decision, leaving.map(|(_, due)| due)].into_iter().flatten().min()
     }
 }
 

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::{Quic, code};
 use crate::conn::stream::{Stage, Upload};
-use crate::message::Share;
-use crate::proto::h3::{Code, RequestStream};
+use crate::message::{Request, Share};
+use crate::proto::h3::{Code, Head, RequestStream};
 use crate::proto::request::DEFAULT_URGENCY;
 
 pub struct Exchange {
@@ -17,6 +17,8 @@ pub struct Exchange {
     /// `None` once nothing more is to be read.
     pub reader: Option<RequestStream>,
     pub intake: Intake,
+    /// It was undecided at the last look.
+    pub is_overdue: bool,
     pub stage: Stage,
     pub share: Option<Box<Share>>,
     pub reply: Reply,
@@ -37,8 +39,10 @@ pub struct Exchange {
 
 /// What becomes of the bytes that the client sends.
 pub enum Intake {
-    /// With those that have come so far.
-    Head(usize),
+    Head,
+    /// A `GET` or `HEAD` that declares no length. Many clients end its stream in a later packet, and it
+    /// must not reach a backend as one with a body.
+    Undecided(Box<Request>, Head),
     /// With those that the handler has yet to take.
     Body(Box<Upload>, usize),
     /// With those that have been thrown away.
@@ -59,7 +63,8 @@ impl Exchange {
         Exchange {
             id,
             reader: Some(RequestStream::default()),
-            intake: Intake::Head(0),
+            intake: Intake::Head,
+            is_overdue: false,
             stage: Stage::Empty,
             share: None,
             reply: Reply::Open,
@@ -77,8 +82,13 @@ impl Exchange {
         if let Intake::Body(upload, _) = &mut self.intake { Some(upload) } else { None }
     }
 
+    /// Whether its handler has yet to be called.
     pub fn awaits_head(&self) -> bool {
-        self.reader.is_some() && matches!(self.intake, Intake::Head(_))
+        self.reader.is_some() && matches!(self.intake, Intake::Head | Intake::Undecided(..))
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.reader.as_ref().map_or(0, RequestStream::held_bytes)
     }
 
     pub fn is_answered(&self) -> bool {

@@ -11,20 +11,21 @@ use lapio::Buf;
 use super::Quic;
 use crate::limits::http3::{
     CONNECTION_WINDOW, LEAST_UNACKNOWLEDGED_BYTES, LOOP_UNACKNOWLEDGED_BYTES, LOOP_WINDOW_BYTES,
-    MOST_UNACKNOWLEDGED_BYTES, STREAM_WINDOW,
+    STREAM_WINDOW, UNACKNOWLEDGED_SHARE, USUAL_UPLOADS,
 };
 use crate::message::{Budget, Lease};
 
 /// One loop's.
 pub struct Memory {
     held: Arc<AtomicUsize>,
-    windows: Rc<Budget>,
+    /// For each connection's first uploads, and for the rest.
+    windows: Rc<[Rc<Budget>; 2]>,
 }
 
 /// One connection's.
 pub struct Account {
     tally: Arc<Tally>,
-    windows: Rc<Budget>,
+    windows: Rc<[Rc<Budget>; 2]>,
     /// A window cannot be taken back, so these last as long as the connection.
     leases: Vec<Lease>,
 }
@@ -46,7 +47,8 @@ fn add(count: &AtomicUsize, amount: usize) {
 
 impl Memory {
     pub fn new() -> Self {
-        Memory { held: Arc::default(), windows: Budget::new(LOOP_WINDOW_BYTES, Arc::default()) }
+        let windows = [(); 2].map(|()| Budget::new(LOOP_WINDOW_BYTES / 2, Arc::default()));
+        Memory { held: Arc::default(), windows: windows.into() }
     }
 
     pub fn open_account(&self) -> Account {
@@ -77,7 +79,14 @@ impl Account {
 
     #[inline]
     pub fn is_scarce(&self) -> bool {
-        self.tally.held_by_loop.load(Relaxed) >= LOOP_UNACKNOWLEDGED_BYTES
+        self.share() < LEAST_UNACKNOWLEDGED_BYTES
+    }
+
+    /// It shrinks as others take theirs, so that a few cannot take it all.
+    #[inline]
+    fn share(&self) -> usize {
+        LOOP_UNACKNOWLEDGED_BYTES.saturating_sub(self.tally.held_by_loop.load(Relaxed))
+            / UNACKNOWLEDGED_SHARE
     }
 
     /// How much more the connection may take: enough to fill the path, and to fill it again.
@@ -86,7 +95,7 @@ impl Account {
     #[inline]
     pub fn room(&self, quic: &Quic, blocked: usize) -> usize {
         let wanted = quic.congestion_state().window().saturating_mul(2);
-        let wanted = wanted.min(MOST_UNACKNOWLEDGED_BYTES as u64) as usize;
+        let wanted = wanted.min(self.share() as u64) as usize;
         let allowed = match self.is_scarce() {
             true => LEAST_UNACKNOWLEDGED_BYTES,
             false => wanted.max(LEAST_UNACKNOWLEDGED_BYTES) + blocked,
@@ -98,7 +107,8 @@ impl Account {
     /// Then one that is not being read holds up no other stream.
     pub fn make_room_for(&mut self, uploads: usize, quic: &mut Quic) {
         if uploads > self.leases.len() {
-            self.leases.extend(self.windows.lease(STREAM_WINDOW as usize));
+            let budget = &self.windows[usize::from(self.leases.len() >= USUAL_UPLOADS)];
+            self.leases.extend(budget.lease(STREAM_WINDOW as usize));
             let window = CONNECTION_WINDOW + self.leases.len() as u32 * STREAM_WINDOW;
             quic.set_receive_window(window.into());
         }

@@ -28,7 +28,7 @@ use self::exchange::Exchange;
 use self::memory::{Account, Memory};
 use super::admission::{Admission, Counted, OpenByClient};
 use super::connection::Protocols;
-use super::quic::{self, Application, Connection};
+use super::quic::{self, Application, Connection, Wire};
 use super::reclaim::Reclaimer;
 use super::resources::Resources;
 use super::responder::{Client, Responder};
@@ -80,6 +80,7 @@ struct Session<'a, H> {
     next_index: u64,
     turns: u64,
     account: Account,
+    wire: Wire,
     deadlines: Deadlines<'a>,
     /// The time of this pass, and its `Date`.
     now: Instant,
@@ -156,6 +157,7 @@ impl<'a, H: Handler> Open<'a, H> {
             streams: Vec::new(),
             next_index: 0,
             turns: 0,
+            wire: connection.wire(),
             account: server.memory.open_account(),
             deadlines: Deadlines::default(),
             now,
@@ -197,6 +199,9 @@ impl<H: Handler> Session<'_, H> {
     fn pass(&mut self, quic: &mut Quic, cx: &mut Context) -> Result<(), Error> {
         while let Some(event) = quic.poll() {
             self.handle_event(event, quic, cx)?;
+        }
+        if self.deadlines.is_decision_due(self.now) {
+            self.decide_overdue(quic, cx);
         }
         if !self.streams.is_empty() {
             self.collect_answers(quic, cx);

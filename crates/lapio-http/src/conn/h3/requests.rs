@@ -2,6 +2,7 @@
 //! that is taken.
 
 use std::future::poll_fn;
+use std::mem;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -19,7 +20,7 @@ use crate::limits::http3::PARTIAL_HEAD_BYTES;
 use crate::limits::{CHUNK_BYTES, SKIPPED_BODY_BYTES};
 use crate::message::{BodyFault, Request};
 use crate::proto::h3::{Code, Error, Head, Part, Scope, decode_trailers};
-use crate::proto::request::DEFAULT_URGENCY;
+use crate::proto::request::{DEFAULT_URGENCY, Opened};
 
 /// What is taken out of QUIC before the handler asks for it. So heads and small bodies never hold the
 /// connection's window.
@@ -110,13 +111,19 @@ impl<H: Handler> Session<'_, H> {
             Then::End => {
                 stream.reader.take().map_or(Ok(()), |reader| reader.finish())?;
                 stream.upload().into_iter().for_each(Upload::finish);
+                self.decide(index, false, quic, cx);
             }
             Then::Reset if stream.awaits_head() || awaits_body => {
                 return Err(Error::stream(Code::RequestIncomplete, "a request was given up"));
             }
             Then::Reset => stream.stop_reading(Code::NoError, quic),
-            _ if stream.awaits_head() && self.partial_head_bytes() > PARTIAL_HEAD_BYTES => {
-                return Err(Error::stream(Code::RequestRejected, "too many heads are unfinished"));
+            _ if stream.held_bytes() > 0 => {
+                let code =
+                    if stream.awaits_head() { Code::RequestRejected } else { Code::ExcessiveLoad };
+                if self.streams.iter().map(Exchange::held_bytes).sum::<usize>() > PARTIAL_HEAD_BYTES
+                {
+                    return Err(Error::stream(code, "too many heads are unfinished"));
+                }
             }
             _ => {}
         }
@@ -132,37 +139,68 @@ impl<H: Handler> Session<'_, H> {
         quic: &mut Quic,
         cx: &mut Context,
     ) -> Result<(), Error> {
-        if let Intake::Head(len) = &mut self.streams[index].intake {
-            *len += input.len();
-        }
-        while let Exchange { reader: Some(reader), intake, .. } = &mut self.streams[index]
+        while let Some(reader) = &mut self.streams[index].reader
             && let Some(part) = reader.read(input)?
         {
-            match (part, intake) {
-                (Part::Head(block), _) => {
-                    let mut request = self.server.responder.blank_request();
-                    let has_body = !(is_last && input.is_empty());
-                    let head = reader.decode_head(&block, &mut request, has_body)?;
-                    self.start(index, request, head, quic, cx);
-                }
-                (Part::Data(bytes), Intake::Body(upload, untaken)) => {
-                    self.peer.allowance.count_data(bytes.len(), false);
-                    *untaken += bytes.len();
-                    upload.push(Buf::copy_from_slice(&bytes));
-                }
-                (Part::Trailers(block), Intake::Body(upload, _)) => {
-                    upload.trailers = decode_trailers(&block)?;
-                }
-                (Part::Data(bytes), Intake::Skipped(skipped)) => *skipped += bytes.len() as u64,
-                _ => {}
+            let Part::Head(block) = part else {
+                self.decide(index, true, quic, cx);
+                self.take_body_part(index, part)?;
+                continue;
+            };
+            let mut request = self.server.responder.blank_request();
+            let head = reader.decode_head(&block, &mut request, !(is_last && input.is_empty()))?;
+            let Opened { has_body, body_len, is_websocket, .. } = head.opened;
+            let is_unsized = has_body && body_len.is_none() && !is_websocket;
+            if is_unsized && matches!(request.method, Method::GET | Method::HEAD) {
+                self.streams[index].intake = Intake::Undecided(request, head);
+                self.deadlines.note_undecided(self.now, quic.rtt());
+            } else {
+                self.start(index, request, head, quic, cx);
             }
         }
         Ok(())
     }
 
-    fn partial_head_bytes(&self) -> usize {
-        let partial = self.streams.iter().filter(|stream| stream.awaits_head());
-        partial.map(|stream| if let Intake::Head(len) = stream.intake { len } else { 0 }).sum()
+    fn take_body_part(&mut self, index: usize, part: Part) -> Result<(), Error> {
+        match (part, &mut self.streams[index].intake) {
+            (Part::Data(bytes), Intake::Body(upload, untaken)) => {
+                self.peer.allowance.count_data(bytes.len(), false);
+                *untaken += bytes.len();
+                upload.push(Buf::copy_from_slice(&bytes));
+            }
+            (Part::Trailers(block), Intake::Body(upload, _)) => {
+                upload.trailers = decode_trailers(&block)?;
+            }
+            (Part::Data(bytes), Intake::Skipped(skipped)) => *skipped += bytes.len() as u64,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Calls the handlers of the requests that have been undecided since the last call, or before.
+    pub(super) fn decide_overdue(&mut self, quic: &mut Quic, cx: &mut Context) {
+        for index in 0..self.streams.len() {
+            let stream = &mut self.streams[index];
+            if !matches!(stream.intake, Intake::Undecided(..)) {
+                continue;
+            } else if mem::replace(&mut stream.is_overdue, true) {
+                self.decide(index, true, quic, cx);
+            } else {
+                self.deadlines.note_undecided(self.now, quic.rtt());
+            }
+        }
+    }
+
+    /// Calls the handler of a request that was undecided.
+    #[inline]
+    fn decide(&mut self, index: usize, has_body: bool, quic: &mut Quic, cx: &mut Context) {
+        let intake = &mut self.streams[index].intake;
+        if matches!(intake, Intake::Undecided(..))
+            && let Intake::Undecided(request, mut head) = mem::replace(intake, Intake::Skipped(0))
+        {
+            head.opened.has_body = has_body;
+            self.start(index, request, head, quic, cx);
+        }
     }
 
     /// Calls the handler.

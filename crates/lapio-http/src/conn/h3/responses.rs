@@ -12,10 +12,14 @@ use super::{Quic, Session};
 use crate::conn::stream::{Answered, Stage, Task, Upload};
 use crate::handler::Handler;
 use crate::limits::http2::READING_STREAMS;
-use crate::limits::http3::{LEAST_CHUNK_BYTES, LEAST_UNACKNOWLEDGED_BYTES};
+use crate::limits::http3::{
+    DATAGRAM_BYTES, LEAST_CHUNK_BYTES, LEAST_UNACKNOWLEDGED_BYTES, RUN_DATAGRAMS, RUNS_A_TURN,
+};
 use crate::limits::{CHUNK_BYTES, COPIED_BYTES};
 use crate::message::{Headers, Holding, Piece};
 use crate::proto::h3::{Code, send};
+
+const CACHE_LINE_BYTES: usize = 64;
 
 impl<H: Handler> Session<'_, H> {
     /// Sends the heads of the responses whose handlers have finished in their tasks.
@@ -99,6 +103,7 @@ impl<H: Handler> Session<'_, H> {
         if data.len() <= COPIED_BYTES {
             frames.extend_from_slice(&std::mem::take(&mut data));
         }
+        prefetch(&data);
         for bytes in [frames.freeze(), data].into_iter().filter(|bytes| !bytes.is_empty()) {
             self.streams[index].queue(self.account.charge(bytes));
         }
@@ -112,7 +117,8 @@ impl<H: Handler> Session<'_, H> {
                 stream.flush(quic);
             }
         }
-        loop {
+        let (mut unsent, mut runs) = (0, 0);
+        while runs < RUNS_A_TURN {
             let (mut blocked, mut readers, mut next) = (0, 0, None);
             for (index, stream) in self.streams.iter().enumerate() {
                 blocked += stream.blocked;
@@ -139,21 +145,31 @@ impl<H: Handler> Session<'_, H> {
             self.turns += 1;
             self.streams[index].turn = self.turns;
             match self.poll_chunk(index, most, is_ample, cx) {
-                Poll::Ready(Ok(())) => self.streams[index].flush(quic),
+                Poll::Ready(Ok(len)) => {
+                    self.streams[index].flush(quic);
+                    unsent += len;
+                }
                 Poll::Ready(Err(_)) => self.streams[index].abort(Code::Internal, quic),
                 Poll::Pending => self.streams[index].is_waiting = true,
             }
+            // While the bytes are still in the processor's cache.
+            while unsent >= RUN_DATAGRAMS * DATAGRAM_BYTES {
+                let has_sent = self.wire.send_run(quic);
+                unsent = if has_sent { unsent - RUN_DATAGRAMS * DATAGRAM_BYTES } else { 0 };
+                runs += 1;
+            }
         }
+        cx.waker().wake_by_ref();
     }
 
-    /// Queues a stream's next bytes, at most `most`, and its trailers if they are the last.
+    /// Queues a stream's next bytes, at most `most`, and its trailers if they are the last. Says how many.
     fn poll_chunk(
         &mut self,
         index: usize,
         most: usize,
         may_lease: bool,
         cx: &mut Context,
-    ) -> Poll<io::Result<()>> {
+    ) -> Poll<io::Result<usize>> {
         let (budget, stream) = (&self.server.resources.budget, &mut self.streams[index]);
         let Stage::Sending(body, record) = &mut stream.stage else {
             unreachable!("a stream whose head has been sent has its body")
@@ -164,7 +180,8 @@ impl<H: Handler> Session<'_, H> {
             Piece::Bytes(bytes) => bytes.split_to(most.min(bytes.len())),
             Piece::File(file) => ready!(file.poll_read(cx, most, budget, may_lease))?,
         };
-        record.bytes += chunk.len() as u64;
+        let len = chunk.len();
+        record.bytes += len as u64;
         let mut trailers = None;
         if body.is_finished() {
             trailers = body.trailers_to_send()?;
@@ -180,6 +197,12 @@ impl<H: Handler> Session<'_, H> {
             send::trailers(&trailers, &mut frame);
             self.queue(index, frame, Buf::new());
         }
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(len))
     }
+}
+
+/// QUIC copies a packet's worth at a time, and would wait for memory each time. These reads overlap.
+#[inline]
+fn prefetch(bytes: &[u8]) {
+    std::hint::black_box(bytes.chunks(CACHE_LINE_BYTES).fold(0, |all, line| all | line[0]));
 }

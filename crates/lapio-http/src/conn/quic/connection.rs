@@ -60,6 +60,20 @@ impl Shared {
         }
     }
 
+    fn send_run(&self, quic: &mut quinn_proto::Connection, now: Instant) -> bool {
+        let mut packets = self.packets.take();
+        let transmit = quic.poll_transmit(now, RUN_DATAGRAMS, &mut packets);
+        if let Some(transmit) = &transmit {
+            // The kernel nearly always takes them at once, and then their memory comes back.
+            let bytes = Bytes::from(packets);
+            self.send(transmit, bytes.clone().into());
+            packets = bytes.try_into_mut().map(Vec::from).unwrap_or_default();
+        }
+        packets.clear();
+        self.packets.set(packets);
+        transmit.is_some()
+    }
+
     /// A datagram that cannot be sent is as one that is lost on the way.
     pub fn send(&self, transmit: &Transmit, bytes: Buf) {
         let mut datagram = Datagram::new(bytes, transmit.destination);
@@ -154,19 +168,21 @@ impl Connection {
             let answer = self.shared.quic.borrow_mut().handle_event(self.handle, event);
             answer.into_iter().for_each(|answer| quic.handle_event(answer));
         }
-        let (mut packets, mut runs) = (self.shared.packets.take(), 0);
-        while runs < RUNS_A_TURN
-            && let Some(transmit) = quic.poll_transmit(now, RUN_DATAGRAMS, &mut packets)
-        {
-            // The kernel nearly always takes them at once, and then their memory comes back.
-            let bytes = Bytes::from(packets);
-            self.shared.send(&transmit, bytes.clone().into());
-            packets = bytes.try_into_mut().map(Vec::from).unwrap_or_default();
-            packets.clear();
-            runs += 1;
-        }
-        self.shared.packets.set(packets);
-        runs == RUNS_A_TURN
+        (0..RUNS_A_TURN).all(|_| self.shared.send_run(&mut quic, now))
+    }
+
+    pub fn wire(&self) -> Wire {
+        Wire(self.shared.clone())
+    }
+}
+
+/// The way out, for an application that sends in the middle of its work.
+pub struct Wire(Rc<Shared>);
+
+impl Wire {
+    /// Sends as many packets as one system call takes, and says whether there were any that may go.
+    pub fn send_run(&self, quic: &mut quinn_proto::Connection) -> bool {
+        self.0.send_run(quic, time::now())
     }
 }
 

@@ -19,7 +19,7 @@ use futures_util::future::{self, LocalBoxFuture};
 use lapio::task::JoinSet;
 use lapio::tls::rustls::ServerConfig;
 
-pub use self::connection::{Connection, is_tls_failure};
+pub use self::connection::{Connection, Wire, is_tls_failure};
 use self::endpoint::Endpoint;
 pub use self::ports::Ports;
 use super::resources::Resources;

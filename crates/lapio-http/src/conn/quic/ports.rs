@@ -235,10 +235,13 @@ impl State {
     }
 
     fn add(&mut self, address: SocketAddr, handle: Option<UdpSocket>) {
-        while self.sockets.iter().any(|entry| entry.socket.number == self.next_number) {
-            self.next_number = self.next_number.wrapping_add(1);
-        }
-        let (number, rank) = (self.next_number, self.at(address).count());
+        // A new number each time, since a socket's IDs are made from it.
+        let mut numbers =
+            std::iter::successors(Some(self.next_number), |it| Some(it.wrapping_add(1)));
+        let is_free = |&number: &u16| self.sockets.iter().all(|it| it.socket.number != number);
+        let (number, rank) =
+            (numbers.find(is_free).expect("they never end"), self.at(address).count());
+        self.next_number = number.wrapping_add(1);
         let ((mail, inbox), is_retired) = (mpsc::channel(PASSED_DATAGRAMS), false.into());
         let socket = Arc::new(Socket { number, address, handle, is_retired, mail });
         self.sockets.push(Entry { socket, rank, inbox: Some(inbox) });

@@ -153,6 +153,10 @@ impl Reader {
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.held.len()
+    }
+
     pub fn is_between_frames(&self) -> bool {
         self.current.is_none() && self.held.is_empty()
     }

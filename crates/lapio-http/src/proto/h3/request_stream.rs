@@ -93,6 +93,11 @@ impl RequestStream {
         Ok(Head { opened, urgency })
     }
 
+    /// What it keeps of a head, or of trailers, that has come in part.
+    pub fn held_bytes(&self) -> usize {
+        self.frames.held_bytes()
+    }
+
     /// Checks that the stream may end here.
     #[inline]
     pub fn finish(&self) -> Result<(), Error> {
