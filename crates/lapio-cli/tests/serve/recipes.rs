@@ -40,13 +40,17 @@ impl Drop for Application {
     }
 }
 
-/// Serves the recipe under `heading`, with its backend at another address.
-fn serve(site: &Site, heading: &str, [usual, address]: [&str; 2]) -> Server {
+fn serve(site: &Site, heading: &str, addresses: [&str; 2]) -> Server {
+    Server::start(&mut site.configure(&recipe(heading, addresses)))
+}
+
+/// The recipe under `heading`, with its backend at another address.
+fn recipe(heading: &str, [usual, address]: [&str; 2]) -> String {
     let page = include_str!("../../../../docs/serve/recipes.md");
     let (_, rest) = page.split_once(&format!("## {heading}\n")).unwrap();
     let recipe = rest.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     assert!(recipe.contains(usual));
-    Server::start(&mut site.configure(&recipe.replace(usual, address)))
+    recipe.replace(usual, address)
 }
 
 fn free_address() -> String {
@@ -94,7 +98,7 @@ fn prometheus_works_under_a_sub_path() {
 }
 
 #[test]
-#[ignore = "needs docker-registry and curl"]
+#[ignore = "needs docker-registry, curl and skopeo"]
 fn a_docker_registry_takes_a_layer_from_its_users_and_gives_it_back() {
     let (site, address) = (Site::new(&[("../users", USER)]), free_address());
     let storage = format!("storage: {{filesystem: {{rootdirectory: {}}}}}", site.beside("data"));
@@ -117,5 +121,50 @@ fn a_docker_registry_takes_a_layer_from_its_users_and_gives_it_back() {
     let upload = upload.strip_prefix("http://registry.test").unwrap();
     let url = format!("http://{}{upload}&digest={digest}", server.addresses[0]);
     run("sh", &["-c", r#"cat "$0" | curl -sSf --noproxy '*' -u a:b -T - "$1""#, &file, &url]);
-    server.http2().get_with(&format!("/v2/app/blobs/{digest}"), &[LOGIN]).assert(200, layer);
+    server.http2().get_with(&format!("/v2/app/blobs/{digest}"), &[LOGIN]).assert(200, &layer);
+
+    // A real client pushes an image that has this layer, and pulls it again.
+    let blob = |name: &str, kind: &str| {
+        let (path, sum) = (site.beside(name), run("sha256sum", &[&site.beside(name)]));
+        site.write(format!("../pushed/{}", &sum[..64]), std::fs::read(&path).unwrap());
+        let (kind, size) = (format!("application/vnd.oci.image.{kind}"), std::fs::metadata(path).unwrap().len());
+        format!(r#"{{"mediaType":"{kind}","digest":"sha256:{}","size":{size}}}"#, &sum[..64])
+    };
+    site.write("../config", format!(r#"{{"os":"linux","rootfs":{{"type":"layers","diff_ids":["{digest}"]}}}}"#));
+    let (config, layers) = (blob("config", "config.v1+json"), blob("layer", "layer.v1.tar"));
+    site.write("../pushed/manifest.json", format!(r#"{{"schemaVersion":2,"config":{config},"layers":[{layers}]}}"#));
+    site.write("../pushed/version", "Directory Transport Version: 1.1\n");
+    let script = r#"export NO_PROXY='*'; image=docker://$1/image:1
+        skopeo --insecure-policy copy --dest-tls-verify=false --dest-creds=a:b "dir:$0/pushed" $image &&
+        skopeo --insecure-policy copy --src-tls-verify=false --src-creds=a:b --dest-decompress $image "dir:$0/pulled""#;
+    run("sh", &["-c", script, &site.beside(""), &server.addresses[0].to_string()]);
+    assert!(std::fs::read(site.beside(&format!("pulled/{}", &digest[7..]))).unwrap() == layer);
+}
+
+#[test]
+#[ignore = "needs oauth2-proxy and curl"]
+fn oauth2_proxy_logs_a_user_in_and_names_them_to_the_backend() {
+    let (site, address) = (Site::new(&[("users", USER)]), free_address());
+    // Its form for a password file stands in for a provider.
+    let flags = format!(
+        "--http-address={address} --reverse-proxy --set-xauthrequest --upstream=static://202 \
+         --htpasswd-file=users --client-id=a --client-secret=b --email-domain=* \
+         --cookie-secret=0123456789abcdef --cookie-secure=false"
+    );
+    let _service = Application::start(&site, "oauth2-proxy", &Vec::from_iter(flags.split(' ')));
+    let recipe = recipe("oauth2-proxy", ["127.0.0.1:4180", &address]);
+    let recipe = recipe.replace("http://127.0.0.1:3000", &echoing_backend());
+    let server = Server::start(&mut site.configure(&recipe));
+    eventually("it answers", || server.http1().get("/oauth2/sign_in").status == 200);
+    let forged = ("X-Auth-Request-User", "forged");
+    let stranger = server.http1().naming("app.test").get_with("/page?a=1", &[BROWSER, forged]);
+    assert_eq!(stranger.status, 403);
+    assert!(stranger.text().contains(r#"name="rd" value="http://app.test/page?a=1""#), "{}", stranger.text());
+
+    let (jar, url) = (site.beside("cookies"), format!("http://{}/oauth2/sign_in", server.addresses[0]));
+    let log_in = |form| run("curl", &["-sL", "--noproxy", "*", "-c", &jar, "-H", "X-Auth-Request-User: forged", "-d", form, &url]);
+    assert!(!log_in("username=a&password=wrong&rd=/page").starts_with("GET "));
+    let asked = log_in("username=a&password=b&rd=/page");
+    assert!(asked.starts_with("GET /page ") && asked.contains("X-Auth-Request-User: a\r"), "{asked}");
+    assert!(!asked.contains("forged"), "{asked}");
 }

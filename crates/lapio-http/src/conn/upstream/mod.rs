@@ -36,7 +36,6 @@ pub use self::backends::{Backends, Report, Role, Tls, client_tls};
 use self::balance::Balancer;
 use self::download::Download;
 use self::exchange::{Failure, Rest};
-use self::gather::Unsized;
 use self::places::{Active, Place, Places};
 pub use self::pool::Pool;
 pub use self::settings::{Balance, Settings};
@@ -71,8 +70,11 @@ impl Upstream {
     /// A backend that speaks HTTP/2 has no worker to hold, and may answer while an upload goes on.
     fn gathers(&self, request: &Request) -> bool {
         self.backends.settings.buffer
-            && !(request.body.is_in_memory() || request.is_grpc())
-            && self.pools.iter().any(|pool| pool.speaks_http2() != Some(true))
+            && !request.body.is_in_memory()
+            && self.pools.iter().any(|pool| match pool.speaks_http2() {
+                Some(speaks_http2) => !speaks_http2,
+                None => !(pool.may_speak_http2() && request.is_grpc()),
+            })
     }
 
     /// Gives up on a request through no fault of a backend's.
@@ -82,22 +84,31 @@ impl Upstream {
         status.into()
     }
 
-    async fn gather(&self, request: &mut Request) -> Result<Option<Unsized>, Response> {
+    async fn gather(&self, request: &mut Request) -> Result<(), Response> {
         let claim = Claim::new(&self.backends, request);
+        let claim = if request.body.remaining().is_none() { claim.for_unsized() } else { claim };
         match gather::gather(&mut request.body, claim).await {
-            Ok(progress) => {
-                // Trailers that were announced and never came must not cost it its length.
-                if request.body.remaining().is_some() {
-                    request.headers.remove("trailer");
-                }
-                Ok(progress)
+            Ok(()) => {
+                // Announcing trailers must not cost it its length.
+                request.headers.remove("trailer");
+                Ok(())
             }
             Err(gather::Failure::Client(error)) => Err(unreadable(error)),
+            Err(gather::Failure::TooLong) => {
+                let cause = "an upload with no length did not fit in the spool \
+                             (raise spool-size, or set buffer = false if the backend takes chunks)";
+                Err(self.ask_for_length(request, cause))
+            }
             Err(gather::Failure::NoRoom) => {
                 let cause = "neither the spool nor memory has room for an upload with no length";
                 Err(self.refuse(request, StatusCode::SERVICE_UNAVAILABLE, cause))
             }
         }
+    }
+
+    fn ask_for_length(&self, request: &mut Request, cause: &str) -> Response {
+        let advice = "411 Length Required: send this upload with a Content-Length\n";
+        self.refuse(request, StatusCode::LENGTH_REQUIRED, cause).with_body(advice)
     }
 
     /// The first response that a backend gives, or else the one that tells of the failure.
@@ -178,26 +189,16 @@ impl Handler for Upstream {
             let cause = "too many requests are waiting for backends";
             return self.refuse(request, StatusCode::SERVICE_UNAVAILABLE, cause);
         };
-        let mut unsized_body = None;
-        if self.gathers(request) {
-            match Box::pin(self.gather(request)).await {
-                Ok(progress) => unsized_body = progress,
-                Err(refusal) => return refusal,
-            }
+        if self.gathers(request)
+            && let Err(refusal) = Box::pin(self.gather(request)).await
+        {
+            return refusal;
         }
         if request.body.remaining().is_none() && self.pools[0].address().is_fastcgi() {
-            let cause = "PHP needs the length of an upload that was not spooled (see buffer and spool-size)";
-            return self.refuse(request, StatusCode::LENGTH_REQUIRED, cause);
+            let cause = "PHP needs the length of an upload that was not spooled (set buffer = true)";
+            return self.ask_for_length(request, cause);
         }
         match self.ask(request, &mut place).await {
-            Ok((response, _))
-                if unsized_body.is_some_and(|body| !body.has_ended())
-                    && response.status < StatusCode::BAD_REQUEST =>
-            {
-                let cause = "a backend answered without reading an upload that had no length, \
-                             and no room in the spool (raise spool-size, or set buffer = false)";
-                self.refuse(request, StatusCode::BAD_GATEWAY, cause)
-            }
             Ok((response, rest)) => self.pass_on(request, response, rest, place),
             Err(refusal) => refusal,
         }

@@ -23,11 +23,19 @@ pub struct Claim {
     backends: Arc<Backends>,
     account: Rc<Account>,
     bytes: u64,
+    is_unsized: bool,
 }
 
 impl Claim {
     pub fn new(backends: &Arc<Backends>, request: &Request) -> Self {
-        Claim { backends: backends.clone(), account: request.connection_state(), bytes: 0 }
+        let account = request.connection_state();
+        Claim { backends: backends.clone(), account, bytes: 0, is_unsized: false }
+    }
+
+    /// An upload with no length cannot go on without the spool, so it may have its connection's whole share.
+    pub fn for_unsized(mut self) -> Self {
+        self.is_unsized = true;
+        self
     }
 
     pub(super) fn folder(&self) -> Option<PathBuf> {
@@ -38,7 +46,8 @@ impl Claim {
     pub(super) fn grow(&mut self, more: u64) -> Option<Range<u64>> {
         let (body, connection) = (self.bytes + more, self.account.0.get() + more);
         let limit = self.backends.settings.spool_bytes;
-        let add = |all: u64| is_within(limit, all + more, connection, body).then_some(all + more);
+        let counted = if self.is_unsized { 0 } else { body };
+        let add = |all: u64| is_within(limit, all + more, connection, counted).then_some(all + more);
         USED.fetch_update(Relaxed, Relaxed, add).ok()?;
         self.account.0.set(connection);
         Some(std::mem::replace(&mut self.bytes, body)..body)
