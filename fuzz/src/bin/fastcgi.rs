@@ -7,11 +7,11 @@
 use lapio::Buf;
 use lapio_fuzz::message::Headers;
 use lapio_fuzz::message::syntax::{is_about_connection, is_token, is_value};
-use lapio_fuzz::proto::fastcgi::{self, Decoder, Output};
+use lapio_fuzz::proto::fastcgi::{self, Decoder, Output, RequestId};
 
-/// Standard output, and whether the response is whole. `None` if it is refused.
+/// Standard output, and whether the response is whole and the last thing there. `None` if it is refused.
 fn decode(wire: &[u8], step: usize) -> Option<(Vec<u8>, bool)> {
-    let (mut decoder, mut stdout) = (Decoder::default(), Vec::new());
+    let (mut decoder, mut stdout) = (Decoder::new(RequestId::FIRST.next()), Vec::new());
     for mut input in wire.chunks(step).map(Buf::copy_from_slice) {
         while let Some(output) = decoder.decode(&mut input).ok()? {
             if let Output::Stdout(bytes) = output {
@@ -20,7 +20,7 @@ fn decode(wire: &[u8], step: usize) -> Option<(Vec<u8>, bool)> {
         }
         assert!(input.is_empty());
     }
-    Some((stdout, decoder.has_ended()))
+    Some((stdout, decoder.is_in_step()))
 }
 
 libfuzzer_sys::fuzz_target!(|wire: &[u8]| {

@@ -3,6 +3,7 @@
 
 use http::StatusCode;
 use lapio::{Buf, BufMut};
+use smallvec::SmallVec;
 
 use super::h1::{self, Framing, ResponseHead};
 use crate::limits;
@@ -12,8 +13,6 @@ const VERSION: u8 = 1;
 const HEADER_BYTES: usize = 8;
 /// The most that one record holds.
 pub const RECORD_BYTES: usize = u16::MAX as usize;
-/// Requests are not multiplexed, so all have one number.
-const REQUEST: [u8; 2] = [0, 1];
 
 const BEGIN_REQUEST: u8 = 1;
 const END_REQUEST: u8 = 3;
@@ -27,20 +26,28 @@ const KEEP_CONNECTION: u8 = 1;
 /// In an `END_REQUEST`, after the application's own status.
 const PROTOCOL_STATUS_AT: usize = 4;
 
+/// The number of a request on its connection. PHP may go on writing after it has ended a response, so
+/// each request has another than the last, or it would take that output for its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RequestId(u16);
+
 /// Writes the start of a request: its variables. The body follows in records of its own.
 pub struct Params {
+    id: RequestId,
     out: BufMut,
     /// Where the header of the record that is being filled is.
     record: usize,
 }
 
 /// Takes the records of one response apart, however their bytes arrive.
-#[derive(Default)]
 pub struct Decoder {
+    id: RequestId,
     header: [u8; HEADER_BYTES],
     /// How much of the current record has come, with its header.
     seen: usize,
+    has_begun: bool,
     has_ended: bool,
+    has_surplus: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,24 +58,33 @@ pub enum Output {
     Stderr(Buf),
 }
 
-fn header(kind: u8, len: usize) -> [u8; HEADER_BYTES] {
-    let [high, low] = u16::try_from(len).expect("it fits in a record").to_be_bytes();
-    [VERSION, kind, REQUEST[0], REQUEST[1], high, low, 0, 0]
-}
+impl RequestId {
+    pub const FIRST: RequestId = RequestId(1);
 
-/// What goes before `len` bytes of a request's body. A length of 0 ends the body.
-pub fn stdin_header(len: usize) -> [u8; HEADER_BYTES] {
-    header(STDIN, len)
+    pub fn next(self) -> Self {
+        RequestId(self.0.checked_add(1).unwrap_or(2))
+    }
+
+    /// What goes before `len` bytes of the request's body. A length of 0 ends the body.
+    pub fn stdin_header(self, len: usize) -> [u8; HEADER_BYTES] {
+        self.header(STDIN, len)
+    }
+
+    fn header(self, kind: u8, len: usize) -> [u8; HEADER_BYTES] {
+        let [id_high, id_low] = self.0.to_be_bytes();
+        let [high, low] = u16::try_from(len).expect("it fits in a record").to_be_bytes();
+        [VERSION, kind, id_high, id_low, high, low, 0, 0]
+    }
 }
 
 impl Params {
-    pub fn begin() -> Self {
+    pub fn begin(id: RequestId) -> Self {
         let mut out = BufMut::with_capacity(2048);
-        out.extend_from_slice(&header(BEGIN_REQUEST, 8));
+        out.extend_from_slice(&id.header(BEGIN_REQUEST, 8));
         out.extend_from_slice(&[0, RESPONDER, KEEP_CONNECTION, 0, 0, 0, 0, 0]);
         let record = out.len();
-        out.extend_from_slice(&header(PARAMS, 0));
-        Params { out, record }
+        out.extend_from_slice(&id.header(PARAMS, 0));
+        Params { id, out, record }
     }
 
     /// PHP reads each record by itself, so a variable is never split. One that no record can hold is
@@ -102,14 +118,33 @@ impl Params {
     }
 
     fn next_record(&mut self) {
-        let full = header(PARAMS, self.filled());
+        let full = self.id.header(PARAMS, self.filled());
         self.out[self.record..][..HEADER_BYTES].copy_from_slice(&full);
         self.record = self.out.len();
-        self.out.extend_from_slice(&header(PARAMS, 0));
+        self.out.extend_from_slice(&self.id.header(PARAMS, 0));
     }
 }
 
 impl Decoder {
+    pub fn new(id: RequestId) -> Self {
+        let (header, seen, has_begun, has_ended, has_surplus) = Default::default();
+        Decoder { id, header, seen, has_begun, has_ended, has_surplus }
+    }
+
+    pub fn id(&self) -> RequestId {
+        self.id
+    }
+
+    /// Whether a record has come that is for this request, and not left over from the last.
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    /// Whether the next byte begins a record that follows the response.
+    pub fn is_in_step(&self) -> bool {
+        self.has_ended && !self.has_surplus
+    }
+
     /// Whether the response is whole. Without that, the end of the connection cuts it short.
     pub fn has_ended(&self) -> bool {
         self.has_ended
@@ -119,33 +154,40 @@ impl Decoder {
     pub fn decode(&mut self, input: &mut Buf) -> Result<Option<Output>, &'static str> {
         while !input.is_empty() {
             if self.has_ended {
-                return Err("more follows its end");
+                (self.has_surplus, *input) = (true, Buf::new());
+                break;
             } else if self.seen < HEADER_BYTES {
                 let part = input.split_to(input.len().min(HEADER_BYTES - self.seen));
                 self.header[self.seen..][..part.len()].copy_from_slice(&part);
                 self.seen += part.len();
                 if self.seen == HEADER_BYTES {
                     self.check_header()?;
+                    self.has_begun |= self.kind().is_some();
                     self.advance(0);
                 }
                 continue;
             }
-            let ((content, padded), kind) = (self.lengths(), self.header[1]);
+            let ((content, padded), kind) = (self.lengths(), self.kind());
             let at = self.seen - HEADER_BYTES;
             let part =
                 input.split_to(input.len().min(if at < content { content } else { padded } - at));
             let status = PROTOCOL_STATUS_AT.checked_sub(at).and_then(|at| part.get(at));
-            if kind == END_REQUEST && status.is_some_and(|&status| status != 0) {
+            if kind == Some(END_REQUEST) && status.is_some_and(|&status| status != 0) {
                 return Err("it refuses the request, as overloaded or as no responder");
             }
             self.advance(part.len());
             match kind {
-                STDOUT if at < content => return Ok(Some(Output::Stdout(part))),
-                STDERR if at < content => return Ok(Some(Output::Stderr(part))),
+                Some(STDOUT) if at < content => return Ok(Some(Output::Stdout(part))),
+                Some(STDERR) if at < content => return Ok(Some(Output::Stderr(part))),
                 _ => {}
             }
         }
         Ok(None)
+    }
+
+    /// That of the record, unless it is for another request, and so to be ignored.
+    fn kind(&self) -> Option<u8> {
+        (self.header[2..4] == self.id.0.to_be_bytes()).then_some(self.header[1])
     }
 
     /// Of the record's content, without its padding and with it.
@@ -158,7 +200,7 @@ impl Decoder {
     fn check_header(&self) -> Result<(), &'static str> {
         match self.header {
             [b'H', b'T', b'T', b'P', ..] => Err("it is HTTP, not FastCGI (use proxy)"),
-            [VERSION, _, high, low, ..] if [high, low] != REQUEST => {
+            [VERSION, ..] if self.kind().is_none() && self.id == RequestId::FIRST => {
                 Err("it is for another request")
             }
             [VERSION, STDOUT | STDERR, ..] | [VERSION, END_REQUEST, _, _, 0, 8, ..] => Ok(()),
@@ -169,7 +211,7 @@ impl Decoder {
     fn advance(&mut self, count: usize) {
         self.seen += count;
         if self.seen == HEADER_BYTES + self.lengths().1 {
-            (self.seen, self.has_ended) = (0, self.header[1] == END_REQUEST);
+            (self.seen, self.has_ended) = (0, self.kind() == Some(END_REQUEST));
         }
     }
 }
@@ -180,12 +222,20 @@ pub fn parse_response(
     headers: &mut Headers,
 ) -> Result<Option<ResponseHead>, &'static str> {
     const FIRST_LINE: &[u8] = b"HTTP/1.1 200 OK\r\n";
-    let blank = [&b"\n\r\n"[..], b"\n\n"]
-        .into_iter()
-        .find_map(|it| Some(memchr::memmem::find(input, it)? + it.len()));
-    let start = &input[..blank.unwrap_or(input.len()).min(limits::HEAD_BYTES)];
-    let Some(head) = h1::parse_response(&[FIRST_LINE, start].concat(), headers)? else {
-        return Ok(None);
+    const CODING: &[u8] = b"transfer-encoding:";
+    let (mut text, mut len) = (SmallVec::<[u8; 512]>::from_slice(FIRST_LINE), 0);
+    for line in input[..input.len().min(limits::HEAD_BYTES)].split_inclusive(|&byte| byte == b'\n') {
+        len += line.len();
+        // Scripts copy it from responses that they have fetched, and their body is not chunked.
+        if !line.get(..CODING.len()).is_some_and(|start| start.eq_ignore_ascii_case(CODING)) {
+            text.extend_from_slice(line);
+        }
+        if matches!(line, b"\n" | b"\r\n") {
+            break;
+        }
+    }
+    let Some(head) = h1::parse_response(&text, headers)? else {
+        return if len < limits::HEAD_BYTES { Ok(None) } else { Err("its head is too long") };
     };
     let status = match headers.get("status") {
         Some(text) => (text.split(|&byte| byte == b' ').next())
@@ -197,7 +247,7 @@ pub fn parse_response(
     };
     headers.remove("status");
     let body = if matches!(status.as_u16(), 204 | 304) { Framing::Length(0) } else { head.body };
-    Ok(Some(ResponseHead { len: head.len - FIRST_LINE.len(), status, body, keep_alive: true }))
+    Ok(Some(ResponseHead { len, status, body, keep_alive: true }))
 }
 
 #[cfg(test)]
@@ -210,7 +260,7 @@ mod tests {
 
     /// What goes to each stream, and whether the response has ended.
     fn decode(wire: &[u8], step: usize) -> Result<([Vec<u8>; 2], bool), &'static str> {
-        let (mut decoder, mut streams) = (Decoder::default(), [Vec::new(), Vec::new()]);
+        let (mut decoder, mut streams) = (Decoder::new(RequestId::FIRST), [Vec::new(), Vec::new()]);
         for mut input in wire.chunks(step).map(Buf::copy_from_slice) {
             while let Some(output) = decoder.decode(&mut input)? {
                 match output {
@@ -230,19 +280,32 @@ mod tests {
             b"\x01\x05\0\x01\0\0\0\0",
             b"\x01\x03\0\x01\0\0\0\0",
             b"\x01\x03\0\x01\0\x08\0\0\0\0\0\0\x02\0\0\0",
-            &[END, b"\x01"].concat(),
         ] {
             assert!([1, 99].iter().all(|&step| decode(wire, step).is_err()), "{wire:?}");
         }
     }
 
     #[test]
+    fn what_a_script_writes_after_its_end_belongs_to_no_response() {
+        let (last, id) = (RequestId(u16::MAX), RequestId(u16::MAX).next());
+        let record = |id: RequestId, kind, text: &[u8]| [&id.header(kind, text.len()), text].concat();
+        let mut decoder = Decoder::new(id);
+        let late = [record(last, STDOUT, b"secret"), record(last, END_REQUEST, &[0; 8])].concat();
+        assert_eq!((decoder.decode(&mut late.into()), decoder.has_begun()), (Ok(None), false));
+        let own = [record(id, STDOUT, b"own"), record(id, END_REQUEST, &[0; 8])].concat();
+        let mut input = Buf::from([own, record(id, STDOUT, b"late")].concat());
+        assert_eq!(decoder.decode(&mut input), Ok(Some(Output::Stdout("own".into()))));
+        assert_eq!(decoder.decode(&mut input), Ok(None));
+        assert!(decoder.has_ended() && !decoder.is_in_step());
+    }
+
+    #[test]
     fn variables_are_whole_within_their_records() {
-        let (mut params, long) = (Params::begin(), [b'v'; 40_000]);
+        let (mut params, long) = (Params::begin(RequestId::FIRST), [b'v'; 40_000]);
         [&b"1"[..], &long, &long].iter().for_each(|value| params.push(b"A", value));
         let pair = [&b"\x01\x80\0\x9c\x40A"[..], &long].concat();
         let begin = b"\x01\x01\0\x01\0\x08\0\0\0\x01\x01\0\0\0\0\0";
-        let [first, second, end] = [40_010, 40_006, 0].map(|len| header(PARAMS, len));
+        let [first, second, end] = [40_010, 40_006, 0].map(|len| RequestId::FIRST.header(PARAMS, len));
         let expected = [&begin[..], &first, b"\x01\x01A1", &pair, &second, &pair, &end];
         assert!(params.finish()[..] == expected.concat());
     }
@@ -253,6 +316,7 @@ mod tests {
         for (text, status, body) in [
             ("Content-type: text/html\r\n\r\n", 200, Framing::UntilClose),
             ("Status: 404 Not Found\nContent-Length: 3\n\n", 404, Framing::Length(3)),
+            ("A: b\r\nTransfer-Encoding: chunked\r\n\r\n", 200, Framing::UntilClose),
             ("Location: /a\r\n\r\n", 302, Framing::UntilClose),
             ("Location: /a\r\nstatus: 304\r\n\r\n", 304, Framing::Length(0)),
         ] {
@@ -275,7 +339,7 @@ mod tests {
         ) {
             let (mut wire, mut streams) = (Vec::new(), [Vec::new(), Vec::new()]);
             for (stream, content, padding) in records {
-                let mut header = header(STDOUT + stream, content.len());
+                let mut header = RequestId::FIRST.header(STDOUT + stream, content.len());
                 header[6] = padding;
                 wire.extend([&header[..], &content, &vec![0xff; padding.into()]].concat());
                 streams[usize::from(stream)].extend(content);

@@ -78,7 +78,8 @@ impl Settings {
             has_http3: config.has_tls() && config.http3,
             // It costs two readings of the clock, so only where somebody can see it.
             is_timed: config.admin_listen.is_some(),
-            notes_address: model.sites.iter().any(|site| !site.addresses.is_empty()),
+            notes_address: model.sites.iter().any(|site| !site.addresses.is_empty())
+                || model.routes().any(|route| route.settings.runs_php()),
         }
     }
 }

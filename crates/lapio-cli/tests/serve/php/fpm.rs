@@ -103,3 +103,18 @@ fn a_worker_that_dies_cuts_its_response_short() {
         assert!(async { finish_http2(response?).await }.await.is_err());
     });
 }
+
+#[test]
+#[ignore = "needs php-fpm"]
+fn what_a_script_prints_after_it_has_finished_its_request_reaches_nobody() {
+    let late = "<?php echo 'own'; fastcgi_finish_request(); usleep((int) $_GET['us']); \
+                echo \"X-Secret: 1\\r\\n\\r\\n\", str_repeat('s', 20000);";
+    let other = "<?php header('Transfer-Encoding: chunked'); echo $_SERVER['SERVER_ADDR'];";
+    let site = Site::new(&[("late.php", late), ("other.php", other)]);
+    let (_php, server) = (start(&site, ""), serve(&site, &["--threads=1"]));
+    let mut client = server.connect();
+    for micros in [0, 0, 0, 100, 20_000, 20_000] {
+        client.ask(&format!("/late.php?us={micros}")).reply().assert(200, "own");
+        client.ask("/other.php").reply().assert(200, "127.0.0.1");
+    }
+}

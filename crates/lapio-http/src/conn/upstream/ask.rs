@@ -117,7 +117,7 @@ impl Pool {
         request: &mut Request,
         whole: Option<&Buf>,
     ) -> Result<(Response, Rest), Failure> {
-        let cgi = self.address().is_fastcgi().then(|| Cgi::new(source == Source::New));
+        let cgi = self.address().is_fastcgi().then(|| Cgi::new(link.id));
         let mut exchange = Exchange::start(self.clone(), link, cgi, request, whole);
         let (head, headers) = exchange.read_head(request).await?;
         // Some servers say this as they close an idle connection.

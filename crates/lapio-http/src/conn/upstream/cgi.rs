@@ -17,8 +17,8 @@ use smallvec::SmallVec;
 use crate::buffers::join;
 use crate::error::Warnings;
 use crate::limits;
-use crate::message::{Request, Script};
-use crate::proto::fastcgi::{self, Decoder, Output, Params};
+use crate::message::{LocalAddress, Request, Script};
+use crate::proto::fastcgi::{self, Decoder, Output, Params, RequestId};
 
 /// The new connections of all loops that have had no answer yet, oldest first.
 static UNANSWERED: Mutex<BTreeSet<(Instant, u64)>> = Mutex::new(BTreeSet::new());
@@ -33,11 +33,11 @@ pub struct Cgi {
 struct Unanswered((Instant, u64));
 
 impl Cgi {
-    pub fn new(is_new_connection: bool) -> Box<Self> {
+    pub fn new(id: RequestId) -> Box<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        let ticket = is_new_connection.then(|| (time::now(), COUNT.fetch_add(1, Relaxed)));
+        let ticket = (id == RequestId::FIRST).then(|| (time::now(), COUNT.fetch_add(1, Relaxed)));
         ticket.inspect(|&ticket| _ = unanswered().insert(ticket));
-        Box::new(Cgi { records: Decoder::default(), unanswered: ticket.map(Unanswered) })
+        Box::new(Cgi { records: Decoder::new(id), unanswered: ticket.map(Unanswered) })
     }
 
     /// The part of `received` that is the script's response. What it has for the log goes there.
@@ -56,12 +56,20 @@ impl Cgi {
         Ok(response)
     }
 
+    pub fn id(&self) -> RequestId {
+        self.records.id()
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.records.has_begun()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.records.has_ended()
     }
 
     pub fn may_be_kept(&self) -> bool {
-        self.has_ended()
+        self.records.is_in_step()
             && unanswered()
                 .first()
                 .is_none_or(|(since, _)| time::now() < *since + limits::WORKER_HOLD)
@@ -79,9 +87,9 @@ fn unanswered() -> MutexGuard<'static, BTreeSet<(Instant, u64)>> {
 }
 
 /// The start of a request with a body of `len` bytes (RFC 3875, section 4.1), and that body if it is `whole`.
-pub fn write_request(request: &Request, len: u64, whole: Option<&Buf>) -> BufMut {
+pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&Buf>) -> BufMut {
     let script: &Script = request.extensions.get().expect("only a script is passed to PHP");
-    let (mut params, headers) = (Params::begin(), &request.headers);
+    let (mut params, headers) = (Params::begin(id), &request.headers);
     let mut set = |name: &str, value: &[u8]| params.push(name.as_bytes(), value);
     // By now this header is the server's own, or a trusted proxy's.
     let is_encrypted = headers.get("x-forwarded-proto").is_some_and(|it| it.starts_with(b"https"));
@@ -113,12 +121,19 @@ pub fn write_request(request: &Request, len: u64, whole: Option<&Buf>) -> BufMut
     if len > 0 || !request.method.is_safe() {
         set("CONTENT_LENGTH", itoa::Buffer::new().format(len).as_bytes());
     }
-    request.user.iter().for_each(|user| set("REMOTE_USER", user.as_bytes()));
+    if let Some(local) = request.existing_connection_state::<LocalAddress>() {
+        set("SERVER_ADDR", local.0.ip().to_canonical().to_string().as_bytes());
+    }
+    if let Some(user) = &request.user {
+        set("REMOTE_USER", user.as_bytes());
+        let scheme = headers.get("authorization").and_then(|it| it.split(|&byte| byte == b' ').next());
+        scheme.into_iter().for_each(|scheme| set("AUTH_TYPE", scheme));
+    }
     write_headers(request, &mut params);
 
     let mut out = params.finish();
     for part in whole.iter().flat_map(|body| body.chunks(fastcgi::RECORD_BYTES).chain([&b""[..]])) {
-        out.extend_from_slice(&fastcgi::stdin_header(part.len()));
+        out.extend_from_slice(&id.stdin_header(part.len()));
         out.extend_from_slice(part);
     }
     out

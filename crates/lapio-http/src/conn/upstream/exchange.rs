@@ -22,7 +22,7 @@ use crate::error::context;
 use crate::limits;
 use crate::message::syntax::items;
 use crate::message::{Body, Headers, Part, Piece, Request, Response};
-use crate::proto::fastcgi;
+use crate::proto::fastcgi::{self, RequestId};
 use crate::proto::h1::{self, BodyDecoder, Framing, ResponseHead};
 
 /// Dropping it before the response has ended resets the connection, which tells the backend to stop.
@@ -120,15 +120,15 @@ impl Exchange {
         request: &mut Request,
         whole: Option<&Buf>,
     ) -> Self {
-        let Link { socket, receiving } = link;
+        let Link { socket, receiving, id } = link;
         if whole.is_none() && pool.is_for_proxy() {
             name_trailers_in_head(request);
         }
         let len = whole.map_or(request.body.remaining(), |body| Some(body.len() as u64));
         let (head, body, wrapping, is_reusable) = if cgi.is_some() {
-            let head = cgi::write_request(request, len.unwrap_or(0), whole);
+            let head = cgi::write_request(id, request, len.unwrap_or(0), whole);
             // After any other, a script is more likely to go on working once it has answered.
-            (head, None, Wrapping::Records, request.method.is_safe())
+            (head, None, Wrapping::Records(id), request.method.is_safe())
         } else {
             // Only chunks can be followed by trailers.
             let has_trailers =
@@ -269,7 +269,8 @@ impl Exchange {
             && socket.queued_bytes() == 0
             && self.cgi.as_ref().is_none_or(|cgi| cgi.may_be_kept());
         if self.is_reusable && head.keep_alive && is_in_step {
-            self.owner.keep(&self.pool, socket);
+            let next = self.cgi.as_ref().map_or(RequestId::FIRST, |cgi| cgi.id().next());
+            self.owner.keep(&self.pool, socket, next);
         }
     }
 
@@ -301,7 +302,7 @@ impl Exchange {
         self.receiving = None;
         let received = received.map_err(|it| self.blame(context("the connection failed", it)))?;
         let has_more = !received.is_empty();
-        self.has_heard |= has_more;
+        self.has_heard |= has_more && self.cgi.is_none();
         let received = match &mut self.cgi {
             Some(cgi) if has_more => cgi.take_response(received).map_err(bad)?,
             Some(_) => return Poll::Ready(Err(self.blame(closed("before a script had ended")))),
@@ -328,7 +329,8 @@ impl Exchange {
     }
 
     fn blame(&self, error: io::Error) -> Failure {
-        let is_alive = self.has_heard || error.kind() == io::ErrorKind::TimedOut;
+        let has_heard = self.has_heard || self.cgi.as_ref().is_some_and(|cgi| cgi.has_begun());
+        let is_alive = has_heard || error.kind() == io::ErrorKind::TimedOut;
         if is_alive { Failure::Backend(error) } else { Failure::Unanswered(error) }
     }
 }

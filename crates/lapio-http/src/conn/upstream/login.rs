@@ -15,6 +15,7 @@ use super::socket::Socket;
 use crate::limits::proxy::PRIVATE_CONNECTIONS;
 use crate::message::syntax::items;
 use crate::message::{Headers, Request};
+use crate::proto::fastcgi::RequestId;
 
 /// Those of one client connection, oldest first.
 #[derive(Default)]
@@ -73,9 +74,9 @@ impl Owner {
     }
 
     #[inline]
-    pub fn keep(&self, pool: &Rc<Pool>, socket: Socket) {
+    pub fn keep(&self, pool: &Rc<Pool>, socket: Socket, id: RequestId) {
         match self {
-            Owner::Anyone => pool.keep(socket),
+            Owner::Anyone => pool.keep(socket, id),
             Owner::Client(Private { logins, challenged }) => {
                 let Some(logins) = logins.upgrade() else { return };
                 let mut logins = logins.0.borrow_mut();

@@ -19,6 +19,7 @@ use super::socket::Socket;
 use super::{descriptors, http2};
 use crate::error::{Warnings, context};
 use crate::limits::{FLOOR_FILL_BYTES, WORKER_HOLD, client, proxy as limits};
+use crate::proto::fastcgi::RequestId;
 
 pub struct Pool {
     backends: Arc<Backends>,
@@ -43,16 +44,18 @@ pub struct Link {
     pub socket: Socket,
     /// Started ahead of the request, so that it shows whether the backend has closed meanwhile.
     pub receiving: Op<Buf>,
+    /// That of its next request, in FastCGI.
+    pub id: RequestId,
 }
 
 impl Link {
     pub fn new(socket: Socket) -> Self {
-        Link { receiving: socket.recv(), socket }
+        Link { receiving: socket.recv(), socket, id: RequestId::FIRST }
     }
 
     /// A crowd of new connections would each read ahead, before any client has read.
     pub fn first(socket: Socket) -> Self {
-        Link { receiving: socket.recv_at_most(FLOOR_FILL_BYTES), socket }
+        Link { receiving: socket.recv_at_most(FLOOR_FILL_BYTES), socket, id: RequestId::FIRST }
     }
 
     /// Bytes that nobody asked for must never be taken for the next client's response.
@@ -156,10 +159,10 @@ impl Pool {
         fit.map(|(link, _)| link).find_map(|mut link| link.is_silent().then_some(link))
     }
 
-    pub fn keep(self: &Rc<Self>, socket: Socket) {
+    pub fn keep(self: &Rc<Self>, socket: Socket, id: RequestId) {
         let mut idle = self.idle.borrow_mut();
         if idle.len() < limits::IDLE_CONNECTIONS {
-            idle.push((Link::new(socket), time::now()));
+            idle.push((Link { id, ..Link::new(socket) }, time::now()));
             if !self.is_swept.replace(true) {
                 let (period, idle_time) = match self.is_for_proxy() {
                     _ if self.address().is_fastcgi() => (WORKER_HOLD / 2, WORKER_HOLD),

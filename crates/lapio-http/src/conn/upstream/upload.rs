@@ -22,7 +22,7 @@ pub enum Wrapping {
     None,
     Chunks,
     /// FastCGI's.
-    Records,
+    Records(fastcgi::RequestId),
 }
 
 pub enum End {
@@ -63,7 +63,7 @@ impl Drop for Upload {
 }
 
 async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result<End> {
-    let record = |len| Buf::copy_from_slice(&fastcgi::stdin_header(len));
+    let record = |id: fastcgi::RequestId, len| Buf::copy_from_slice(&id.stdin_header(len));
     while let Some(mut chunk) = body.next().await? {
         while !chunk.is_empty() {
             let sending = match wrapping {
@@ -73,9 +73,9 @@ async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result
                     h1::write_chunk_size(chunk.len(), &mut size);
                     socket.send_vectored([size.freeze(), mem::take(&mut chunk), "\r\n".into()])
                 }
-                Wrapping::Records => {
+                Wrapping::Records(id) => {
                     let part = chunk.split_to(chunk.len().min(fastcgi::RECORD_BYTES));
-                    socket.send_vectored([record(part.len()), part])
+                    socket.send_vectored([record(id, part.len()), part])
                 }
             };
             if sending.await.is_err() {
@@ -90,7 +90,7 @@ async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result
             h1::write_last_chunk(body.trailers_to_send()?.as_ref(), &mut end);
             end.freeze()
         }
-        Wrapping::Records => record(0),
+        Wrapping::Records(id) => record(id, 0),
     };
     Ok(if socket.send(end).await.is_ok() { End::Sent } else { End::Refused })
 }
