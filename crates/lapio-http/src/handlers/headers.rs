@@ -36,7 +36,7 @@ const RESERVED: [&str; 13] = [
 ///
 /// A glob starts with `/` or `*`, and is matched against the path under the root of the file that
 /// is sent. `*` also matches `/`. Where several rules give one name, the last that matches wins.
-/// Without a glob, the value can have `{client}`, `{scheme}`, `{host}`, `{path}`, `{query}` and `{request-id}`.
+/// Without a glob, the value can have `{client}`, `{scheme}`, `{host}`, `{path}`, `{query}`, `{user}` and `{request-id}`.
 ///
 /// ```
 /// let rule: lapio_http::HeaderRule = "/assets/* Cache-Control: max-age=3600".parse()?;

@@ -6,13 +6,14 @@ use std::io::{self, Write};
 use crate::error::invalid;
 use crate::message::Request;
 
-const NAMES: [(&str, Part); 6] = [
+const NAMES: [(&str, Part); 7] = [
     ("client", Part::Client),
     ("scheme", Part::Scheme),
     ("host", Part::Host),
     ("path", Part::Path),
     ("query", Part::Query),
     ("request-id", Part::Id),
+    ("user", Part::User),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +28,7 @@ enum Part {
     Path,
     Query,
     Id,
+    User,
 }
 
 impl Template {
@@ -75,6 +77,7 @@ impl Template {
                 Part::Host => value.write_all(request.headers.get("host").unwrap_or_default()),
                 Part::Path => value.write_all(path.as_bytes()),
                 Part::Query => value.write_all(query.as_bytes()),
+                Part::User => value.write_all(request.user.as_deref().unwrap_or_default().as_bytes()),
                 Part::Id => {
                     // Each `RandomState` has keys of its own, which start from the system's randomness.
                     let new = || [0, 1].map(|half| RandomState::new().hash_one(half));

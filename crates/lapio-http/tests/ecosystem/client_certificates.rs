@@ -31,6 +31,8 @@ fn each_path_lets_in_those_that_its_own_file_trusts_until_that_changes() {
     let mut config = Config::default();
     config.allow_http = true;
     config.path("/staff").unwrap().tls_client_ca(Some(file("staff-ca")));
+    config.path("/staff/name").unwrap().headers(vec!["X-User: {user}".parse().unwrap()]);
+    config.path("/name").unwrap().headers(vec!["X-User: <{user}>".parse().unwrap()]);
     config.path("/partner").unwrap().tls_client_ca(Some(file("partner-ca")));
 
     lapio::run(async {
@@ -66,6 +68,12 @@ fn each_path_lets_in_those_that_its_own_file_trusts_until_that_changes() {
         lapio::spawn(connection);
         let member = connect(Some("staff"), "http/1.1").await;
         assert_eq!(get(&member, "/staff").await, ("200".into(), staff));
+        // Only a path that has checked the certificate knows whose it is.
+        for (path, user) in [("/staff/name", "CN=rcgen self signed cert"), ("/name", "<>")] {
+            let request = http::Request::get(format!("https://localhost{path}")).body(());
+            let (response, _) = client.send_request(request.unwrap(), true).unwrap();
+            assert_eq!(response.await.unwrap().headers()["x-user"], user);
+        }
         let mut expect = async |path, status: &str| {
             assert_eq!(get(&member, path).await.0, status, "{path}");
             let request = http::Request::get(format!("https://localhost{path}")).body(());

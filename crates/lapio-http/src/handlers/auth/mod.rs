@@ -23,8 +23,8 @@ use crate::message::syntax::split_once;
 use crate::message::{Request, Response};
 use crate::reload::{self, Reloadable};
 
-/// Whether a request's client has shown a certificate that lets it in.
-pub type CertificateCheck = Box<dyn Fn(&Request) -> bool>;
+/// Gives the subject of a request's client certificate, if that lets it in.
+pub type CertificateCheck = Box<dyn Fn(&Request) -> Option<Rc<str>>>;
 
 /// When a password file is read.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,13 +86,12 @@ pub struct Auth<H> {
 
 impl<H: Handler> Handler for Auth<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        if self
-            .certificate
-            .as_ref()
-            .is_some_and(|check| !((self.is_exempt)(request) || check(request)))
-        {
-            let advice = "403 Forbidden: this needs a trusted client certificate\n";
-            return Response::from(advice).with_status(StatusCode::FORBIDDEN);
+        if let Some(check) = self.certificate.as_ref().filter(|_| !(self.is_exempt)(request)) {
+            let Some(subject) = check(request) else {
+                let advice = "403 Forbidden: this needs a trusted client certificate\n";
+                return Response::from(advice).with_status(StatusCode::FORBIDDEN);
+            };
+            request.user.get_or_insert(subject);
         }
         if let Some(gate) = self.gate.as_ref().filter(|_| !(self.is_exempt)(request)) {
             match gate.check(request).await {

@@ -50,7 +50,7 @@ impl Https {
 
 impl Certificates {
     pub fn client_check(&self, _: &Path) -> CertificateCheck {
-        Box::new(|_| false)
+        Box::new(|_| None)
     }
 
     pub fn config(&self) -> Option<Arc<Reloadable<ServerConfig>>> {
