@@ -77,3 +77,12 @@ pub const PEEKED_BYTES: usize = 256;
 pub const LARGE_PIECES_BUDGET: usize = MIB;
 /// What a receive that has to wait may bring.
 pub const AWAITED_PIECE_BYTES: usize = 64 * KIB;
+
+// Splicing.
+
+/// A body of at least this length goes from socket to socket without being copied, where it can.
+pub const SPLICED_BYTES: u64 = 64 * KIB as u64;
+/// A loop's memory for spliced bytes that a client's socket did not take after all. Past it, responses are copied.
+pub const UNSENT_BUDGET: usize = 4 * MIB;
+/// A tunnel splices for as long as each step moves this much.
+pub const TUNNEL_BULK_BYTES: usize = 32 * KIB;

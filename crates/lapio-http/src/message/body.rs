@@ -11,6 +11,7 @@ use futures_util::stream::{self, LocalBoxStream, Stream, StreamExt, TryStreamExt
 use http::StatusCode;
 use lapio::Buf;
 use lapio::fs::File;
+use lapio::net::Connection;
 
 use super::budget::Budget;
 use super::fault::BodyFault;
@@ -43,8 +44,15 @@ pub(crate) enum Piece {
     File(FileRange),
 }
 
+/// The source of a stream whose bytes come from a socket, and so can go to another without being copied.
+pub(crate) trait Splicer {
+    /// Sends `to` some of the next `most` bytes, and says how many. With none, the next must be taken as a piece.
+    fn poll_splice(&self, to: &Rc<dyn Connection>, most: u64, cx: &mut Context) -> Poll<io::Result<u64>>;
+}
+
 struct Rest {
     parts: LocalBoxStream<'static, io::Result<Part>>,
+    splicer: Option<Rc<dyn Splicer>>,
     /// What `parts` has yet to give, if that is known.
     left: Option<u64>,
     /// Whether it is read on past that length, for its trailers.
@@ -162,8 +170,29 @@ impl Body {
         left: Option<u64>,
     ) -> Self {
         let parts = Box::pin(parts);
-        let rest = Rest { parts, left, awaits_end: true, given: 0, limit: u64::MAX };
+        let rest = Rest { parts, splicer: None, left, awaits_end: true, given: 0, limit: u64::MAX };
         Body { rest: Some(Box::new(rest)), ..Body::default() }
+    }
+
+    /// Lets a long stream of known length be spliced. A body that wraps this one gets its bytes as usual.
+    pub(crate) fn with_splicer(mut self, splicer: Rc<dyn Splicer>) -> Self {
+        if let Some(rest) = self.rest.as_mut().filter(|it| it.left >= Some(limits::proxy::SPLICED_BYTES)) {
+            rest.splicer = Some(splicer);
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn may_splice(&self) -> bool {
+        self.rest.as_ref().is_some_and(|rest| rest.splicer.is_some())
+    }
+
+    /// Sends `to` some of the next bytes as they are, and says how many. With none, the next must be taken as a piece.
+    pub(crate) fn poll_splice(&mut self, to: &Rc<dyn Connection>, cx: &mut Context) -> Poll<io::Result<u64>> {
+        let Some(rest) = self.rest.as_mut().filter(|_| self.current.len() == 0) else {
+            return Poll::Ready(Ok(0));
+        };
+        rest.poll_splice(to, cx).map(|moved| moved.inspect_err(|error| self.fail(error)))
     }
 
     /// Says whether a stream of known length is read to its end, or only to that length.
@@ -282,6 +311,17 @@ impl Rest {
         self.given += len.unwrap_or(0);
         self.check_limit()?;
         Poll::Ready(Ok(part))
+    }
+
+    fn poll_splice(&mut self, to: &Rc<dyn Connection>, cx: &mut Context) -> Poll<io::Result<u64>> {
+        self.check_limit()?;
+        let (Some(splicer), Some(left @ 1..)) = (&self.splicer, &mut self.left) else {
+            return Poll::Ready(Ok(0));
+        };
+        let moved = ready!(splicer.poll_splice(to, *left, cx))?;
+        *left -= moved;
+        self.given += moved;
+        Poll::Ready(Ok(moved))
     }
 
     fn check_limit(&self) -> Result<(), BodyFault> {

@@ -17,7 +17,7 @@ mod script;
 pub mod syntax;
 
 pub use self::body::Body;
-pub(crate) use self::body::{Part, Piece};
+pub(crate) use self::body::{Part, Piece, Splicer};
 pub use self::budget::{Budget, Lease};
 pub use self::connection::{ClientCertificates, ConnectionState, LocalAddress};
 pub(crate) use self::fault::BodyFault;

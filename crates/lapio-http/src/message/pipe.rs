@@ -8,8 +8,9 @@ use std::{fmt, io, mem};
 
 use futures_util::Stream;
 use lapio::Buf;
+use lapio::net::Connection;
 
-use super::{Headers, Part, Piece};
+use super::{Headers, Part, Piece, Splicer};
 use crate::buffers::join;
 
 #[derive(Default)]
@@ -23,6 +24,10 @@ struct Pipe {
     /// Set only while the reader waits for bytes.
     reader: Option<Waker>,
     writer: Option<Waker>,
+    /// Where the reader, which is waiting, would have the next bytes spliced to.
+    sink: Option<Rc<dyn Connection>>,
+    /// What has gone there, and the reader has yet to hear of.
+    spliced: u64,
     has_ended: bool,
     is_abandoned: bool,
 }
@@ -44,6 +49,22 @@ impl Feed {
             pipe.data = join(mem::take(&mut pipe.data), bytes);
             pipe.reader.take().into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// Lets the reader ask for bytes to be spliced. The writer may push them all the same.
+    pub(crate) fn splicer(&self) -> Rc<dyn Splicer> {
+        self.0.clone()
+    }
+
+    pub fn sink(&self) -> Option<Rc<dyn Connection>> {
+        self.0.borrow().sink.clone()
+    }
+
+    pub fn note_spliced(&self, count: usize) {
+        let mut pipe = self.0.borrow_mut();
+        pipe.spliced += count as u64;
+        pipe.taken += count;
+        pipe.reader.take().into_iter().for_each(Waker::wake);
     }
 
     /// The reader gets `end` after the bytes that were pushed.
@@ -119,10 +140,26 @@ impl Stream for Reader {
     }
 }
 
+impl Splicer for RefCell<Pipe> {
+    fn poll_splice(&self, to: &Rc<dyn Connection>, _: u64, cx: &mut Context) -> Poll<io::Result<u64>> {
+        let mut pipe = self.borrow_mut();
+        if pipe.spliced > 0 || !pipe.data.is_empty() || pipe.has_ended {
+            pipe.sink = None;
+            return Poll::Ready(Ok(mem::take(&mut pipe.spliced)));
+        }
+        pipe.sink = Some(to.clone());
+        if pipe.reader.replace(cx.waker().clone()).is_none() {
+            pipe.writer.take().into_iter().for_each(Waker::wake);
+        }
+        Poll::Pending
+    }
+}
+
 impl Drop for Reader {
     fn drop(&mut self) {
         let mut pipe = self.0.borrow_mut();
         (pipe.is_abandoned, pipe.reader, pipe.data) = (true, None, Buf::new());
+        pipe.sink = None;
         pipe.writer.take().into_iter().for_each(Waker::wake);
     }
 }

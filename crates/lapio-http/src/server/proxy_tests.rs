@@ -20,7 +20,6 @@ use crate::conn::upstream::{Backends, Settings, Upstream};
 use crate::handler::Handler;
 use crate::handlers::proxy::Proxy;
 use crate::message::Request;
-use crate::proto::h1::{BodyDecoder, Framing};
 
 const GET: &str = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";

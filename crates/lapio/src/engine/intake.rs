@@ -105,7 +105,9 @@ impl Engine {
         let endpoint = &self.endpoints[key];
         let (inbox, intake) = (&endpoint.inbox, endpoint.inbox.intake);
         let have = if endpoint.cipher.is_none() { inbox.bytes.len() } else { 0 };
-        Some(match self.first_want(key) {
+        let want = self.first_want(key);
+        let is_for_splice = matches!(want, Some(Want::Readable));
+        Some(match want {
             Some(&Want::AtMost(len)) if len < limits::LARGEST_READ => {
                 // With the record that earlier reads began, more would decrypt to over `len`.
                 let spare = if endpoint.cipher.is_some() { limits::TLS_RECORD } else { 0 };
@@ -117,7 +119,9 @@ impl Engine {
                 capacity: len.min(have.next_power_of_two().saturating_mul(limits::ROOM_AHEAD)),
                 fills_message: true,
             },
-            _ if !intake.is_bulk() && !intake.seems_readable() => return None,
+            _ if !(intake.is_bulk() || intake.seems_readable() || is_for_splice) => {
+                return None;
+            }
             _ => {
                 let most = intake.block();
                 Read { most, capacity: most.max(2 * have), fills_message: false }

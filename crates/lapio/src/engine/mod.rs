@@ -34,6 +34,7 @@ pub(crate) use inbox::Want;
 pub(crate) use load::{Closing, Load, Place};
 pub(crate) use outbox::Content;
 pub(crate) use send::Sent;
+pub(crate) use splice::Step as SpliceStep;
 
 use lapio_driver::proactor::{BackendKind, Config, Outcome, Proactor, Request, Started};
 use lapio_driver::slots::{Key, Slots};

@@ -20,7 +20,7 @@ pub(crate) use bind_options::takes_in;
 pub use datagram::{Datagram, Ecn};
 pub use detached::Detached;
 pub use listener::TcpListener;
-pub use relay::{Connection, relay};
+pub use relay::{Connection, Splice, relay, splice};
 pub use stream::{Keepalive, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]

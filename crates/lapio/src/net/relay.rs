@@ -1,8 +1,9 @@
-//! `relay`.
+//! Passing what one stream receives to another: `relay` and `splice`.
 
 use super::TcpStream;
 use super::endpoint::Endpoint;
-use crate::engine::{Engine, Want};
+use crate::Op;
+use crate::engine::{Engine, SpliceStep, Want};
 use crate::time::sleep;
 use futures_lite::future::{or, zip};
 use std::cell::Cell;
@@ -81,6 +82,67 @@ pub async fn relay(
     or(both, async { Err(fail_when_idle(&ways, idle).await) }).await
 }
 
+/// What a call of [`splice`] came to.
+#[derive(Debug)]
+#[must_use]
+pub enum Splice {
+    /// Bytes have been received and sent. A failure to send them shows in the next call or send.
+    Moved {
+        /// How many.
+        count: usize,
+        /// Those that the socket had no room for, and that wait in memory. Mostly there are none.
+        queued: usize,
+    },
+    /// Nothing has arrived. Call again once this is done.
+    AwaitsInput(Op<()>),
+    /// The destination is full. Call again once this is done.
+    AwaitsRoom(Op<()>),
+    /// The next bytes, or the end, must be received as usual. A later call may succeed.
+    Declined,
+}
+
+/// Sends `to` at most `most` of the bytes that have arrived on `from`, without copying them or waiting.
+///
+/// It is for a long body whose length is known; [`relay`] passes on whole streams. It declines with TLS, and
+/// on systems other than Linux. Dropping the operation that it gives loses nothing.
+///
+/// ```
+/// # use lapio::net::{Splice, TcpStream, splice};
+/// async fn pass_on(from: &TcpStream, to: &TcpStream, mut left: usize) -> std::io::Result<()> {
+///     while left > 0 {
+///         match splice(from, to, left) {
+///             Splice::Moved { count, .. } => left -= count,
+///             Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) => wait.await?,
+///             Splice::Declined => {
+///                 let bytes = from.recv_exact(left.min(1 << 16)).await?;
+///                 left -= bytes.len();
+///                 to.send(bytes).await?;
+///             }
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
+pub fn splice(from: &dyn Connection, to: &dyn Connection, most: usize) -> Splice {
+    splice_between(from.endpoint(), to.endpoint(), most)
+}
+
+fn splice_between(from: &Endpoint, to: &Endpoint, most: usize) -> Splice {
+    let mut step = SpliceStep::Declined;
+    let begin = |engine: &mut Engine, key| {
+        let begun;
+        (step, begun) = engine.splice(key, to.key(), most);
+        begun
+    };
+    let op = from.start(begin, drop);
+    match step {
+        SpliceStep::Moved { count, queued } => Splice::Moved { count, queued },
+        SpliceStep::AwaitsInput => Splice::AwaitsInput(op),
+        SpliceStep::AwaitsRoom => Splice::AwaitsRoom(op),
+        SpliceStep::Declined => Splice::Declined,
+    }
+}
+
 /// One direction.
 struct Way<'a> {
     from: &'a Endpoint,
@@ -93,21 +155,20 @@ impl Way<'_> {
     async fn forward(&self) -> io::Result<()> {
         let (from, to) = (self.from, self.to);
         loop {
-            let (mut count, splices) =
-                (0, from.with(|engine, key| engine.may_splice(key, to.key())));
-            let received = from.receive(if splices { Want::Readable } else { Want::Any }).await;
-            let sent = match received.inspect_err(|_| self.abort())? {
-                _ if splices => {
-                    from.start(|engine, key| engine.splice(key, to.key(), &mut count), drop)
+            let is_in_bulk = from.with(|engine, key| engine.is_in_bulk(key));
+            match if is_in_bulk { splice_between(from, to, usize::MAX) } else { Splice::Declined } {
+                Splice::Moved { count, .. } => self.moved.update(|moved| moved + count as u64),
+                Splice::AwaitsInput(input) => input.await.inspect_err(|_| self.abort())?,
+                Splice::AwaitsRoom(room) => room.await?,
+                Splice::Declined => {
+                    let data = from.receive(Want::Any).await.inspect_err(|_| self.abort())?;
+                    if data.is_empty() {
+                        return to.start(Engine::shutdown_write, drop).await;
+                    }
+                    self.moved.update(|moved| moved + data.len() as u64);
+                    to.send(data).await?;
                 }
-                data if data.is_empty() => return to.start(Engine::shutdown_write, drop).await,
-                data => {
-                    count = data.len() as u64;
-                    to.send(data)
-                }
-            };
-            self.moved.set(self.moved.get() + count);
-            sent.await?;
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures_lite::future::zip;
-use lapio::net::{TcpStream, relay};
+use lapio::net::{Splice, TcpStream, relay, splice};
 use lapio::task::JoinHandle;
 use lapio::time::{now, sleep, timeout};
 
@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         Case::task(each_direction_ends_on_its_own),
         Case::task(relay_that_is_dropped_again_and_again_loses_nothing),
+        Case::task(splice_moves_no_more_than_it_is_told_and_keeps_the_order),
         Case::task(relays_of_one_loop_never_mix_their_bytes),
         Case::task(reset_within_a_flood_reaches_the_other_peer_as_a_reset),
         Case::task(silence_and_a_stalled_reader_are_idle_but_a_trickle_is_not),
@@ -64,6 +65,30 @@ async fn relay_that_is_dropped_again_and_again_loses_nothing() -> io::Result<()>
     drop(back.send(recv_to_end(&front).await?));
     drop(back);
     assert_bytes(&received.await.unwrap()?, &[b"head", &pattern(1, 4 * LARGE)[..]].concat());
+    Ok(())
+}
+
+async fn splice_moves_no_more_than_it_is_told_and_keeps_the_order() -> io::Result<()> {
+    let ((client, front), (back, server)) = (pair().await?, narrow_pair().await?);
+    let content = pattern(1, 2 * LARGE);
+    drop((client.send(content.clone()), client.send("next")));
+    let received = lapio::spawn(async move { recv_to_end(&server).await });
+    let (mut left, mut random) = (content.len(), Random(1));
+    while left > 0 {
+        match splice(&front, &back, left.min(1 + random.below(300_000) as usize)) {
+            Splice::Moved { count, .. } => left -= count,
+            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) if random.below(4) > 0 => wait.await?,
+            // Its wait is dropped, and a send that is not awaited comes before the next.
+            _ => {
+                let bytes = front.recv_at_most(left.min(1000)).await?;
+                left -= bytes.len();
+                drop(back.send(bytes));
+            }
+        }
+    }
+    drop(back);
+    assert_bytes(&front.recv_exact(4).await?, b"next");
+    assert_bytes(&received.await.unwrap()?, &content);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::{io, mem};
 
 use futures_util::FutureExt;
-use lapio::net::TcpStream;
+use lapio::net::{Splice, TcpStream, splice};
 use lapio::time::{self, Sleep};
 use lapio::{Buf, Op};
 
@@ -30,6 +30,8 @@ struct Upload {
     awaits_leave: bool,
     /// Runs while the handler waits for the client.
     timer: Option<Sleep>,
+    /// What a splice of the body waits for.
+    splice: Option<Splice>,
 }
 
 impl Input {
@@ -52,7 +54,8 @@ impl Input {
         let (feed, body) = Body::fed(len, limits.body_bytes);
         let awaits_leave = head.expects_continue && self.buffered.is_empty();
         let decoder = BodyDecoder::new(head.body);
-        self.upload = Some(Box::new(Upload { decoder, feed, awaits_leave, timer: None }));
+        let body = body.with_splicer(feed.splicer());
+        self.upload = Some(Box::new(Upload { decoder, feed, awaits_leave, timer: None, splice: None }));
         body
     }
 
@@ -78,7 +81,7 @@ impl Input {
     ) -> io::Result<()> {
         while let Some(upload) = &mut self.upload {
             upload.feed.watch(cx);
-            if !upload.feed.is_wanted() {
+            if !(upload.feed.is_wanted() || upload.decoder.is_finished()) {
                 upload.timer = None;
                 break;
             }
@@ -91,7 +94,13 @@ impl Input {
                         // If this fails, so does the receive behind it.
                         drop(stream.send(h1::CONTINUE));
                     }
-                    match self.poll_more(stream, cx)? {
+                    let received = match upload.poll_splice(stream, cx) {
+                        Poll::Ready(true) => continue,
+                        Poll::Ready(false) => self.poll_more(stream, cx)?,
+                        Poll::Pending if matches!(upload.splice, Some(Splice::AwaitsRoom(_))) => break,
+                        Poll::Pending => Poll::Pending,
+                    };
+                    match received {
                         Poll::Ready(true) => {}
                         Poll::Ready(false) => return Err(io::ErrorKind::UnexpectedEof.into()),
                         Poll::Pending if self.is_late(limits, cx) => {
@@ -114,7 +123,9 @@ impl Input {
     ) -> Poll<io::Result<()>> {
         self.feed_body(stream, limits, cx)?;
         while !self.has_ended {
-            if self.buffered.len() >= limits::HEAD_BYTES {
+            // A receive would take what is to be spliced.
+            let is_spliced = self.upload.as_ref().is_some_and(|upload| upload.is_spliced());
+            if is_spliced || self.buffered.len() >= limits::HEAD_BYTES {
                 return Poll::Pending;
             }
             ready!(self.poll_more(stream, cx))?;
@@ -205,6 +216,31 @@ impl Input {
 }
 
 impl Upload {
+    fn is_spliced(&self) -> bool {
+        self.splice.is_some() && !self.feed.is_abandoned()
+    }
+
+    /// False if the next bytes must be received, which is also how a failure comes to light.
+    fn poll_splice(&mut self, stream: &TcpStream, cx: &mut Context) -> Poll<bool> {
+        while let Some((sink, left)) = self.feed.sink().zip(self.decoder.remaining()) {
+            if let Some(Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait)) = &mut self.splice {
+                let Ok(()) = ready!(wait.poll_unpin(cx)) else { break };
+                self.timer = None;
+            }
+            match *self.splice.insert(splice(stream, &*sink, left.try_into().unwrap_or(usize::MAX))) {
+                Splice::Moved { count, .. } => {
+                    self.decoder.skip(count as u64);
+                    self.feed.note_spliced(count);
+                    return Poll::Ready(true);
+                }
+                Splice::Declined => break,
+                _ => {}
+            }
+        }
+        self.splice.iter_mut().for_each(|last| *last = Splice::Declined);
+        Poll::Ready(false)
+    }
+
     fn pass_on(&mut self, buffered: &mut Buf) -> Result<(), BodyFault> {
         while let Some(data) = self.decoder.decode(buffered)? {
             self.feed.push(data);

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -137,12 +138,15 @@ impl Session<'_> {
         progress: &mut Progress<'_>,
     ) -> io::Result<()> {
         loop {
-            let mut poll = |cx: &mut Context| body.poll_piece(cx);
-            match poll_fn(|cx| Poll::Ready(poll(cx))).await {
+            match poll_fn(|cx| Poll::Ready(body.poll_piece(cx))).await {
                 Poll::Ready(found) => found?,
                 Poll::Pending => {
                     self.socket.disable_nagle();
                     self.flush_body(progress).await?;
+                    if body.may_splice() && !(is_chunked || self.client.is_encrypted) {
+                        Box::pin(self.splice_body(body, progress)).await?;
+                    }
+                    let poll = |cx: &mut Context| body.poll_piece(cx);
                     let mut probe = Probe::new(if is_chunked { LEADING_ZEROS } else { b"" });
                     self.wait_for_source(&mut probe, None, poll).await??;
                 }
@@ -159,6 +163,15 @@ impl Session<'_> {
         }
         if is_chunked {
             h1::write_last_chunk(body.trailers_to_send()?.as_ref(), self.output.text(512));
+        }
+        Ok(())
+    }
+
+    /// Has the body go straight from its socket to this one, for as long as it can.
+    async fn splice_body(&mut self, body: &mut Body, progress: &mut Progress<'_>) -> io::Result<()> {
+        let (to, mut probe) = (Rc::new(self.socket.stream.clone()) as _, Probe::new(b""));
+        while let moved @ 1.. = self.wait_for_source(&mut probe, None, |cx| body.poll_splice(&to, cx)).await?? {
+            progress.sent += moved;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Passes a response's body on piece by piece, and frees the backend from a client that falls behind.
 //!
-//! While the client keeps up, its connection reads straight from the backend's. A task watches that,
-//! and once the client is behind reads the rest into the spool, until the client has caught up.
+//! While the client keeps up, its connection reads or splices straight from the backend's. A task watches
+//! that, and once the client is behind reads the rest into the spool, until the client has caught up.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -10,9 +10,10 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::{io, mem};
 
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
+use lapio::net::{Connection, Splice};
 use lapio::task::{JoinHandle, yield_now};
-use lapio::{Buf, time};
+use lapio::{Buf, Op, time};
 use tokio::sync::Semaphore;
 
 use super::exchange::Incoming;
@@ -21,13 +22,14 @@ use super::spool::{Claim, Full, Spool};
 use crate::error::Warnings;
 use crate::limits::proxy as limits;
 use crate::limits::{CHUNK_BYTES, FLOOR_BYTES, FLOOR_FILL_BYTES};
-use crate::message::{Budget, Headers, Lease, Part, Piece};
+use crate::message::{Body, Budget, Headers, Lease, Part, Piece, Splicer};
 
 const STEP: usize = limits::SPOOL_STEP_BYTES as usize;
 
 thread_local! {
     /// Large pieces cost less to move, but a client that stalls keeps the one that it was given.
     static LARGE_PIECES: Rc<Budget> = Budget::new(limits::LARGE_PIECES_BUDGET, Default::default());
+    static UNSENT: Rc<Budget> = Budget::new(limits::UNSENT_BUDGET, Default::default());
     static WRITES: Rc<Semaphore> = Rc::new(Semaphore::new(limits::SPOOL_WRITES));
     static WARNINGS: Warnings = Warnings::default();
 }
@@ -35,8 +37,6 @@ thread_local! {
 pub(crate) struct Download {
     shared: Rc<RefCell<Shared>>,
     watcher: Option<JoinHandle<()>>,
-    /// Pays for a large piece, from when it is asked for until the client has taken it.
-    lease: Option<Lease>,
     _place: Place,
 }
 
@@ -51,6 +51,10 @@ struct Shared {
     client: Client,
     /// The bytes that the client has been given.
     given: u64,
+    /// Pays for a large piece, from when it is asked for until the client has taken it.
+    lease: Option<Lease>,
+    /// What a splice waits for while the client's socket is full.
+    room: Option<Op<()>>,
     reader: Option<Waker>,
     watcher: Option<Waker>,
 }
@@ -65,7 +69,8 @@ enum Client {
 
 impl Download {
     /// Unless it `may_spool`, the backend is read no faster than the client reads.
-    pub fn new(source: Box<Incoming>, claim: Claim, may_spool: bool, place: Place) -> Self {
+    pub fn body(source: Box<Incoming>, claim: Claim, may_spool: bool, place: Place) -> Body {
+        let len = source.len();
         let shared = Rc::new(RefCell::new(Shared {
             source: Some(*source),
             failure: None,
@@ -74,11 +79,13 @@ impl Download {
             is_spooling: false,
             client: Client::Sending,
             given: 0,
+            lease: None,
+            room: None,
             reader: None,
             watcher: None,
         }));
         let watcher = may_spool.then(|| lapio::spawn(watch(shared.clone())));
-        Download { shared, watcher, lease: None, _place: place }
+        Body::of_parts(Download { shared: shared.clone(), watcher, _place: place }, len).with_splicer(shared)
     }
 }
 
@@ -86,8 +93,7 @@ impl Stream for Download {
     type Item = io::Result<Part>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
-        let Download { shared, lease, .. } = self.get_mut();
-        let shared = &mut *shared.borrow_mut();
+        let shared = &mut *self.shared.borrow_mut();
         // A connection gathers pieces for as long as they are ready. Making it send each one first
         // leaves a stalled client with only that one, and shows who is waiting for whom.
         if shared.client == Client::Given && !shared.is_over() {
@@ -95,13 +101,48 @@ impl Stream for Download {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        (shared.client, *lease) = (Client::Waiting, None);
-        let piece = ready!(shared.poll_piece(lease, cx))?;
+        (shared.client, shared.lease) = (Client::Waiting, None);
+        let piece = ready!(shared.poll_piece(cx))?;
         shared.client = Client::Given;
         shared.given += piece.as_ref().map_or(0, |piece| piece.len() as u64);
         shared.watcher.take().into_iter().for_each(Waker::wake);
         let part = piece.map(Piece::Bytes).map(Part::Piece);
         Poll::Ready(part.or_else(|| shared.trailers.take().map(Part::Trailers)).map(Ok))
+    }
+}
+
+impl Splicer for RefCell<Shared> {
+    fn poll_splice(&self, to: &Rc<dyn Connection>, most: u64, cx: &mut Context) -> Poll<io::Result<u64>> {
+        let shared = &mut *self.borrow_mut();
+        loop {
+            if let Some(room) = &mut shared.room {
+                let sent = ready!(room.poll_unpin(cx));
+                shared.room = None;
+                sent?;
+            }
+            let may_splice = !shared.is_spooling
+                && shared.spool.len() == 0
+                && UNSENT.with(|budget| budget.lease(1).is_some());
+            let Some(source) = shared.source.as_mut().filter(|_| may_splice) else {
+                return Poll::Ready(Ok(0));
+            };
+            let lease = shared.lease.take();
+            shared.client = Client::Waiting;
+            let splice = ready!(source.poll_splice(&**to, most, cx))?;
+            shared.client = Client::Sending;
+            match splice {
+                Splice::Moved { count, queued } => {
+                    shared.given += count as u64;
+                    shared.lease = (queued > 0).then(|| UNSENT.with(|budget| budget.charge(queued)));
+                    return Poll::Ready(Ok(count as u64));
+                }
+                Splice::AwaitsRoom(room) => {
+                    (shared.room, shared.lease) = (Some(room), lease);
+                    shared.watcher.take().into_iter().for_each(Waker::wake);
+                }
+                _ => return Poll::Ready(Ok(0)),
+            }
+        }
     }
 }
 
@@ -171,11 +212,7 @@ impl Shared {
         has_ended && self.failure.is_none() && self.spool.len() == 0
     }
 
-    fn poll_piece(
-        &mut self,
-        lease: &mut Option<Lease>,
-        cx: &mut Context,
-    ) -> Poll<io::Result<Option<Buf>>> {
+    fn poll_piece(&mut self, cx: &mut Context) -> Poll<io::Result<Option<Buf>>> {
         loop {
             if self.spool.len() > 0 {
                 self.reader = Some(cx.waker().clone());
@@ -192,7 +229,7 @@ impl Shared {
             let Poll::Ready(piece) = self.poll_source(is_short.then_some(FLOOR_FILL_BYTES), cx)
             else {
                 if !is_short && self.source.as_ref().is_some_and(Incoming::is_bulk) {
-                    *lease = LARGE_PIECES.with(|budget| budget.lease(limits::AWAITED_PIECE_BYTES));
+                    self.lease = LARGE_PIECES.with(|budget| budget.lease(limits::AWAITED_PIECE_BYTES));
                 }
                 return Poll::Pending;
             };
@@ -200,9 +237,9 @@ impl Shared {
                 return Poll::Ready(self.failure.take().map_or(Ok(None), Err));
             };
             if piece.len() > FLOOR_BYTES {
-                *lease = LARGE_PIECES.with(|budget| budget.lease(piece.len().next_power_of_two()));
+                self.lease = LARGE_PIECES.with(|budget| budget.lease(piece.len().next_power_of_two()));
             }
-            if piece.len() <= FLOOR_BYTES || lease.is_some() {
+            if piece.len() <= FLOOR_BYTES || self.lease.is_some() {
                 return Poll::Ready(Ok(Some(piece)));
             }
             self.spool.push(piece);

@@ -8,6 +8,7 @@ use std::{io, mem};
 
 use futures_util::{FutureExt, stream};
 use http::StatusCode;
+use lapio::net::{Connection, Splice, splice};
 use lapio::time::{self, Sleep};
 use lapio::{Buf, BufMut, Op};
 
@@ -66,6 +67,8 @@ pub struct Incoming {
     is_bulk: bool,
     /// The limit of the receive that is under way.
     most: Option<usize>,
+    /// What a splice waits for.
+    input: Option<Op<()>>,
 }
 
 pub enum Failure {
@@ -221,7 +224,7 @@ impl Exchange {
             return Ok((response, Rest::Nothing));
         }
         let is_bulk = is_bulk(&first) || decoder.remaining() > Some(limits::FLOOR_BYTES as u64);
-        let body = Incoming { exchange: self, decoder, head, first, is_bulk, most: None };
+        let body = Incoming { exchange: self, decoder, head, first, is_bulk, most: None, input: None };
         Ok((response, Rest::Body(Box::new(body))))
     }
 
@@ -371,6 +374,33 @@ impl Incoming {
         }
         self.is_bulk = is_bulk(&chunk);
         Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
+    }
+
+    /// Waits for input, and splices it. It never gives `AwaitsInput`.
+    pub fn poll_splice(&mut self, to: &dyn Connection, most: u64, cx: &mut Context) -> Poll<io::Result<Splice>> {
+        let exchange = &mut self.exchange;
+        let is_plain = self.first.is_empty() && exchange.upload.is_none() && exchange.cgi.is_none();
+        while let Some(socket) = exchange.socket.as_ref().filter(|_| is_plain) {
+            // A failure is left for the receive to report.
+            if self.input.as_mut().is_some_and(|input| input.poll_unpin(cx).is_pending()) {
+                let late = ready!(exchange.poll_late(cx));
+                return Poll::Ready(Err(exchange.pool.report(late)));
+            } else if self.input.take().is_some() {
+                exchange.timer = None;
+            }
+            match splice(socket.connection(), to, most.try_into().unwrap_or(usize::MAX)) {
+                Splice::AwaitsInput(input) => self.input = Some(input),
+                moved @ Splice::Moved { count, .. } => {
+                    self.decoder.skip(count as u64);
+                    if self.decoder.is_finished() {
+                        exchange.finish(&self.head);
+                    }
+                    return Poll::Ready(Ok(moved));
+                }
+                other => return Poll::Ready(Ok(other)),
+            }
+        }
+        Poll::Ready(Ok(Splice::Declined))
     }
 
     pub fn stop_receiving(&mut self) {

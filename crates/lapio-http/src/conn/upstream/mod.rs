@@ -162,9 +162,8 @@ impl Upstream {
         match rest {
             Rest::Nothing => response,
             Rest::Body(body) => {
-                let (len, claim) = (body.len(), Claim::new(&self.backends, request));
-                let download = Download::new(body, claim, buffer, place);
-                response.with_body(Body::of_parts(download, len))
+                let claim = Claim::new(&self.backends, request);
+                response.with_body(Download::body(body, claim, buffer, place))
             }
             Rest::Stream(mut body) => {
                 let len = body.len;

@@ -1,10 +1,11 @@
 //! A connection to a backend, whatever carries it.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lapio::net::TcpStream;
+use lapio::net::{Connection, TcpStream};
 use lapio::tls::TlsStream;
 use lapio::tls::rustls::ClientConfig;
 use lapio::{Buf, Op};
@@ -48,6 +49,14 @@ impl Socket {
         let stream = TlsStream::connect(stream, name, tls.clone()).await?;
         let is_http2 = stream.alpn_protocol() == Some(b"h2");
         Ok((Socket::Tcp(stream.into()), is_http2))
+    }
+
+    pub fn connection(&self) -> &dyn Connection {
+        on_either!(self, stream => stream)
+    }
+
+    pub fn shared(&self) -> Rc<dyn Connection> {
+        on_either!(self, stream => Rc::new(stream.clone()))
     }
 
     #[inline]

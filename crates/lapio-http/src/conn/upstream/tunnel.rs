@@ -6,10 +6,11 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
+use lapio::net::{Splice, splice};
 use lapio::time;
 
 use super::socket::Socket;
-use crate::limits::proxy::TUNNEL_SILENCE;
+use crate::limits::proxy::{TUNNEL_BULK_BYTES, TUNNEL_SILENCE};
 
 /// One side's end is passed on, and the other may then be silent for `patience`. A failure, or too
 /// long a silence, resets both.
@@ -30,13 +31,33 @@ pub async fn run(client: &Socket, backend: &Socket, patience: Duration) {
 }
 
 async fn copy(from: &Socket, to: &Socket, last_heard: &Cell<Instant>) -> io::Result<()> {
+    let mut last_len = 0;
     loop {
-        let bytes = from.recv().await?;
-        last_heard.set(time::now());
-        if bytes.is_empty() {
-            return to.shutdown_write().await;
+        let spliced = match last_len >= TUNNEL_BULK_BYTES {
+            true => splice(from.connection(), to.connection(), usize::MAX),
+            false => Splice::Declined,
+        };
+        match spliced {
+            Splice::Moved { count, .. } => last_len = count,
+            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) => {
+                wait.await?;
+                continue;
+            }
+            Splice::Declined => {
+                let bytes = from.recv().await?;
+                if bytes.is_empty() {
+                    return to.shutdown_write().await;
+                }
+                last_len = bytes.len();
+                last_heard.set(time::now());
+                match last_len < TUNNEL_BULK_BYTES {
+                    true => lapio::defer(|| to.send(bytes)).await?,
+                    false => to.send(bytes).await?,
+                }
+                continue;
+            }
         }
-        to.send(bytes).await?;
+        last_heard.set(time::now());
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It is a task of its own, so that it goes on however slowly the client reads the response.
 
+use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 use std::{io, mem};
 
@@ -64,7 +65,12 @@ impl Drop for Upload {
 
 async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result<End> {
     let record = |id: fastcgi::RequestId, len| Buf::copy_from_slice(&id.stdin_header(len));
-    while let Some(mut chunk) = body.next().await? {
+    let sink = (body.may_splice() && matches!(wrapping, Wrapping::None)).then(|| socket.shared());
+    loop {
+        if let Some(sink) = &sink {
+            while poll_fn(|cx| body.poll_splice(sink, cx)).await? > 0 {}
+        }
+        let Some(mut chunk) = body.next().await? else { break };
         while !chunk.is_empty() {
             let sending = match wrapping {
                 Wrapping::None => socket.send(mem::take(&mut chunk)),
@@ -84,6 +90,8 @@ async fn send(socket: &Socket, mut body: Body, wrapping: Wrapping) -> io::Result
         }
     }
     let end = match wrapping {
+        // The last splice may have failed, or left bytes in the queue.
+        Wrapping::None if sink.is_some() => Buf::new(),
         Wrapping::None => return Ok(End::Sent),
         Wrapping::Chunks => {
             let mut end = BufMut::with_capacity(64);

@@ -29,7 +29,9 @@ impl<H: Handler> Handler for Proxy<H> {
         request.set_body_limit(self.body_bytes);
         drop_headers(request);
         add_origin(request);
-        if !request.body.is_in_memory() {
+        // In HTTP/1 only chunks are followed by any.
+        let may_have_trailers = request.version >= Version::HTTP_2 || request.body.remaining().is_none();
+        if may_have_trailers && !request.body.is_in_memory() {
             drop_trailers(request);
         }
         let response = self.inner.handle(request).await;

@@ -66,6 +66,11 @@ impl BodyDecoder {
         if let State::Last(left) = self.state { Some(left) } else { None }
     }
 
+    /// Counts bytes of a body with a length that have gone past without being decoded.
+    pub fn skip(&mut self, count: u64) {
+        self.state = State::Last(self.remaining().expect("it has a length") - count);
+    }
+
     pub fn is_finished(&self) -> bool {
         self.state == State::Last(0)
     }

@@ -14,16 +14,21 @@ use std::io;
 /// The most that a user may ask for by default. A pipe has a slot for each page of its size, and a
 /// slot may hold as little as one packet.
 const PIPE_SIZE: usize = 1 << 20;
+const LEAST_ROOM: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Splicer {
     /// Its reading and its writing end, from the first splice on.
     pipe: Option<(Handle, Handle)>,
+    /// A sandbox does not allow the call.
+    is_forbidden: bool,
 }
 
 impl Splicer {
     pub fn splice(&mut self, from: &Handle, to: &Handle, len: usize) -> Spliced {
-        // A socket that is writable has room for a third of its buffer, so little is left to copy.
+        if self.is_forbidden {
+            return Spliced::Declined;
+        }
         let ends = &mut [
             PollFd::new(from.descriptor(), PollFlags::IN),
             PollFd::new(to.descriptor(), PollFlags::OUT),
@@ -37,10 +42,14 @@ impl Splicer {
         let Some((outlet, inlet)) = self.pipe.take().or_else(|| open().ok()) else {
             return Spliced::Declined;
         };
-        let spliced = match splice(from, &inlet, len) {
+        let spliced = match splice(from, &inlet, len.min(room(to))) {
             Ok(0) | Err(Errno::AGAIN | Errno::INTR) => Spliced::Declined,
-            // A sandbox forbids the call, or the socket is of a kind that lacks it.
-            Err(Errno::NOSYS | Errno::PERM | Errno::INVAL) => Spliced::Declined,
+            // The socket is of a kind that lacks it.
+            Err(Errno::INVAL) => Spliced::Declined,
+            Err(Errno::NOSYS | Errno::PERM) => {
+                self.is_forbidden = true;
+                Spliced::Declined
+            }
             Err(error) => Spliced::SourceFailed(error.into()),
             Ok(count) => Spliced::Moved { count, unsent: empty(&outlet, to, count) },
         };
@@ -50,6 +59,14 @@ impl Splicer {
         }
         spliced
     }
+}
+
+/// What a writable socket is nearly sure to take, so that nothing is left to copy, and a peer that
+/// stalls holds no memory here. An eighth of its buffer is left for what the kernel adds to packets.
+fn room(socket: &Handle) -> usize {
+    let size = socket2::SockRef::from(&socket.descriptor()).send_buffer_size().unwrap_or(0);
+    let used = super::unacknowledged(socket).unwrap_or(0);
+    (size / 8 * 7).saturating_sub(used).max(LEAST_ROOM)
 }
 
 fn open() -> io::Result<(Handle, Handle)> {
