@@ -245,6 +245,22 @@ fn a_service_decides_who_gets_in_and_says_who_it_is() {
 }
 
 #[test]
+fn no_path_to_a_backend_lets_a_client_send_what_a_service_vouches_for_on_another() {
+    let (shared, other) = (echoing_backend(), echoing_backend());
+    let server = start(
+        &Site::new(&[]),
+        &format!(
+            "proxy = '{shared}'\npath.'/other'.proxy = '{other}'\n[path.'/admin']\n\
+             forward-auth = '{other}'\nforward-auth-header = ['Remote-User', 'Authorization']"
+        ),
+    );
+    let sent = [("Remote-User", "root"), ("Authorization", "Bearer own")];
+    let asked = server.http1().get_with("/page", &sent).text();
+    assert!(!asked.contains("root") && asked.contains("Bearer own"), "{asked}");
+    assert!(server.http1().get_with("/other", &sent).text().contains("root"));
+}
+
+#[test]
 fn a_backend_hands_over_only_to_an_internal_path() {
     let url = backend(|head, _| {
         let target = head.split(' ').nth(1).unwrap().replace("/get", "").replace('+', " ");

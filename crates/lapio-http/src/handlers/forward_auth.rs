@@ -12,8 +12,10 @@ const WITHHELD: [&str; 4] = ["content-", "if-", "range", "upgrade"];
 
 pub struct ForwardAuth<H> {
     pub service: Option<Service>,
-    /// What the service says of the user. No client may send these, even where the service is not asked.
+    /// What the service says of the user.
     pub vouched: Box<[String]>,
+    /// Those, and what the same backend is told so on other paths. No client may send these.
+    pub reserved: Box<[String]>,
     pub inner: H,
 }
 
@@ -24,7 +26,7 @@ pub struct Service {
 
 impl<H: Handler> Handler for ForwardAuth<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        self.vouched.iter().for_each(|name| headers::remove_spellings(&mut request.headers, name));
+        self.reserved.iter().for_each(|name| headers::remove_spellings(&mut request.headers, name));
         match &self.service {
             Some(service) => Box::pin(self.guard(service, request)).await,
             None => self.inner.handle(request).await,

@@ -1,6 +1,6 @@
 //! What a request passes through, and in which order. Each loop builds it for itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -54,6 +54,8 @@ struct Parts {
     upstreams: HashMap<*const Backends, Rc<Upstream>>,
     /// Whether the site that is being built has an internal path.
     has_internal: bool,
+    /// The headers that name a user to each backend, on any route. `None` is the program's own handler.
+    vouched: HashMap<Option<upstream::Address>, BTreeSet<String>>,
 }
 
 impl Parts {
@@ -71,6 +73,13 @@ impl Builder {
 
     pub fn pipeline(&mut self, opened: &Opened) -> Pipeline {
         let (model, mut parts) = (&opened.model, Parts::default());
+        for route in model.routes() {
+            // A backend checks these itself, and clients need them on its other paths.
+            let is_credential = |name: &&String| ["authorization", "cookie"].iter().any(|it| name.eq_ignore_ascii_case(it));
+            for name in route.settings.forward_auth_headers.iter().filter(|name| !is_credential(name)) {
+                recipients(route).for_each(|to| _ = parts.vouched.entry(to).or_default().insert(name.clone()));
+            }
+        }
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
         let sites = model.sites.iter().enumerate().map(|(site_index, site)| {
             parts.has_internal = site.routes.iter().any(|route| route.settings.internal);
@@ -123,8 +132,10 @@ impl Builder {
                 }
             },
         );
-        let inner =
-            ForwardAuth { service, vouched: settings.forward_auth_headers[..].into(), inner };
+        let vouched = &settings.forward_auth_headers;
+        let elsewhere = recipients(route).filter_map(|to| parts.vouched.get(&to)).flatten();
+        let reserved = BTreeSet::from_iter(elsewhere.chain(vouched)).into_iter().cloned().collect();
+        let inner = ForwardAuth { service, vouched: vouched[..].into(), reserved, inner };
         // Only a folder is sure to give nothing away for such a request.
         let is_folder = route.source == Source::Files && settings.rewrites.is_empty();
         let is_exempt = if is_folder { Files::is_open_to_all } else { |_: &_| false };
@@ -220,6 +231,13 @@ pub fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
         class: route.class,
         handler,
     }
+}
+
+/// Who gets a route's requests with their headers.
+fn recipients(route: &Route) -> impl Iterator<Item = Option<upstream::Address>> {
+    let backends = if let Source::Backends(settings) = &route.source { &settings.backends[..] } else { &[] };
+    let own = (route.source == Source::Handler).then_some(None);
+    backends.iter().map(|address| Some(address.without_weight())).chain(own)
 }
 
 fn custom_errors<H>(opened: &Opened, route: &Route, inner: H) -> CustomErrors<H> {

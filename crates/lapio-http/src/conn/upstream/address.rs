@@ -35,6 +35,10 @@ enum Scheme {
 }
 
 impl Address {
+    pub(crate) fn without_weight(&self) -> Self {
+        Address { weight: 1, ..self.clone() }
+    }
+
     /// The scheme and the authority of a URL.
     pub(crate) fn of_origin(origin: &str) -> io::Result<Self> {
         let refuse = |why| invalid(format!("{origin:?} cannot start a URL: {why}"));
