@@ -4,13 +4,14 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use crate::limits;
 
 /// For futures of one type, which is erased here only because it has no name.
-#[derive(Default)]
-pub struct Spares(RefCell<Option<Box<dyn Any>>>);
+#[derive(Clone, Default)]
+pub struct Spares(Rc<RefCell<Option<Box<dyn Any>>>>);
 
 /// A future in a box that can be used again.
 pub struct Boxed<F>(Pin<Box<Option<F>>>);

@@ -30,3 +30,6 @@ pub const RECHECK: Duration = Duration::from_secs(1);
 pub const KNOWN_VERSIONS: usize = 8192;
 /// Other responses being compressed at once, by all loops together. More are sent as they are.
 pub const STREAMS: usize = 64;
+/// One that has arrived whole and is no longer than this is compressed on the loop, in about 0.1 ms, which
+/// costs less than the trip to a thread.
+pub const IN_PLACE_BYTES: usize = 16 * KIB;

@@ -43,7 +43,8 @@ impl<H: Handler> Session<'_, H> {
             server.spares.keep(handling);
             return self.send_head(index, answered, batch);
         }
-        let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
+        let spares = server.spares.clone();
+        let task = lapio::spawn(async move { spares.run(handling).await });
         self.protocol.streams()[index].value.stage = Stage::Handling(Task(task, hints));
         server.responder.blank_request()
     }

@@ -1,9 +1,21 @@
 //! The three compressors, behind one interface.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::mem;
 
+use flate2::{Compress, Compression, FlushCompress, Status};
+
 use super::Effort;
+
+const QUICK_ZSTD: i32 = 3;
+const QUICK_GZIP: u32 = 2;
+
+thread_local! {
+    /// For a short input, setting a compressor up costs more than using it.
+    static ZSTD: Cell<Option<zstd::bulk::Compressor<'static>>> = const { Cell::new(None) };
+    static GZIP: Cell<Option<Compress>> = const { Cell::new(None) };
+}
 
 pub enum Encoder {
     Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
@@ -11,12 +23,34 @@ pub enum Encoder {
     Gzip(flate2::write::GzEncoder<Vec<u8>>),
 }
 
+/// Compresses all of a short input quickly, with the thread's own compressor. Brotli has none, and gives `None`.
+pub fn compress_short(encoding: &str, input: &[u8]) -> Option<Vec<u8>> {
+    match encoding {
+        "zstd" => {
+            let mut zstd = ZSTD.take().or_else(|| zstd::bulk::Compressor::new(QUICK_ZSTD).ok())?;
+            let output = zstd.compress(input).ok();
+            ZSTD.set(Some(zstd));
+            output
+        }
+        "gzip" => {
+            let mut gzip = GZIP.take().unwrap_or_else(|| Compress::new_gzip(Compression::new(QUICK_GZIP), 15));
+            // With room for what does not shrink.
+            let mut output = Vec::with_capacity(input.len() + input.len() / 8 + 64);
+            let status = gzip.compress_vec(input, &mut output, FlushCompress::Finish);
+            gzip.reset();
+            GZIP.set(Some(gzip));
+            matches!(status, Ok(Status::StreamEnd)).then_some(output)
+        }
+        _ => None,
+    }
+}
+
 impl Encoder {
     /// `len` is that of the whole input, if it is known, and keeps a small one's tables small.
     pub fn new(encoding: &str, effort: Effort, len: Option<u64>) -> io::Result<Self> {
         // The windows are powers of two. A browser may refuse zstd's above 8 MiB (RFC 9659).
         let (brotli, zstd, gzip, window) = match effort {
-            Effort::Quick => (4, 3, 4, 18),
+            Effort::Quick => (4, QUICK_ZSTD, QUICK_GZIP, 18),
             Effort::Moderate => (6, 9, 6, 22),
             Effort::Thorough => (9, 15, 9, 22),
         };
@@ -33,7 +67,7 @@ impl Encoder {
                 Encoder::Zstd(encoder)
             }
             "gzip" => {
-                let level = flate2::Compression::new(gzip);
+                let level = Compression::new(gzip);
                 Encoder::Gzip(flate2::write::GzEncoder::new(Vec::new(), level))
             }
             _ => return Err(io::ErrorKind::Unsupported.into()),

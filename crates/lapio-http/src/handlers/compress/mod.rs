@@ -42,8 +42,8 @@ impl<H> Compress<H> {
 
 impl<H: Handler> Handler for Compress<H> {
     async fn handle(&self, request: &mut Request) -> Response {
-        let encoding = self.versions.as_ref().and_then(|_| choose_encoding(request));
-        let held = self.versions.as_ref().and_then(|_| tags::restore(request, encoding));
+        let choice = self.versions.as_ref().and_then(|_| choose_encodings(request));
+        let held = self.versions.as_ref().and_then(|_| tags::restore(request, choice));
         let mut response = self.inner.handle(request).await;
         let Some(versions) = &self.versions else { return response };
         if let (StatusCode::NOT_MODIFIED, Some(held)) = (response.status, held)
@@ -54,8 +54,8 @@ impl<H: Handler> Handler for Compress<H> {
         }
         let mut is_encoded = false;
         if describe::may_compress(&response) {
-            match (encoding, file_headers(&response)) {
-                (Some(encoding), Some(headers)) => {
+            match (choice, file_headers(&response)) {
+                (Some([encoding, _]), Some(headers)) => {
                     let known = versions.get(headers, encoding);
                     if let Some(version) =
                         known.or_else(|| versions.search(&mut response, encoding))
@@ -66,7 +66,7 @@ impl<H: Handler> Handler for Compress<H> {
                         is_encoded = version.apply(&mut response);
                     }
                 }
-                (Some(encoding), None) => {
+                (Some([_, encoding]), None) => {
                     is_encoded =
                         stream::compress(request, &mut response, encoding, &versions.cache.streams);
                 }
@@ -81,8 +81,12 @@ impl<H: Handler> Handler for Compress<H> {
     }
 }
 
-fn choose_encoding(request: &Request) -> Option<&'static str> {
-    Some(encoding::preferred(&request.headers.joined("accept-encoding")?).next()?.name)
+/// For a file, and for what is compressed anew each time. There zstd takes a fraction of Brotli's time.
+fn choose_encodings(request: &Request) -> Option<[&'static str; 2]> {
+    let accepted = request.headers.joined("accept-encoding")?;
+    let mut names = encoding::preferred(&accepted).map(|encoding| encoding.name);
+    let (first, has_weights) = (names.next()?, accepted.contains(&b';'));
+    Some([first, names.next().filter(|&second| second == "zstd" && !has_weights).unwrap_or(first)])
 }
 
 /// The headers that stand for a file's version, if the response is a whole file.

@@ -5,8 +5,9 @@ use std::{io, mem};
 
 use futures_util::stream;
 
-use super::codec::Encoder;
+use super::codec::{self, Encoder};
 use super::{Effort, describe};
+use crate::limits::compress::IN_PLACE_BYTES;
 use crate::message::{Body, Part, Piece, Quota, Request, Response, Share};
 use crate::off_loop::off_loop;
 
@@ -27,11 +28,17 @@ pub fn compress(
     encoding: &'static str,
     compressors: &Arc<Quota>,
 ) -> bool {
-    let share = if compressors.is_spent() || could_reveal_a_secret(request) {
-        None
-    } else {
-        compressors.try_take(request)
-    };
+    if could_reveal_a_secret(request) {
+        return false;
+    } else if let Some(whole) = response.body.take_bytes(IN_PLACE_BYTES) {
+        if let Some(packed) = codec::compress_short(encoding, &whole) {
+            describe::as_encoded(&mut response.headers, encoding, false);
+            response.body = packed.into();
+            return true;
+        }
+        response.body = whole.into();
+    }
+    let share = if compressors.is_spent() { None } else { compressors.try_take(request) };
     let Some(_share) = share else { return false };
     describe::as_encoded(&mut response.headers, encoding, false);
     let original = mem::take(&mut response.body);

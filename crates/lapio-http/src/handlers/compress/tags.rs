@@ -66,9 +66,9 @@ pub fn mark_unchanged(response: &mut Headers) {
     }
 }
 
-/// Puts the original tags in a request's conditions. `encoding` is the one that its response would get.
+/// Puts the original tags in a request's conditions. `encodings` are those that its response may get.
 #[inline]
-pub fn restore(request: &mut Request, encoding: Option<&str>) -> Option<Held> {
+pub fn restore(request: &mut Request, encodings: Option<[&str; 2]>) -> Option<Held> {
     let (is_read, headers) =
         (request.is_head() || request.method == Method::GET, &mut request.headers);
     // A range is of the original, and must not be joined to a part of an encoded response.
@@ -82,7 +82,7 @@ pub fn restore(request: &mut Request, encoding: Option<&str>) -> Option<Held> {
     }
     translate(headers, "If-Match", |_| !is_range);
     translate(headers, "If", |_| !is_range);
-    translate(headers, "If-None-Match", |held| !is_read || Some(held) == encoding)
+    translate(headers, "If-None-Match", |held| !is_read || encodings.is_some_and(|it| it.contains(&held)))
 }
 
 /// Has a 304 name the tag that the client holds. False if that is the handler's own.
@@ -141,7 +141,7 @@ mod tests {
     fn restored(method: Method, headers: &[(&str, &str)]) -> String {
         let mut request = Request::new(method, "/");
         headers.iter().for_each(|(name, value)| request.headers.append(name, value));
-        restore(&mut request, Some("br"));
+        restore(&mut request, Some(["br"; 2]));
         String::from_utf8(request.headers.lines().collect::<Vec<_>>().concat()).unwrap()
     }
 
