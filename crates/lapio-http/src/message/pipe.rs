@@ -28,6 +28,8 @@ struct Pipe {
     sink: Option<Rc<dyn Connection>>,
     /// What has gone there, and the reader has yet to hear of.
     spliced: u64,
+    /// Whether the reader has ever asked for that.
+    would_splice: bool,
     has_ended: bool,
     is_abandoned: bool,
 }
@@ -54,6 +56,10 @@ impl Feed {
     /// Lets the reader ask for bytes to be spliced. The writer may push them all the same.
     pub(crate) fn splicer(&self) -> Rc<dyn Splicer> {
         self.0.clone()
+    }
+
+    pub fn would_splice(&self) -> bool {
+        self.0.borrow().would_splice && !self.is_abandoned()
     }
 
     pub fn sink(&self) -> Option<Rc<dyn Connection>> {
@@ -143,6 +149,7 @@ impl Stream for Reader {
 impl Splicer for RefCell<Pipe> {
     fn poll_splice(&self, to: &Rc<dyn Connection>, _: u64, cx: &mut Context) -> Poll<io::Result<u64>> {
         let mut pipe = self.borrow_mut();
+        pipe.would_splice = true;
         if pipe.spliced > 0 || !pipe.data.is_empty() || pipe.has_ended {
             pipe.sink = None;
             return Poll::Ready(Ok(mem::take(&mut pipe.spliced)));

@@ -1,6 +1,7 @@
 //! The reverse proxy. Each test plays both the client and the backend, byte by byte.
 
 mod login;
+mod splice;
 mod spool;
 
 use std::cell::RefCell;

@@ -124,7 +124,7 @@ impl Input {
         self.feed_body(stream, limits, cx)?;
         while !self.has_ended {
             // A receive would take what is to be spliced.
-            let is_spliced = self.upload.as_ref().is_some_and(|upload| upload.is_spliced());
+            let is_spliced = self.upload.as_ref().is_some_and(|upload| upload.feed.would_splice());
             if is_spliced || self.buffered.len() >= limits::HEAD_BYTES {
                 return Poll::Pending;
             }
@@ -216,10 +216,6 @@ impl Input {
 }
 
 impl Upload {
-    fn is_spliced(&self) -> bool {
-        self.splice.is_some() && !self.feed.is_abandoned()
-    }
-
     /// False if the next bytes must be received, which is also how a failure comes to light.
     fn poll_splice(&mut self, stream: &TcpStream, cx: &mut Context) -> Poll<bool> {
         while let Some((sink, left)) = self.feed.sink().zip(self.decoder.remaining()) {
@@ -237,7 +233,7 @@ impl Upload {
                 _ => {}
             }
         }
-        self.splice.iter_mut().for_each(|last| *last = Splice::Declined);
+        self.splice = None;
         Poll::Ready(false)
     }
 

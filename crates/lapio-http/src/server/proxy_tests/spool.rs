@@ -9,7 +9,7 @@ use super::*;
 const MIB: usize = 1 << 20;
 const UNSIZED: &str = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
 
-fn pattern(len: usize) -> Buf {
+pub fn pattern(len: usize) -> Buf {
     let cycle: Vec<u8> = (0..251).collect();
     Buf::from(cycle.repeat(len / 251 + 1)).slice(..len)
 }
@@ -28,7 +28,7 @@ fn send_unsized(client: &TcpStream, content: &Buf) {
     drop(client.send("\r\n0\r\n\r\n"));
 }
 
-fn send_sized(stream: &TcpStream, start: &str, content: &Buf) -> lapio::Op<()> {
+pub fn send_sized(stream: &TcpStream, start: &str, content: &Buf) -> lapio::Op<()> {
     drop(stream.send(format!("{start}\r\nContent-Length: {}\r\n\r\n", content.len())));
     stream.send(content.clone())
 }
