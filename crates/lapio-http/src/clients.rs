@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 use crate::error::invalid;
 
@@ -16,6 +17,18 @@ pub struct Network(IpNet);
 /// The proxies in front of this server.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trusted(Arc<[Network]>);
+
+/// An address as text. For the usual kind, `Display` takes several times as long.
+pub(crate) fn address_text(address: IpAddr) -> SmallVec<[u8; 16]> {
+    let IpAddr::V4(address) = address else { return address.to_string().into_bytes().into() };
+    let mut text = SmallVec::new();
+    for octet in address.octets() {
+        text.extend(itoa::Buffer::new().format(octet).bytes());
+        text.push(b'.');
+    }
+    text.pop();
+    text
+}
 
 impl FromStr for Network {
     type Err = io::Error;

@@ -159,7 +159,7 @@ fn oauth2_proxy_logs_a_user_in_and_names_them_to_the_backend() {
     let forged = ("X-Auth-Request-User", "forged");
     let stranger = server.http1().naming("app.test").get_with("/page?a=1", &[BROWSER, forged]);
     assert_eq!(stranger.status, 403);
-    assert!(stranger.text().contains(r#"name="rd" value="http://app.test/page?a=1""#), "{}", stranger.text());
+    assert!(stranger.text().contains(r#"name="rd" value="/page?a=1""#), "{}", stranger.text());
 
     let (jar, url) = (site.beside("cookies"), format!("http://{}/oauth2/sign_in", server.addresses[0]));
     let log_in = |form| run("curl", &["-sL", "--noproxy", "*", "-c", &jar, "-H", "X-Auth-Request-User: forged", "-d", form, &url]);

@@ -89,6 +89,7 @@ impl Params {
 
     /// PHP reads each record by itself, so a variable is never split. One that no record can hold is
     /// left out; a request's head is too short to make one.
+    #[inline(always)]
     pub fn push(&mut self, name: &[u8], value: &[u8]) {
         let most = 2 * size_of::<u32>() + name.len() + value.len();
         if most > RECORD_BYTES {
@@ -102,7 +103,8 @@ impl Params {
                 _ => self.out.extend_from_slice(&(len as u32 | 1 << 31).to_be_bytes()),
             }
         }
-        [name, value].iter().for_each(|part| self.out.extend_from_slice(part));
+        self.out.extend_from_slice(name);
+        self.out.extend_from_slice(value);
     }
 
     pub fn finish(mut self) -> BufMut {

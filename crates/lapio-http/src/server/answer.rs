@@ -49,7 +49,7 @@ impl Handler for Answer {
                 }
                 proxy.handle(request).await
             }
-            Answer::Php(files, php) => Box::pin(run_or_send(files, php, request)).await,
+            Answer::Php(files, php) => run_or_send(files, php, request).await,
             Answer::Redirect(redirect) => redirect.answer(request),
             Answer::Fixed(fixed, content_type) => fixed.answer(request, content_type),
             Answer::Status(status) => (*status).into(),

@@ -1,6 +1,5 @@
 //! From a stream's request to the head of its response.
 
-use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;

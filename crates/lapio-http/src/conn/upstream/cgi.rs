@@ -10,11 +10,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use http::Version;
-use http::uri::Authority;
 use lapio::{Buf, BufMut, time};
 use smallvec::SmallVec;
 
 use crate::buffers::join;
+use crate::clients::address_text;
 use crate::error::Warnings;
 use crate::limits;
 use crate::message::{LocalAddress, Request, Script};
@@ -93,15 +93,18 @@ pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&
     let mut set = |name: &str, value: &[u8]| params.push(name.as_bytes(), value);
     // By now this header is the server's own, or a trusted proxy's.
     let is_encrypted = headers.get("x-forwarded-proto").is_some_and(|it| it.starts_with(b"https"));
-    let host = headers.get("host").and_then(|host| Authority::try_from(host).ok());
-    let port =
-        host.as_ref().and_then(Authority::port_u16).unwrap_or(if is_encrypted { 443 } else { 80 });
+    let host = headers.get("host").filter(|host| !host.is_empty()).unwrap_or(b"localhost");
+    let (name, port) = match host.iter().rposition(|byte| !byte.is_ascii_digit()) {
+        Some(colon) if host[colon] == b':' => (&host[..colon], &host[colon + 1..]),
+        _ => (host, &b""[..]),
+    };
+    let usual_port = if is_encrypted { &b"443"[..] } else { b"80" };
     set("GATEWAY_INTERFACE", b"CGI/1.1");
     set("SERVER_SOFTWARE", b"lapio");
     set("SERVER_PROTOCOL", protocol(request.version).as_bytes());
-    set("SERVER_NAME", host.as_ref().map_or("localhost", Authority::host).as_bytes());
-    set("SERVER_PORT", itoa::Buffer::new().format(port).as_bytes());
-    set("REMOTE_ADDR", request.peer.ip().to_canonical().to_string().as_bytes());
+    set("SERVER_NAME", name);
+    set("SERVER_PORT", if port.is_empty() { usual_port } else { port });
+    set("REMOTE_ADDR", &address_text(request.peer.ip().to_canonical()));
     set("REMOTE_PORT", itoa::Buffer::new().format(request.peer.port()).as_bytes());
     set("REQUEST_SCHEME", if is_encrypted { b"https" } else { b"http" });
     set("REQUEST_METHOD", request.method.as_str().as_bytes());
@@ -122,7 +125,7 @@ pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&
         set("CONTENT_LENGTH", itoa::Buffer::new().format(len).as_bytes());
     }
     if let Some(local) = request.existing_connection_state::<LocalAddress>() {
-        set("SERVER_ADDR", local.0.ip().to_canonical().to_string().as_bytes());
+        set("SERVER_ADDR", &address_text(local.0.ip().to_canonical()));
     }
     if let Some(user) = &request.user {
         set("REMOTE_USER", user.as_bytes());
@@ -142,18 +145,21 @@ pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&
 /// PHP gives `_` and `.` the same name as `-`, so a header with either could pass for one that the
 /// server vouches for. Those are left out.
 fn write_headers(request: &Request, params: &mut Params) {
-    let is_plain =
-        |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    let mut fields =
-        SmallVec::<[_; 32]>::from_iter(request.headers.iter().filter(|it| is_plain(it.0)));
-    let variable = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
-    fields.sort_by(|a, b| a.0.bytes().map(variable).cmp(b.0.bytes().map(variable)));
+    let is_plain = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let mut fields = SmallVec::<[_; 32]>::new();
+    request.headers.fields().filter(|it| is_plain(it.0)).for_each(|field| fields.push(field));
+    let variable = |&byte: &u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
+    // This only has to bring equal names together, and most differ in length.
+    fields.sort_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| a.iter().map(variable).cmp(b.iter().map(variable))));
+    let mut name = SmallVec::<[u8; 64]>::new();
     for lines in fields.chunk_by(|a, b| a.0.eq_ignore_ascii_case(b.0)) {
-        let (name, first) = lines[0];
-        let prefix = if name.eq_ignore_ascii_case("content-type") { "" } else { "HTTP_" };
-        let separator = if name.eq_ignore_ascii_case("cookie") { "; " } else { ", " };
-        let name =
-            SmallVec::<[u8; 64]>::from_iter(prefix.bytes().chain(name.bytes().map(variable)));
+        let (header, first) = lines[0];
+        let prefix = if header.eq_ignore_ascii_case(b"content-type") { "" } else { "HTTP_" };
+        let separator = if header.eq_ignore_ascii_case(b"cookie") { "; " } else { ", " };
+        name.clear();
+        name.extend_from_slice(prefix.as_bytes());
+        name.extend_from_slice(header);
+        name.iter_mut().for_each(|byte| *byte = variable(byte));
         match lines {
             [_] => params.push(&name, first),
             _ => params.push(

@@ -98,7 +98,9 @@ impl Stream for Download {
         // leaves a stalled client with only that one, and shows who is waiting for whom.
         if shared.client == Client::Given && !shared.is_over() {
             shared.client = Client::Sending;
-            cx.waker().wake_by_ref();
+            if !shared.awaits_event(cx) {
+                cx.waker().wake_by_ref();
+            }
             return Poll::Pending;
         }
         (shared.client, shared.lease) = (Client::Waiting, None);
@@ -161,7 +163,8 @@ async fn watch(shared: Rc<RefCell<Shared>>) {
         if given - before >= limits::FAST_BYTES {
             continue;
         }
-        // The connection may only be waiting for its turn on a busy loop.
+        // The connection may only be waiting for its turn on a busy loop, or for an event.
+        shared.borrow_mut().reader.take().into_iter().for_each(Waker::wake);
         yield_now().await;
         yield_now().await;
         if shared.borrow().given == given && shared.borrow().client != Client::Waiting {
@@ -210,6 +213,20 @@ impl Shared {
     fn is_over(&self) -> bool {
         let has_ended = self.source.as_ref().is_none_or(Incoming::has_ended);
         has_ended && self.failure.is_none() && self.spool.len() == 0
+    }
+
+    /// Between the small pieces of a stream of events, the next one wakes the connection soon enough.
+    fn awaits_event(&mut self, cx: &mut Context) -> bool {
+        if self.is_spooling || self.spool.len() > 0 || self.source.as_ref().is_none_or(Incoming::is_bulk) {
+            return false;
+        }
+        let Poll::Ready(next) = self.poll_source(None, cx) else {
+            let waker = self.reader.take().filter(|waker| waker.will_wake(cx.waker()));
+            self.reader = waker.or_else(|| Some(cx.waker().clone()));
+            return true;
+        };
+        self.source.iter_mut().zip(next).for_each(|(source, next)| source.put_back(next));
+        false
     }
 
     fn poll_piece(&mut self, cx: &mut Context) -> Poll<io::Result<Option<Buf>>> {

@@ -61,7 +61,7 @@ pub struct Incoming {
     exchange: Exchange,
     decoder: BodyDecoder,
     head: ResponseHead,
-    /// What came with the head.
+    /// What came with the head, or has been put back.
     first: Buf,
     /// Whether the next chunk is likely to be large, and so not long in coming.
     is_bulk: bool,
@@ -372,7 +372,7 @@ impl Incoming {
             let received = ready!(self.poll_received(most, cx));
             chunk = received.map_err(|failure| self.exchange.pool.report(failure))?;
         }
-        self.is_bulk = is_bulk(&chunk);
+        self.is_bulk = is_bulk(&chunk) || self.decoder.remaining() >= Some(limits::proxy::SPLICED_BYTES);
         Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
     }
 
@@ -401,6 +401,10 @@ impl Incoming {
             }
         }
         Poll::Ready(Ok(Splice::Declined))
+    }
+
+    pub fn put_back(&mut self, chunk: Buf) {
+        self.first = chunk;
     }
 
     pub fn stop_receiving(&mut self) {

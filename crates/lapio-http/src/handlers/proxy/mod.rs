@@ -6,6 +6,7 @@ pub mod spelling;
 use futures_util::stream;
 use http::{Method, StatusCode, Version};
 
+use crate::clients::address_text;
 use crate::error::Warnings;
 use crate::handler::Handler;
 use crate::message::syntax::{has_item, is_about_connection, is_token, items};
@@ -145,15 +146,16 @@ fn claims_origin(name: &[u8]) -> bool {
 /// What a trusted proxy has said stands, and is added to.
 fn add_origin(request: &mut Request) {
     let (headers, sender) = (&mut request.headers, request.relay.unwrap_or(request.peer.ip()));
+    let client = address_text(request.peer.ip());
     match headers.joined("x-forwarded-for") {
         Some(earlier) => {
             let chain = format!("{}, {sender}", String::from_utf8_lossy(&earlier));
             headers.insert("X-Forwarded-For", chain);
         }
-        None => headers.append_formatted("X-Forwarded-For", request.peer.ip()),
+        None => headers.push_checked(b"X-Forwarded-For", &client),
     }
     if headers.get("x-real-ip").is_none() {
-        headers.append_formatted("X-Real-IP", request.peer.ip());
+        headers.push_checked(b"X-Real-IP", &client);
     }
     if headers.get("x-forwarded-proto").is_none() {
         let scheme = if request.is_encrypted { "https" } else { "http" };

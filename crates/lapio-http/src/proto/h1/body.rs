@@ -3,8 +3,6 @@
 //! Chunks are read strictly, with CRLF alone as the end of a line. Where two programs disagree about
 //! the end of a body, one request can be read as two.
 
-use std::io::Write;
-
 use lapio::{Buf, BufMut};
 
 use crate::limits;
@@ -24,7 +22,11 @@ pub enum Framing {
 }
 
 pub fn write_chunk_size(len: usize, out: &mut BufMut) {
-    write!(out, "{len:x}\r\n").expect("writing to memory cannot fail");
+    // Each event of a stream has one, and `write!` takes several times as long.
+    for digit in (0..=len.max(1).ilog2() / 4).rev() {
+        out.extend_from_slice(&[b"0123456789abcdef"[len >> (4 * digit) & 15]]);
+    }
+    out.extend_from_slice(b"\r\n");
 }
 
 pub fn write_last_chunk(trailers: Option<&Headers>, out: &mut BufMut) {
