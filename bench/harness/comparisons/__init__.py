@@ -1,6 +1,6 @@
 """Every comparison, in the order of the document."""
 
-from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, relay, slow_disk
+from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, proxy, relay, slow_disk
 
 WEB = [
     http.HTTP,
@@ -31,6 +31,7 @@ SECTIONS = [
     echo.MODELS,
     logd.LOGD,
     relay.RELAY,
+    proxy.PROXY,
     clients.CLIENT,
     programs.KV,
     programs.CHECKSUM,

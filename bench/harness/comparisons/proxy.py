@@ -279,8 +279,7 @@ PROXY = Section(
     "proxy",
     [CPU],
     [
-        row("1k", "A 1 KiB reply", partial(downloads, 1 << 10, 64), 1.3, "haproxy"),
-        row("h2", "The same, to HTTP/2 clients", from_http2, 1.4, "haproxy"),
+        row("h2", "A 1 KiB reply, to HTTP/2 clients", from_http2, 1.4, "haproxy"),
         row("10m", "A 10 MiB reply", partial(downloads, 10 << 20, 8), 1.8, *STREAMING),
         row("upload", "A 1 MiB upload, gathered", partial(uploads, False), 2.0, "nginx"),
         row("upload-streamed", "The same, streamed", partial(uploads, True), 1.3, *STREAMING),
@@ -293,4 +292,9 @@ PROXY = Section(
         row("gzip", "A 4 KiB reply, gzipped", partial(compressed, 4 << 10), 1.0, "nginx", "haproxy"),
         row("gzip-large", "One of 256 KiB", partial(compressed, 256 << 10), 1.0, "nginx", "haproxy"),
     ],
+    title="The proxy's other works",
+    notes="""Each backend runs on the load's core, and all keep their connections to it. `nginx-streaming` has its
+        buffering off, and HAProxy may splice. Each compresses at its default level: HAProxy's is the fastest, and its
+        output the largest.""",
+    topic="proxy",
 )

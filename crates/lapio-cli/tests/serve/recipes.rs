@@ -127,12 +127,19 @@ fn a_docker_registry_takes_a_layer_from_its_users_and_gives_it_back() {
     let blob = |name: &str, kind: &str| {
         let (path, sum) = (site.beside(name), run("sha256sum", &[&site.beside(name)]));
         site.write(format!("../pushed/{}", &sum[..64]), std::fs::read(&path).unwrap());
-        let (kind, size) = (format!("application/vnd.oci.image.{kind}"), std::fs::metadata(path).unwrap().len());
+        let (kind, size) =
+            (format!("application/vnd.oci.image.{kind}"), std::fs::metadata(path).unwrap().len());
         format!(r#"{{"mediaType":"{kind}","digest":"sha256:{}","size":{size}}}"#, &sum[..64])
     };
-    site.write("../config", format!(r#"{{"os":"linux","rootfs":{{"type":"layers","diff_ids":["{digest}"]}}}}"#));
+    site.write(
+        "../config",
+        format!(r#"{{"os":"linux","rootfs":{{"type":"layers","diff_ids":["{digest}"]}}}}"#),
+    );
     let (config, layers) = (blob("config", "config.v1+json"), blob("layer", "layer.v1.tar"));
-    site.write("../pushed/manifest.json", format!(r#"{{"schemaVersion":2,"config":{config},"layers":[{layers}]}}"#));
+    site.write(
+        "../pushed/manifest.json",
+        format!(r#"{{"schemaVersion":2,"config":{config},"layers":[{layers}]}}"#),
+    );
     site.write("../pushed/version", "Directory Transport Version: 1.1\n");
     let script = r#"export NO_PROXY='*'; image=docker://$1/image:1
         skopeo --insecure-policy copy --dest-tls-verify=false --dest-creds=a:b "dir:$0/pushed" $image &&
@@ -161,10 +168,30 @@ fn oauth2_proxy_logs_a_user_in_and_names_them_to_the_backend() {
     assert_eq!(stranger.status, 403);
     assert!(stranger.text().contains(r#"name="rd" value="/page?a=1""#), "{}", stranger.text());
 
-    let (jar, url) = (site.beside("cookies"), format!("http://{}/oauth2/sign_in", server.addresses[0]));
-    let log_in = |form| run("curl", &["-sL", "--noproxy", "*", "-c", &jar, "-H", "X-Auth-Request-User: forged", "-d", form, &url]);
+    let (jar, url) =
+        (site.beside("cookies"), format!("http://{}/oauth2/sign_in", server.addresses[0]));
+    let log_in = |form| {
+        run(
+            "curl",
+            &[
+                "-sL",
+                "--noproxy",
+                "*",
+                "-c",
+                &jar,
+                "-H",
+                "X-Auth-Request-User: forged",
+                "-d",
+                form,
+                &url,
+            ],
+        )
+    };
     assert!(!log_in("username=a&password=wrong&rd=/page").starts_with("GET "));
     let asked = log_in("username=a&password=b&rd=/page");
-    assert!(asked.starts_with("GET /page ") && asked.contains("X-Auth-Request-User: a\r"), "{asked}");
+    assert!(
+        asked.starts_with("GET /page ") && asked.contains("X-Auth-Request-User: a\r"),
+        "{asked}"
+    );
     assert!(!asked.contains("forged"), "{asked}");
 }

@@ -77,7 +77,9 @@ impl Template {
                 Part::Host => value.write_all(request.headers.get("host").unwrap_or_default()),
                 Part::Path => value.write_all(path.as_bytes()),
                 Part::Query => value.write_all(query.as_bytes()),
-                Part::User => value.write_all(request.user.as_deref().unwrap_or_default().as_bytes()),
+                Part::User => {
+                    value.write_all(request.user.as_deref().unwrap_or_default().as_bytes())
+                }
                 Part::Id => {
                     // Each `RandomState` has keys of its own, which start from the system's randomness.
                     let new = || [0, 1].map(|half| RandomState::new().hash_one(half));

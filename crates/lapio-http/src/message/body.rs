@@ -47,7 +47,12 @@ pub(crate) enum Piece {
 /// The source of a stream whose bytes come from a socket, and so can go to another without being copied.
 pub(crate) trait Splicer {
     /// Sends `to` some of the next `most` bytes, and says how many. With none, the next must be taken as a piece.
-    fn poll_splice(&self, to: &Rc<dyn Connection>, most: u64, cx: &mut Context) -> Poll<io::Result<u64>>;
+    fn poll_splice(
+        &self,
+        to: &Rc<dyn Connection>,
+        most: u64,
+        cx: &mut Context,
+    ) -> Poll<io::Result<u64>>;
 }
 
 struct Rest {
@@ -176,7 +181,9 @@ impl Body {
 
     /// Lets a long stream of known length be spliced. A body that wraps this one gets its bytes as usual.
     pub(crate) fn with_splicer(mut self, splicer: Rc<dyn Splicer>) -> Self {
-        if let Some(rest) = self.rest.as_mut().filter(|it| it.left >= Some(limits::proxy::SPLICED_BYTES)) {
+        if let Some(rest) =
+            self.rest.as_mut().filter(|it| it.left >= Some(limits::proxy::SPLICED_BYTES))
+        {
             rest.splicer = Some(splicer);
         }
         self
@@ -188,7 +195,11 @@ impl Body {
     }
 
     /// Sends `to` some of the next bytes as they are, and says how many. With none, the next must be taken as a piece.
-    pub(crate) fn poll_splice(&mut self, to: &Rc<dyn Connection>, cx: &mut Context) -> Poll<io::Result<u64>> {
+    pub(crate) fn poll_splice(
+        &mut self,
+        to: &Rc<dyn Connection>,
+        cx: &mut Context,
+    ) -> Poll<io::Result<u64>> {
         let Some(rest) = self.rest.as_mut().filter(|_| self.current.len() == 0) else {
             return Poll::Ready(Ok(0));
         };

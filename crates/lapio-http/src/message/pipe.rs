@@ -147,7 +147,12 @@ impl Stream for Reader {
 }
 
 impl Splicer for RefCell<Pipe> {
-    fn poll_splice(&self, to: &Rc<dyn Connection>, _: u64, cx: &mut Context) -> Poll<io::Result<u64>> {
+    fn poll_splice(
+        &self,
+        to: &Rc<dyn Connection>,
+        _: u64,
+        cx: &mut Context,
+    ) -> Poll<io::Result<u64>> {
         let mut pipe = self.borrow_mut();
         pipe.would_splice = true;
         if pipe.spliced > 0 || !pipe.data.is_empty() || pipe.has_ended {

@@ -226,7 +226,8 @@ pub fn parse_response(
     const FIRST_LINE: &[u8] = b"HTTP/1.1 200 OK\r\n";
     const CODING: &[u8] = b"transfer-encoding:";
     let (mut text, mut len) = (SmallVec::<[u8; 512]>::from_slice(FIRST_LINE), 0);
-    for line in input[..input.len().min(limits::HEAD_BYTES)].split_inclusive(|&byte| byte == b'\n') {
+    for line in input[..input.len().min(limits::HEAD_BYTES)].split_inclusive(|&byte| byte == b'\n')
+    {
         len += line.len();
         // Scripts copy it from responses that they have fetched, and their body is not chunked.
         if !line.get(..CODING.len()).is_some_and(|start| start.eq_ignore_ascii_case(CODING)) {
@@ -290,7 +291,8 @@ mod tests {
     #[test]
     fn what_a_script_writes_after_its_end_belongs_to_no_response() {
         let (last, id) = (RequestId(u16::MAX), RequestId(u16::MAX).next());
-        let record = |id: RequestId, kind, text: &[u8]| [&id.header(kind, text.len()), text].concat();
+        let record =
+            |id: RequestId, kind, text: &[u8]| [&id.header(kind, text.len()), text].concat();
         let mut decoder = Decoder::new(id);
         let late = [record(last, STDOUT, b"secret"), record(last, END_REQUEST, &[0; 8])].concat();
         assert_eq!((decoder.decode(&mut late.into()), decoder.has_begun()), (Ok(None), false));
@@ -307,7 +309,8 @@ mod tests {
         [&b"1"[..], &long, &long].iter().for_each(|value| params.push(b"A", value));
         let pair = [&b"\x01\x80\0\x9c\x40A"[..], &long].concat();
         let begin = b"\x01\x01\0\x01\0\x08\0\0\0\x01\x01\0\0\0\0\0";
-        let [first, second, end] = [40_010, 40_006, 0].map(|len| RequestId::FIRST.header(PARAMS, len));
+        let [first, second, end] =
+            [40_010, 40_006, 0].map(|len| RequestId::FIRST.header(PARAMS, len));
         let expected = [&begin[..], &first, b"\x01\x01A1", &pair, &second, &pair, &end];
         assert!(params.finish()[..] == expected.concat());
     }

@@ -60,7 +60,8 @@ impl ClientTrust {
                 let chain = request.client_certificates().into_iter().map(CertificateDer::from);
                 let chain: Vec<_> = chain.collect();
                 let is_trusted = all.get().get(&file).is_some_and(|it| it.accepts_client(&chain));
-                let subject = chain.first().filter(|_| is_trusted).map(|own| subject_of(own).into());
+                let subject =
+                    chain.first().filter(|_| is_trusted).map(|own| subject_of(own).into());
                 verdicts.0.borrow_mut().insert(file.clone(), (version, subject.clone()));
                 subject
             })
@@ -70,7 +71,9 @@ impl ClientTrust {
 
 /// As RFC 4514 writes it, with control characters escaped.
 fn subject_of(certificate: &[u8]) -> String {
-    Certificate::from_der(certificate).map(|it| it.tbs_certificate().subject().to_string()).unwrap_or_default()
+    Certificate::from_der(certificate)
+        .map(|it| it.tbs_certificate().subject().to_string())
+        .unwrap_or_default()
 }
 
 impl Default for ClientTrust {

@@ -75,9 +75,14 @@ impl Builder {
         let (model, mut parts) = (&opened.model, Parts::default());
         for route in model.routes() {
             // A backend checks these itself, and clients need them on its other paths.
-            let is_credential = |name: &&String| ["authorization", "cookie"].iter().any(|it| name.eq_ignore_ascii_case(it));
-            for name in route.settings.forward_auth_headers.iter().filter(|name| !is_credential(name)) {
-                recipients(route).for_each(|to| _ = parts.vouched.entry(to).or_default().insert(name.clone()));
+            let is_credential = |name: &&String| {
+                ["authorization", "cookie"].iter().any(|it| name.eq_ignore_ascii_case(it))
+            };
+            for name in
+                route.settings.forward_auth_headers.iter().filter(|name| !is_credential(name))
+            {
+                recipients(route)
+                    .for_each(|to| _ = parts.vouched.entry(to).or_default().insert(name.clone()));
             }
         }
         let has_names = model.sites.iter().any(|site| !site.hosts.is_empty());
@@ -235,7 +240,8 @@ pub fn rule<H>(route: &Route, handler: H) -> rules::Rule<H> {
 
 /// Who gets a route's requests with their headers.
 fn recipients(route: &Route) -> impl Iterator<Item = Option<upstream::Address>> {
-    let backends = if let Source::Backends(settings) = &route.source { &settings.backends[..] } else { &[] };
+    let backends =
+        if let Source::Backends(settings) = &route.source { &settings.backends[..] } else { &[] };
     let own = (route.source == Source::Handler).then_some(None);
     backends.iter().map(|address| Some(address.without_weight())).chain(own)
 }

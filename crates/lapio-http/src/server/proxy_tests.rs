@@ -397,9 +397,16 @@ fn an_uploads_trailers_pass_but_cannot_claim_an_origin() {
 
         let (listener, url) = listen();
         let client = proxy(settings(&[&url])).await;
-        drop(client.send(request.replacen("Host", "Trailer: Sum\r\nX-Forwarded-Trailer-Sum: 2\r\nHost", 1)));
+        drop(client.send(request.replacen(
+            "Host",
+            "Trailer: Sum\r\nX-Forwarded-Trailer-Sum: 2\r\nHost",
+            1,
+        )));
         let (backend, asked) = accept(&listener).await;
-        assert!(asked.ends_with("X-Forwarded-Trailer-Sum: 1\r\nContent-Length: 2\r\n\r\n"), "{asked}");
+        assert!(
+            asked.ends_with("X-Forwarded-Trailer-Sum: 1\r\nContent-Length: 2\r\n\r\n"),
+            "{asked}"
+        );
         assert_eq!(asked.matches("Trailer").count(), 1, "{asked}");
         expect(&backend, "hi").await;
     });

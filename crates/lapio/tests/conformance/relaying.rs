@@ -77,7 +77,9 @@ async fn splice_moves_no_more_than_it_is_told_and_keeps_the_order() -> io::Resul
     while left > 0 {
         match splice(&front, &back, left.min(1 + random.below(300_000) as usize)) {
             Splice::Moved { count, .. } => left -= count,
-            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) if random.below(4) > 0 => wait.await?,
+            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) if random.below(4) > 0 => {
+                wait.await?
+            }
             // Its wait is dropped, and a send that is not awaited comes before the next.
             _ => {
                 let bytes = front.recv_at_most(left.min(1000)).await?;

@@ -55,7 +55,8 @@ impl Input {
         let awaits_leave = head.expects_continue && self.buffered.is_empty();
         let decoder = BodyDecoder::new(head.body);
         let body = body.with_splicer(feed.splicer());
-        self.upload = Some(Box::new(Upload { decoder, feed, awaits_leave, timer: None, splice: None }));
+        self.upload =
+            Some(Box::new(Upload { decoder, feed, awaits_leave, timer: None, splice: None }));
         body
     }
 
@@ -97,7 +98,9 @@ impl Input {
                     let received = match upload.poll_splice(stream, cx) {
                         Poll::Ready(true) => continue,
                         Poll::Ready(false) => self.poll_more(stream, cx)?,
-                        Poll::Pending if matches!(upload.splice, Some(Splice::AwaitsRoom(_))) => break,
+                        Poll::Pending if matches!(upload.splice, Some(Splice::AwaitsRoom(_))) => {
+                            break;
+                        }
                         Poll::Pending => Poll::Pending,
                     };
                     match received {
@@ -223,7 +226,8 @@ impl Upload {
                 let Ok(()) = ready!(wait.poll_unpin(cx)) else { break };
                 self.timer = None;
             }
-            match *self.splice.insert(splice(stream, &*sink, left.try_into().unwrap_or(usize::MAX))) {
+            match *self.splice.insert(splice(stream, &*sink, left.try_into().unwrap_or(usize::MAX)))
+            {
                 Splice::Moved { count, .. } => {
                     self.decoder.skip(count as u64);
                     self.feed.note_spliced(count);

@@ -168,9 +168,15 @@ impl Session<'_> {
     }
 
     /// Has the body go straight from its socket to this one, for as long as it can.
-    async fn splice_body(&mut self, body: &mut Body, progress: &mut Progress<'_>) -> io::Result<()> {
+    async fn splice_body(
+        &mut self,
+        body: &mut Body,
+        progress: &mut Progress<'_>,
+    ) -> io::Result<()> {
         let (to, mut probe) = (Rc::new(self.socket.stream.clone()) as _, Probe::new(b""));
-        while let moved @ 1.. = self.wait_for_source(&mut probe, None, |cx| body.poll_splice(&to, cx)).await?? {
+        while let moved @ 1.. =
+            self.wait_for_source(&mut probe, None, |cx| body.poll_splice(&to, cx)).await??
+        {
             progress.sent += moved;
         }
         Ok(())

@@ -129,7 +129,8 @@ pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&
     }
     if let Some(user) = &request.user {
         set("REMOTE_USER", user.as_bytes());
-        let scheme = headers.get("authorization").and_then(|it| it.split(|&byte| byte == b' ').next());
+        let scheme =
+            headers.get("authorization").and_then(|it| it.split(|&byte| byte == b' ').next());
         scheme.into_iter().for_each(|scheme| set("AUTH_TYPE", scheme));
     }
     write_headers(request, &mut params);
@@ -145,12 +146,15 @@ pub fn write_request(id: RequestId, request: &Request, len: u64, whole: Option<&
 /// PHP gives `_` and `.` the same name as `-`, so a header with either could pass for one that the
 /// server vouches for. Those are left out.
 fn write_headers(request: &Request, params: &mut Params) {
-    let is_plain = |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let is_plain =
+        |name: &[u8]| name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'-');
     let mut fields = SmallVec::<[_; 32]>::new();
     request.headers.fields().filter(|it| is_plain(it.0)).for_each(|field| fields.push(field));
     let variable = |&byte: &u8| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() };
     // This only has to bring equal names together, and most differ in length.
-    fields.sort_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| a.iter().map(variable).cmp(b.iter().map(variable))));
+    fields.sort_by(|(a, _), (b, _)| {
+        a.len().cmp(&b.len()).then_with(|| a.iter().map(variable).cmp(b.iter().map(variable)))
+    });
     let mut name = SmallVec::<[u8; 64]>::new();
     for lines in fields.chunk_by(|a, b| a.0.eq_ignore_ascii_case(b.0)) {
         let (header, first) = lines[0];

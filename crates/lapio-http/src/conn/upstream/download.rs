@@ -85,7 +85,8 @@ impl Download {
             watcher: None,
         }));
         let watcher = may_spool.then(|| lapio::spawn(watch(shared.clone())));
-        Body::of_parts(Download { shared: shared.clone(), watcher, _place: place }, len).with_splicer(shared)
+        Body::of_parts(Download { shared: shared.clone(), watcher, _place: place }, len)
+            .with_splicer(shared)
     }
 }
 
@@ -114,7 +115,12 @@ impl Stream for Download {
 }
 
 impl Splicer for RefCell<Shared> {
-    fn poll_splice(&self, to: &Rc<dyn Connection>, most: u64, cx: &mut Context) -> Poll<io::Result<u64>> {
+    fn poll_splice(
+        &self,
+        to: &Rc<dyn Connection>,
+        most: u64,
+        cx: &mut Context,
+    ) -> Poll<io::Result<u64>> {
         let shared = &mut *self.borrow_mut();
         loop {
             if let Some(room) = &mut shared.room {
@@ -135,7 +141,8 @@ impl Splicer for RefCell<Shared> {
             match splice {
                 Splice::Moved { count, queued } => {
                     shared.given += count as u64;
-                    shared.lease = (queued > 0).then(|| UNSENT.with(|budget| budget.charge(queued)));
+                    shared.lease =
+                        (queued > 0).then(|| UNSENT.with(|budget| budget.charge(queued)));
                     return Poll::Ready(Ok(count as u64));
                 }
                 Splice::AwaitsRoom(room) => {
@@ -217,7 +224,10 @@ impl Shared {
 
     /// Between the small pieces of a stream of events, the next one wakes the connection soon enough.
     fn awaits_event(&mut self, cx: &mut Context) -> bool {
-        if self.is_spooling || self.spool.len() > 0 || self.source.as_ref().is_none_or(Incoming::is_bulk) {
+        if self.is_spooling
+            || self.spool.len() > 0
+            || self.source.as_ref().is_none_or(Incoming::is_bulk)
+        {
             return false;
         }
         let Poll::Ready(next) = self.poll_source(None, cx) else {
@@ -246,7 +256,8 @@ impl Shared {
             let Poll::Ready(piece) = self.poll_source(is_short.then_some(FLOOR_FILL_BYTES), cx)
             else {
                 if !is_short && self.source.as_ref().is_some_and(Incoming::is_bulk) {
-                    self.lease = LARGE_PIECES.with(|budget| budget.lease(limits::AWAITED_PIECE_BYTES));
+                    self.lease =
+                        LARGE_PIECES.with(|budget| budget.lease(limits::AWAITED_PIECE_BYTES));
                 }
                 return Poll::Pending;
             };
@@ -254,7 +265,8 @@ impl Shared {
                 return Poll::Ready(self.failure.take().map_or(Ok(None), Err));
             };
             if piece.len() > FLOOR_BYTES {
-                self.lease = LARGE_PIECES.with(|budget| budget.lease(piece.len().next_power_of_two()));
+                self.lease =
+                    LARGE_PIECES.with(|budget| budget.lease(piece.len().next_power_of_two()));
             }
             if piece.len() <= FLOOR_BYTES || self.lease.is_some() {
                 return Poll::Ready(Ok(Some(piece)));

@@ -224,7 +224,8 @@ impl Exchange {
             return Ok((response, Rest::Nothing));
         }
         let is_bulk = is_bulk(&first) || decoder.remaining() > Some(limits::FLOOR_BYTES as u64);
-        let body = Incoming { exchange: self, decoder, head, first, is_bulk, most: None, input: None };
+        let body =
+            Incoming { exchange: self, decoder, head, first, is_bulk, most: None, input: None };
         Ok((response, Rest::Body(Box::new(body))))
     }
 
@@ -372,12 +373,18 @@ impl Incoming {
             let received = ready!(self.poll_received(most, cx));
             chunk = received.map_err(|failure| self.exchange.pool.report(failure))?;
         }
-        self.is_bulk = is_bulk(&chunk) || self.decoder.remaining() >= Some(limits::proxy::SPLICED_BYTES);
+        self.is_bulk =
+            is_bulk(&chunk) || self.decoder.remaining() >= Some(limits::proxy::SPLICED_BYTES);
         Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
     }
 
     /// Waits for input, and splices it. It never gives `AwaitsInput`.
-    pub fn poll_splice(&mut self, to: &dyn Connection, most: u64, cx: &mut Context) -> Poll<io::Result<Splice>> {
+    pub fn poll_splice(
+        &mut self,
+        to: &dyn Connection,
+        most: u64,
+        cx: &mut Context,
+    ) -> Poll<io::Result<Splice>> {
         let exchange = &mut self.exchange;
         let is_plain = self.first.is_empty() && exchange.upload.is_none() && exchange.cgi.is_none();
         while let Some(socket) = exchange.socket.as_ref().filter(|_| is_plain) {

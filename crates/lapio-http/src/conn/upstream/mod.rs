@@ -194,7 +194,8 @@ impl Handler for Upstream {
             return refusal;
         }
         if request.body.remaining().is_none() && self.pools[0].address().is_fastcgi() {
-            let cause = "PHP needs the length of an upload that was not spooled (set buffer = true)";
+            let cause =
+                "PHP needs the length of an upload that was not spooled (set buffer = true)";
             return self.ask_for_length(request, cause);
         }
         match self.ask(request, &mut place).await {

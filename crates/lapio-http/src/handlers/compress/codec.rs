@@ -33,7 +33,8 @@ pub fn compress_short(encoding: &str, input: &[u8]) -> Option<Vec<u8>> {
             output
         }
         "gzip" => {
-            let mut gzip = GZIP.take().unwrap_or_else(|| Compress::new_gzip(Compression::new(QUICK_GZIP), 15));
+            let mut gzip =
+                GZIP.take().unwrap_or_else(|| Compress::new_gzip(Compression::new(QUICK_GZIP), 15));
             // With room for what does not shrink.
             let mut output = Vec::with_capacity(input.len() + input.len() / 8 + 64);
             let status = gzip.compress_vec(input, &mut output, FlushCompress::Finish);

@@ -82,7 +82,9 @@ pub fn restore(request: &mut Request, encodings: Option<[&str; 2]>) -> Option<He
     }
     translate(headers, "If-Match", |_| !is_range);
     translate(headers, "If", |_| !is_range);
-    translate(headers, "If-None-Match", |held| !is_read || encodings.is_some_and(|it| it.contains(&held)))
+    translate(headers, "If-None-Match", |held| {
+        !is_read || encodings.is_some_and(|it| it.contains(&held))
+    })
 }
 
 /// Has a 304 name the tag that the client holds. False if that is the handler's own.

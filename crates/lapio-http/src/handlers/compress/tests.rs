@@ -207,7 +207,8 @@ fn a_stream_holds_nothing_back_and_ends_only_if_its_original_does() {
 #[test]
 fn past_the_limit_on_streams_a_response_is_sent_as_it_is() {
     run(async || {
-        let handler = compressing(async |_: &mut Request| Response::ok("text/css", streamed(text(0))));
+        let handler =
+            compressing(async |_: &mut Request| Response::ok("text/css", streamed(text(0))));
         let mut open = Vec::new();
         for _ in 0..limits::STREAMS {
             open.push(ask(&handler, &[("Accept-Encoding", "gzip")]).await);
@@ -252,7 +253,8 @@ fn a_small_file_does_not_wait_for_the_turn_of_large_ones() {
 #[test]
 fn one_http2_connection_leaves_compressors_for_the_others() {
     run(async || {
-        let handler = compressing(async |_: &mut Request| Response::ok("text/css", streamed(text(0))));
+        let handler =
+            compressing(async |_: &mut Request| Response::ok("text/css", streamed(text(0))));
         let mut request = Request { version: http::Version::HTTP_2, ..Request::default() };
         request.headers.append("Accept-Encoding", "gzip");
         let mut open = Vec::new();
@@ -319,12 +321,17 @@ fn a_users_page_is_not_compressed_for_another_site_to_measure() {
 #[test]
 fn a_short_response_holds_nothing_of_the_one_before_whether_or_not_it_shrinks() {
     run(async || {
-        let noise = (0..limits::IN_PLACE_BYTES as u32).map(|at| xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) as u8);
+        let noise = (0..limits::IN_PLACE_BYTES as u32)
+            .map(|at| xxhash_rust::xxh3::xxh3_64(&at.to_le_bytes()) as u8);
         for content in [text(0).slice(..300), Vec::from_iter(noise).into(), text(1).slice(..999)] {
             let sent = content.clone();
-            let handler = compressing(async move |_: &mut Request| Response::ok("text/css", sent.clone()));
+            let handler =
+                compressing(async move |_: &mut Request| Response::ok("text/css", sent.clone()));
             for encoding in ENCODINGS {
-                assert_eq!(decode(encoding, &fetch(&handler, encoding).await), (content.to_vec(), true));
+                assert_eq!(
+                    decode(encoding, &fetch(&handler, encoding).await),
+                    (content.to_vec(), true)
+                );
             }
         }
     });
@@ -338,7 +345,8 @@ fn a_browser_gets_zstd_for_what_is_not_a_file_and_can_revalidate_it() {
             let status = if is_held { StatusCode::NOT_MODIFIED } else { StatusCode::OK };
             Response::ok("text/css", text(0)).with_header("ETag", "\"v\"").with_status(status)
         });
-        for (accepted, encoding) in [("gzip, deflate, br, zstd", "zstd"), ("br, zstd;q=0.5", "br")] {
+        for (accepted, encoding) in [("gzip, deflate, br, zstd", "zstd"), ("br, zstd;q=0.5", "br")]
+        {
             let first = ask(&handler, &[("Accept-Encoding", accepted)]).await;
             assert_eq!(header(&first, "content-encoding"), encoding);
             let again = [("Accept-Encoding", accepted), ("If-None-Match", header(&first, "etag"))];

@@ -31,7 +31,8 @@ impl<H: Handler> Handler for Proxy<H> {
         drop_headers(request);
         add_origin(request);
         // In HTTP/1 only chunks are followed by any.
-        let may_have_trailers = request.version >= Version::HTTP_2 || request.body.remaining().is_none();
+        let may_have_trailers =
+            request.version >= Version::HTTP_2 || request.body.remaining().is_none();
         if may_have_trailers && !request.body.is_in_memory() {
             drop_trailers(request);
         }

@@ -65,12 +65,16 @@ fn a_long_body_that_is_cut_short_or_falls_silent_never_looks_whole() {
         for (is_upload, is_closed) in [(true, true), (false, true), (false, false)] {
             let timeout = Duration::from_secs(if is_closed { 60 } else { 1 });
             let (client, backend) = joined(|usual| Settings { timeout, ..unbuffered(usual) }).await;
-            let (from, to, start) = if is_upload { (&client, &backend, PUT) } else { (&backend, &client, STATUS_LINE) };
+            let (from, to, start) =
+                if is_upload { (&client, &backend, PUT) } else { (&backend, &client, STATUS_LINE) };
             if !is_upload {
                 drop(client.send(GET));
                 head(&backend).await;
             }
-            drop((from.send(format!("{start}\r\nContent-Length: {}\r\n\r\n", 2 * MIB)), from.send(pattern(MIB))));
+            drop((
+                from.send(format!("{start}\r\nContent-Length: {}\r\n\r\n", 2 * MIB)),
+                from.send(pattern(MIB)),
+            ));
             head(to).await;
             assert!(to.recv_exact(MIB).await.unwrap() == pattern(MIB));
             if is_closed {

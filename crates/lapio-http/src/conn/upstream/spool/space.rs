@@ -47,7 +47,8 @@ impl Claim {
         let (body, connection) = (self.bytes + more, self.account.0.get() + more);
         let limit = self.backends.settings.spool_bytes;
         let counted = if self.is_unsized { 0 } else { body };
-        let add = |all: u64| is_within(limit, all + more, connection, counted).then_some(all + more);
+        let add =
+            |all: u64| is_within(limit, all + more, connection, counted).then_some(all + more);
         USED.fetch_update(Relaxed, Relaxed, add).ok()?;
         self.account.0.set(connection);
         Some(std::mem::replace(&mut self.bytes, body)..body)
