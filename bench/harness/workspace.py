@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from .processes import LAPIO, PATIENCE_SECONDS, Failure, built, output, program, started
+from .processes import BENCH, LAPIO, PATIENCE_SECONDS, Failure, built, output, program, started
 
 FILES = {"1k.bin": 1 << 10}
 LARGE_FILES = {"16m.bin": 16 << 20, "64m.bin": 64 << 20}
 # lapio does not cache a file so new that its timestamp could hide another change.
 RIPE_SECONDS = 2.5
+# A folder with this many files is kept between runs, since removing it can take minutes.
+KEPT_FILES = 10_000
 SLOW_DISK_DELAY_US = 2000
 BLOCK, BLOCKS = 4096, 65536
 CIPHER, KEY_EXCHANGE = "TLS_AES_128_GCM_SHA256", "X25519"
@@ -29,13 +31,13 @@ class Workspace:
     quick: bool
     _made: set[Path] = field(default_factory=set)
 
-    def _subfolder(self, name: str) -> Path:
+    def _subfolder(self, name: str | Path) -> Path:
         path = self.folder / name
-        path.mkdir(exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o755)
         return path
 
-    def _filled(self, name: str, files: Iterable[tuple[str, bytes]]) -> Path:
+    def _filled(self, name: str | Path, files: Iterable[tuple[str, bytes]]) -> Path:
         """Files that all may read: in the page cache, written back, and old enough to be cached."""
         root = self._subfolder(name)
         if root not in self._made:
@@ -54,7 +56,10 @@ class Workspace:
 
     def numbered(self, count: int, size: int) -> Path:
         """A folder of random files, from 0.bin on."""
-        return self._filled(f"{count}x{size}", ((f"{number}.bin", os.urandom(size)) for number in range(count)))
+        root = (BENCH / "target/files" if count >= KEPT_FILES else self.folder) / f"{count}x{size}"
+        if (root / f"{count - 1}.bin").exists():
+            return root
+        return self._filled(root, ((f"{number}.bin", os.urandom(size)) for number in range(count)))
 
     def text(self, size: int) -> Path:
         """A folder with 0.html, which compresses to about a third, as markup and scripts do."""

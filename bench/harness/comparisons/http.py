@@ -66,7 +66,7 @@ def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
         if traffic.files > 1 and not work.quick:
             visit_all(server, traffic)
         turn = stack.enter_context(loading(server, traffic, [] if job.loops else ON_LOAD_CORE))
-        time.sleep(SETTLING_SECONDS if job.pause else 0)
+        time.sleep(SETTLING_SECONDS if job.pause and name == "lighttpd-fresh" else 0)
 
         def after_pause() -> Sample:
             time.sleep(job.pause)
@@ -128,7 +128,8 @@ HTTP = Section(
     ],
     title="Cached files",
     notes="""64 connections are kept busy, or 8 for 10 MiB. Of many files, each is asked for once beforehand, and then
-        at random. 50,000 are more than lapio's cache holds.""",
+        at random. 50,000 are more than lapio's cache holds. The other files are new, which is its worst case: for a
+        minute their time stamps prove nothing, so it checks their bytes.""",
 )
 TLS = Section(
     "tls",
@@ -171,8 +172,7 @@ DEPLOYED = Section(
     ],
     title="As deployed",
     notes="""The peers run in the same conditions: with a log in the combined format (buffered in nginx), as `nobody`,
-        or on an overlay whose lower layer holds the files. They always use epoll. The files are new, which is lapio's
-        worst case: for a minute their time stamps prove nothing, so it checks their bytes.""",
+        or on an overlay whose lower layer holds the files. They always use epoll.""",
 )
 HANDLERS = Section(
     "handlers",
