@@ -28,26 +28,26 @@ def arguments() -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="comparisons, groups or patterns like '*-1k'; default: all")
     add("--list", action="store_true", help="list the groups and their comparisons")
     add("--report", action="store_true", help="only write the tables and charts, from the stored results")
-    add("--slices", type=int, metavar="N", help="how many turns each gets in a paired comparison; default: 24")
+    add("--slices", type=int, metavar="N", help="how many turns each gets in a paired comparison; default: 20")
     add("--rounds", type=int, metavar="N", help="how many rounds the other comparisons have; default: 3")
-    add("--seconds", type=float, metavar="S", help="the length of such a round; default: 1")
+    add("--seconds", type=float, metavar="S", help="the length of such a round; default: 0.5")
     add("--quick", action="store_true", help="only check that everything runs, and write to bench/target/quick")
     add("--no-build", action="store_true", help="use what is already built")
     args = parser.parse_intermixed_args()
     if args.slices is None:
-        args.slices = 2 if args.quick else 24
+        args.slices = 2 if args.quick else 20
     if args.rounds is None:
         args.rounds = 1 if args.quick else 3
     if args.seconds is None:
-        args.seconds = 0.1 if args.quick else 1.0
+        args.seconds = 0.1 if args.quick else 0.5
     if min(args.rounds, args.slices) < 1 or not 0.1 <= args.seconds <= 60:
         parser.error("it takes at least one slice and one round, of 0.1 to 60 seconds")
     return args
 
 
 def choose(patterns: Sequence[str]) -> list[Comparison]:
-    chosen: set[str] = set()
-    for pattern in patterns or ["*"]:
+    chosen = set() if patterns else {each.name for each in COMPARISONS if not each.by_name_only}
+    for pattern in patterns:
         sections = WEB if pattern == "web" else [section for section in SECTIONS if section.name == pattern]
         found = {each.name for section in sections for each in section.comparisons}
         found |= set(fnmatch.filter([each.name for each in COMPARISONS], pattern))
@@ -102,7 +102,7 @@ def show(chosen: Sequence[Comparison], stored: results.Results) -> None:
 
 def main() -> None:
     args = arguments()
-    chosen = choose(args.names)
+    chosen = choose(args.names or ["*"] * args.list)
     if args.list:
         for section in SECTIONS:
             if rows := [f"  {each.name:22} {each.title}" for each in section.comparisons if each in chosen]:

@@ -16,7 +16,7 @@ from .model import Sample, Turn
 from .processes import ON_LOAD_CORE, PATIENCE_SECONDS, Command, Failure, Server, output, program, started
 from .workspace import CIPHER, KEY_EXCHANGE
 
-SLICE_SECONDS = 0.05
+SLICE_SECONDS = 0.04
 CURL = ["curl", "-q", "--silent", "--show-error", "--fail", "--noproxy", "*"]
 
 

@@ -61,6 +61,7 @@ class Comparison:
     subject: str = "lapio"
     references: Sequence[str] = ()  # shown, but no peers
     once: bool = False  # for what does not vary between rounds
+    by_name_only: bool = False  # too slow for a whole run
     turn_slices: int = 1  # for residents whose turn lasts several slices, and who get fewer turns
 
     @property

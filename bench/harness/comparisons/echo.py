@@ -72,7 +72,7 @@ def runtimes(name: str, title: str, connections: int, target: float, load_on: Co
 
 
 def classics(connections: int) -> Comparison:
-    contestants = {name: partial(measure, echo, connections, 0.4) for name, echo in CLASSICS.items()}
+    contestants = {name: partial(measure, echo, connections, 0.8) for name, echo in CLASSICS.items()}
     title = f"{connections:,} connections"
     return Comparison(f"models-{connections}", title, contestants, ["contestants", "tools"], once=True)
 

@@ -62,7 +62,7 @@ LATENCY = Section(
         )
     ],
     title="Delay at a fixed rate",
-    notes="""Requests for 1 KiB are due on a timetable, over 64 connections, in turns of 150 ms. A delay counts from
+    notes="""Requests for 1 KiB are due on a timetable, over 64 connections, in turns of 120 ms. A delay counts from
         when the request was due, so those that a stall holds up are counted too.""",
 )
 ECHO_LATENCY = Section(

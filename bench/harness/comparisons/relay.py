@@ -121,7 +121,7 @@ RELAY = Section(
             ["lapio", "rsyslog"],
             [Goal(PER_SECOND, 5.0), Goal(RECORDS, 5.0, label="CPU")],
         ),
-        Comparison("logd-hosts", "20,000 files, by UDP", {"lapio": many_hosts}, ["lapio"], once=True),
+        Comparison("logd-hosts", "20,000 files, by UDP", {"lapio": many_hosts}, ["lapio"], once=True, by_name_only=True),
         Comparison(
             "logd-loops",
             "Two loops beside one",
@@ -132,7 +132,7 @@ RELAY = Section(
     ],
     title="logd as a relay",
     notes="""Ten RELP senders wait for each 100 acknowledgements, and a second logd collects. rsyslog has a disk queue
-        that it syncs, as logd does. The 20,000 hosts send 50,000 datagrams a second for 8 s, and none may be
-        dropped.""",
+        that it syncs, as logd does. In `bench/run logd-hosts`, 20,000 hosts send 50,000 datagrams a second for 8 s, and
+        none may be dropped.""",
     topic="logd",
 )
