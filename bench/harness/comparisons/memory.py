@@ -88,7 +88,7 @@ MEMORY = Section(
         memory("idle", "An idle HTTP/1.1 connection", 5000, 8 << 10, 0, most=1000),
         memory("h2-idle", "An idle HTTP/2 connection", 2000, 1 << 10, 1, most=2 << 10),
         memory("h2-stalled", "A stalled HTTP/2 connection", 2000, 10 << 20, 1, most=64 << 10),
-        memory("h2-streams", "The same with 100 streams", 2000, 10 << 20, 100, most=64 << 10),
+        memory("h2-streams", "A stalled HTTP/2 connection, 100 streams", 2000, 10 << 20, 100, most=64 << 10),
     ],
     title="Connections that do nothing",
     notes="""The growth in resident memory over 5,000 HTTP/1.1 connections, or 2,000 HTTP/2 connections in the clear. An

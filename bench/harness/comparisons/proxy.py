@@ -36,6 +36,10 @@ UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
 WEBSOCKET_KEY = b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n"
 WEBSOCKET_ACCEPT = b"Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n"
 GRPC_MESSAGE = b"\0\0\0\0\x40" + bytes(64)
+# Most turns are a burst of h2load's, which lasts longer than a slice.
+TURN_SLICES = 2
+NEEDS = ["lapio", "servers", "tools", "php"]
+Start = Callable[..., contextlib.AbstractContextManager[Turn]]
 
 
 @dataclass(frozen=True)
@@ -269,9 +273,9 @@ def messages(protocol: str, size: int, connections: int, name: str, _: Workspace
         yield cost_of(proxy, one_slice)
 
 
-def row(name: str, title: str, work: Callable[..., contextlib.AbstractContextManager[Turn]], target: float, *peers: str) -> Comparison:
+def row(name: str, title: str, work: Start, target: float, *peers: str) -> Comparison:
     contestants = {it: Resident(partial(work, it)) for it in ("lapio", *peers)}
-    return Comparison(f"proxy-{name}", title, contestants, ["lapio", "servers", "tools", "php"], [Goal(CPU, target)])
+    return Comparison(f"proxy-{name}", title, contestants, NEEDS, [Goal(CPU, target)], turn_slices=TURN_SLICES)
 
 
 STREAMING = ("nginx-streaming", "haproxy")
@@ -282,15 +286,15 @@ PROXY = Section(
         row("h2", "A 1 KiB reply, to HTTP/2 clients", from_http2, 1.4, "haproxy"),
         row("10m", "A 10 MiB reply", partial(downloads, 10 << 20, 8), 1.8, *STREAMING),
         row("upload", "A 1 MiB upload, gathered", partial(uploads, False), 2.0, "nginx"),
-        row("upload-streamed", "The same, streamed", partial(uploads, True), 1.3, *STREAMING),
+        row("upload-streamed", "A 1 MiB upload, streamed", partial(uploads, True), 1.3, *STREAMING),
         row("php", "A small PHP page", php_page, 1.3, "nginx"),
         row("grpc", "A unary gRPC call", calls, 1.5, "nginx", "haproxy"),
         row("websocket", "A WebSocket message of 128 bytes", partial(messages, "websocket", 128, 64), 1.0, *STREAMING),
-        row("websocket-large", "One of 256 KiB", partial(messages, "websocket", 256 << 10, 8), 1.0, *STREAMING),
+        row("websocket-large", "A message of 256 KiB", partial(messages, "websocket", 256 << 10, 8), 1.0, *STREAMING),
         row("events", "An event of 128 bytes", partial(messages, "events", 128, 64), 1.0, *STREAMING),
-        row("events-large", "One of 64 KiB", partial(messages, "events", 64 << 10, 8), 1.0, *STREAMING),
+        row("events-large", "An event of 64 KiB", partial(messages, "events", 64 << 10, 8), 1.0, *STREAMING),
         row("gzip", "A 4 KiB reply, gzipped", partial(compressed, 4 << 10), 1.0, "nginx", "haproxy"),
-        row("gzip-large", "One of 256 KiB", partial(compressed, 256 << 10), 1.0, "nginx", "haproxy"),
+        row("gzip-large", "A 256 KiB reply, gzipped", partial(compressed, 256 << 10), 1.0, "nginx", "haproxy"),
     ],
     title="The proxy's other works",
     notes="""Each backend runs on the load's core, and all keep their connections to it. `nginx-streaming` has its
