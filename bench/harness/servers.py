@@ -21,6 +21,7 @@ class Conditions:
     small_files: bool = False  # where copying beats sendfile
     access_log: bool = False
     as_nobody: bool = False
+    more: str = ""  # of its own configuration, in which PORT stands for its port
     # For lapio, nginx and haproxy.
     backend: str | None = None
     # For lapio and nginx.
@@ -44,6 +45,9 @@ def lapio(given: Conditions, port: int, scratch: Path) -> Command:
         command += ["--proxy", f"/=http://{given.backend}"]
     if given.compress:
         command += ["--compress"]
+    if given.more:
+        (scratch / "conf").write_text(given.more)
+        command += ["--config", scratch / "conf"]
     if given.as_nobody:
         command[:0] = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
     return command
@@ -77,9 +81,11 @@ def nginx(
         worker_processes {given.threads}; worker_rlimit_nofile 19000;
         events {{ worker_connections 16000; }}
         http {{
-            include {NGINX.parent.parent}/etc/nginx/mime.types; keepalive_requests 100000000; access_log {log};
+            include {NGINX.parent.parent}/etc/nginx/mime.types; keepalive_requests 100000000;
+            {"" if "access_log" in given.more else f"access_log {log};"}
             {" ".join(http)}
             server {{ listen 127.0.0.1:{port} {" ".join(listen)}; {" ".join(server)} }}
+            {given.more.replace("PORT", str(port))}
         }}""")
     return [*(debian_nginx() if debian else [built(NGINX)]), "-p", scratch, "-e", "stderr", "-c", scratch / "conf"]
 
@@ -101,6 +107,7 @@ def h2o(given: Conditions, port: int, scratch: Path) -> Command:
         "ssl-session-resumption: {mode: cache}\n"
         f"hosts: {{default: {{paths: {{/: {{file.dir: {given.root}}}}}}}}}\n"
         + (f"access-log: {scratch}/access.log\n" if given.access_log else "")
+        + given.more
     )
     return ["h2o", "-c", scratch / "conf"]
 
@@ -120,6 +127,7 @@ def lighttpd(given: Conditions, port: int, scratch: Path, cache: str = "simple")
         server.max-keep-alive-idle = 60
         {log if given.access_log else ""}
         {user if given.as_nobody else ""}
+        {given.more}
     """)
     return ["lighttpd", "-D", "-f", scratch / "conf"]
 

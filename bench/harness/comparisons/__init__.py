@@ -1,6 +1,7 @@
 """Every comparison, in the order of the document."""
 
-from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, proxy, relay, slow_disk
+from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, proxy, relay
+from . import requests, slow_disk
 
 WEB = [
     http.HTTP,
@@ -9,6 +10,7 @@ WEB = [
     http3.HTTP3,
     http.DEPLOYED,
     http.HANDLERS,
+    requests.REQUESTS,
     programs.HELLO_WORLD,
     memory.MEMORY,
     slow_disk.LOCAL_DISK,
