@@ -11,6 +11,7 @@
 
 mod backend;
 mod choice;
+mod courtesy;
 #[cfg(unix)]
 mod emulated;
 mod hosted;
@@ -75,6 +76,7 @@ pub struct Proactor<T> {
     backend: Box<dyn Backend>,
     parker: Option<Arc<Parker>>,
     spinner: Spinner,
+    courtesy: courtesy::Courtesy,
     purposes: Slots<T>,
     completions: Completions,
     passed_over: Vec<io::Error>,
@@ -87,8 +89,18 @@ impl<T: Copy> Proactor<T> {
         let mut passed_over = Vec::new();
         let (kind, backend) = config.open(&mut passed_over)?;
         let (parker, (spinner, purposes, completions)) = (backend.parker(), Default::default());
-        let splicer = Splicer::default();
-        Ok(Proactor { kind, backend, parker, spinner, purposes, completions, passed_over, splicer })
+        let (splicer, courtesy) = Default::default();
+        Ok(Proactor {
+            kind,
+            backend,
+            parker,
+            spinner,
+            courtesy,
+            purposes,
+            completions,
+            passed_over,
+            splicer,
+        })
     }
 
     /// Why each better backend could not start. The Proactor logs nothing itself, since the log may
@@ -204,7 +216,7 @@ impl<T: Copy> Proactor<T> {
     /// Submits, then waits until a request completes, the waker is woken or `timeout` passes.
     /// It may return sooner.
     pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let Proactor { backend, parker, spinner, completions, .. } = self;
+        let Proactor { backend, parker, spinner, courtesy, purposes, completions, .. } = self;
         let mut timeout = if completions.is_empty() { timeout } else { Some(Duration::ZERO) };
         let Some(parker) = parker else { return backend.wait(timeout, completions) };
         if timeout != Some(Duration::ZERO) && spin::take_expectation() {
@@ -216,6 +228,16 @@ impl<T: Copy> Proactor<T> {
             };
             let Err(spent) = spinner.spin(timeout, has_news) else { return Ok(()) };
             timeout = timeout.map(|timeout| timeout.saturating_sub(spent));
+        }
+        if cfg!(target_os = "linux")
+            && timeout != Some(Duration::ZERO)
+            && purposes.len() >= courtesy::CROWD
+            && courtesy.yields(&courtesy::COMPLETIONS, Instant::now)
+        {
+            let began = Instant::now();
+            backend.submit();
+            std::thread::yield_now();
+            timeout = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
         }
         if timeout != Some(Duration::ZERO) && parker.park() {
             backend.wait(timeout, completions)?;
@@ -241,6 +263,7 @@ impl<T: Copy> Proactor<T> {
     pub fn next_completion(&mut self) -> Option<Completion<T>> {
         let backend::Finished { key, result, last } = self.completions.pop_front()?;
         let purpose = self.purposes[key];
+        self.courtesy.note_completion(&courtesy::COMPLETIONS);
         if last {
             self.purposes.remove(key);
         }

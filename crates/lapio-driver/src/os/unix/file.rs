@@ -88,7 +88,9 @@ pub(super) fn describe(
         Some((device, volume)) if device == status.dev() => volume,
         _ => super::volume_of(&rustix::fs::fstatfs(&file)?),
     };
-    if status.is_file() || status.file_type().is_block_device() {
+    // A file that was opened from the cache is mostly read from it too, so that is put off.
+    let is_put_off = expected.is_some() && volume != Volume::Remote;
+    if !is_put_off && (status.is_file() || status.file_type().is_block_device()) {
         // io_uring takes the flag to mean that it must not wait for the disk either.
         rustix::fs::fcntl_setfl(&file, os_flags(flags) - OFlags::NONBLOCK)?;
     }

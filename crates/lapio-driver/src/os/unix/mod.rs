@@ -18,6 +18,8 @@ pub(crate) use bsd::*;
 pub use cores::pin_thread;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
+#[cfg(target_os = "linux")]
+pub use linux::{has_dirty_pages, shorten_time_slice};
 
 use crate::os::{Handle, HandleKind};
 use std::io;

@@ -64,6 +64,7 @@ pub(super) fn native(
             return Some(send.flags(libc::MSG_NOSIGNAL).build());
         }
         Request::Read { file, offset, len, buffer: Some(buffer) } => {
+            crate::os::allow_waiting(file);
             let len = clamp(buffer.spare().len().min(*len));
             let (file, to) = (fd(file), buffer.spare_ptr());
             match registered_at {

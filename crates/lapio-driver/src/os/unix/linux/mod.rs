@@ -10,17 +10,20 @@ mod send_file;
 mod small_copy;
 mod splice;
 mod std_file;
+mod time_slice;
 
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
 pub(crate) use mounts::{device_of, prepare, volume_of};
-pub(crate) use page_cache::read_into_cached;
+pub use page_cache::has_dirty_pages;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, read_cached};
+pub(crate) use page_cache::{allow_waiting, read_into_cached};
 pub(crate) use send_file::{send_cached, send_file};
 pub(crate) use small_copy::{copy_cached, lane_of_cached_copy};
 pub(crate) use splice::Splicer;
 pub(crate) use std_file::{
     id_of_open, location_of, open_regular_cached, prefetch, std_metadata_cached,
 };
+pub use time_slice::shorten_time_slice;
 
 use super::file;
 use crate::os::{Handle, OpenFlags};
@@ -35,6 +38,12 @@ pub(super) const MSG_MORE: i32 = libc::MSG_MORE;
 pub(super) const DIRECT: OFlags = OFlags::DIRECT;
 /// Opens a folder only to look names up in it.
 pub(super) const SEARCH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// A sandbox may kill for a call that it does not know or allow, as systemd's do.
+fn is_sandboxed() -> bool {
+    // SAFETY: this request takes no arguments, and changes nothing.
+    unsafe { libc::prctl(libc::PR_GET_SECCOMP) != 0 }
+}
 
 /// The open's flags have done this.
 pub(super) fn bypass_cache(_: &std::fs::File) -> io::Result<()> {
@@ -76,7 +85,10 @@ pub(crate) fn open_cached(path: &Path, flags: OpenFlags) -> Option<io::Result<Ha
     }
     let mount = mounts::local_mount(path)?;
     match cached_paths::open_local(path, file::os_flags(flags)) {
-        Ok(opened) => Some(file::describe(opened, flags, Some((mount.device, mount.volume)))),
+        Ok(opened) => {
+            let file = file::describe(opened, flags, Some((mount.device, mount.volume)));
+            Some(file.inspect(page_cache::note_nonblocking))
+        }
         Err(error @ (Errno::NOENT | Errno::NOTDIR)) => Some(Err(error.into())),
         Err(Errno::LOOP) if flags.no_symlinks => Some(Err(Errno::LOOP.into())),
         Err(_) => None,

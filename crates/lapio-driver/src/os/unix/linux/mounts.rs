@@ -10,6 +10,7 @@ use std::fs::File;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 /// The local file systems: name, `statfs` magic number, kind.
 const LOCAL: &[(&str, u32, Volume)] = &[
@@ -59,10 +60,14 @@ fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
 }
 
 const MOUNT_INFO: &str = "/proc/self/mountinfo";
+/// A mount can come between any poll and the call that relies on it. So one poll may as well serve
+/// the calls of a moment.
+const POLL_LASTS: Duration = Duration::from_micros(100);
 
 struct Table {
     /// Kept open, because polling it is how the kernel tells of a change.
     watch: File,
+    polled: Option<Instant>,
     /// How many times it has told of one.
     changes: u64,
     mounts: Mounts,
@@ -89,8 +94,13 @@ fn lock() -> MutexGuard<'static, Option<Table>> {
 pub(crate) fn prepare() {
     let mut table = lock();
     if table.is_none() {
-        let unread =
-            |watch| Table { watch, changes: 0, mounts: Mounts::default(), read_after: None };
+        let unread = |watch| Table {
+            watch,
+            polled: None,
+            changes: 0,
+            mounts: Mounts::default(),
+            read_after: None,
+        };
         *table = File::open(MOUNT_INFO).ok().map(unread);
     }
     let Some(stale) = table.as_ref().filter(|table| !table.is_current()) else { return };
@@ -154,7 +164,11 @@ fn look_up(path: &Path) -> Option<Mount> {
     let mut guard = lock();
     let table = guard.as_mut()?;
     let watch = &mut [PollFd::new(&table.watch, PollFlags::PRI)];
-    let has_changed = rustix::event::poll(watch, Some(&Timespec::default())) != Ok(0);
+    let now = Instant::now();
+    let has_changed = table.polled.is_none_or(|polled| now >= polled + POLL_LASTS) && {
+        table.polled = Some(now);
+        rustix::event::poll(watch, Some(&Timespec::default())) != Ok(0)
+    };
     table.changes += u64::from(has_changed);
     // Until a pool thread has read the table again, nothing is known to be local.
     let is_current = table.is_current();

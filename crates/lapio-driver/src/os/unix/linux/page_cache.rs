@@ -5,7 +5,7 @@ use crate::buf::BufMut;
 use crate::os::unix::file;
 use crate::os::{Handle, Volume};
 use std::io::{self, ErrorKind, Seek};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -23,7 +23,23 @@ static NOWAIT_FEIGNS_THE_END: LazyLock<bool> = LazyLock::new(|| {
 #[derive(Debug, Default)]
 pub(crate) struct CacheKnowledge {
     lacks_nowait: AtomicBool,
+    /// It still has the `O_NONBLOCK` of its open.
+    is_nonblocking: AtomicBool,
     pub(super) sent: super::send_file::Sent,
+}
+
+/// Anything but a regular file stays so.
+pub(super) fn note_nonblocking(file: &Handle) {
+    file.traits().cache.is_nonblocking.store(file.opened_metadata().is_file(), Ordering::Relaxed);
+}
+
+/// Comes before a read on the ring, which takes `O_NONBLOCK` to mean that it must not wait for a disk.
+#[inline]
+pub(crate) fn allow_waiting(file: &Handle) {
+    let flag = &file.traits().cache.is_nonblocking;
+    if flag.load(Ordering::Relaxed) && rustix::io::ioctl_fionbio(file.descriptor(), false).is_ok() {
+        flag.store(false, Ordering::Relaxed);
+    }
 }
 
 /// Whether [`read_cached`] can tell if this file's bytes are in memory, as far as is known.
@@ -148,19 +164,30 @@ pub(crate) fn is_cached(file: &Handle, offset: u64, len: u64) -> Option<bool> {
     }
 }
 
-/// Needs Linux 6.5, and a caller who owns the file or may write to it.
+/// Whether any of a file's first `len` bytes have yet to be written back. `None` if the kernel will
+/// not say, or if some are not in the page cache, as none of an overlay's or a DAX file's ever are.
+pub fn has_dirty_pages(file: BorrowedFd<'_>, len: u64) -> Option<bool> {
+    let (has_all, dirty) = count_pages(file.as_raw_fd(), 0, len)?;
+    has_all.then_some(dirty > 0)
+}
+
 fn has_pages(file: RawFd, offset: u64, len: u64) -> Option<bool> {
+    count_pages(file, offset, len).map(|(has_all, _)| has_all)
+}
+
+/// Whether all pages of a range are cached, and how many are dirty. It needs Linux 6.5, and a caller
+/// who owns the file or may write to it.
+fn count_pages(file: RawFd, offset: u64, len: u64) -> Option<(bool, u64)> {
     if len == 0 {
-        return Some(true);
+        return Some((true, 0));
     }
-    // A sandbox may kill for a call that it does not know, as older systemds do for this one.
-    // SAFETY: this request takes no arguments, and changes nothing.
-    if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } != 0 {
+    if super::is_sandboxed() {
         return None;
     }
     let (range, mut counts) = ([offset, len], [0u64; 5]);
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
     let result = unsafe { libc::syscall(SYS_CACHESTAT, file, &range, &mut counts, 0) };
-    let ([cached, ..], page) = (counts, rustix::param::page_size() as u64);
-    (result == 0).then_some(cached >= offset.saturating_add(len).div_ceil(page) - offset / page)
+    let ([cached, dirty, ..], page) = (counts, rustix::param::page_size() as u64);
+    let pages = offset.saturating_add(len).div_ceil(page) - offset / page;
+    (result == 0).then_some((cached >= pages, dirty))
 }
