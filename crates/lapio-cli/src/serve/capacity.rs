@@ -1,4 +1,5 @@
-//! The defaults that depend on the machine: its cores, and how its descriptors are shared out.
+//! The defaults that depend on the machine: its cores, and how its descriptors and its memory are
+//! shared out.
 
 use std::num::NonZeroUsize;
 use std::thread;
@@ -21,15 +22,21 @@ pub fn default_connections(descriptors: Option<u64>) -> usize {
 /// Before the settings are read.
 pub fn leave_open(config: &mut Config) {
     config.limits.connections = default_connections(crate::os::descriptor_limit().soft);
-    config.limits.cache_files = OPEN;
+    (config.limits.cache_files, config.limits.cache_bytes) = (OPEN, OPEN);
 }
 
-/// After they have been. Unless they say otherwise, the threads' caches share an eighth of the descriptors.
+/// After they have been. Unless they say otherwise, the threads' caches share an eighth of the
+/// descriptors, and of the memory.
 pub fn settle(config: &mut Config) {
     let descriptors = crate::os::descriptor_limit().soft;
     if config.limits.cache_files == OPEN {
         let share = descriptors.map_or(usize::MAX, |limit| limit as usize / 8 / threads(config));
         config.limits.cache_files = share.min(Limits::default().cache_files);
+    }
+    if config.limits.cache_bytes == OPEN {
+        let memory = super::memory::limit().map(|all| usize::try_from(all).unwrap_or(usize::MAX));
+        config.limits.cache_bytes =
+            memory.map_or(Limits::default().cache_bytes, |all| all / 8 / threads(config));
     }
     if let Some(limit) = descriptors.filter(|&limit| limit < config.limits.connections as u64) {
         tracing::warn!(

@@ -3,6 +3,7 @@
 mod args;
 pub mod capacity;
 mod control;
+mod memory;
 mod os;
 mod settings;
 mod sockets;

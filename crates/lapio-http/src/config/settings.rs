@@ -95,7 +95,7 @@ super::declare::settings! {
         "send-timeout TIME" => send_timeout = One(timeout);
         /// Time that a client may send nothing of its upload. By default 60s
         "body-timeout TIME" => body_timeout = One(timeout);
-        /// Memory for small files, for each thread. By default 64M
+        /// Memory for small files, for each thread. By default all share an eighth of the memory
         "cache-size SIZE" => cache_bytes = One(size);
         /// Large files kept open, for each thread. By default 128
         "cache-files N" => cache_files = One(count::<usize>);
