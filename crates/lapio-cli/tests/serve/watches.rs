@@ -3,11 +3,15 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 
 use crate::support::*;
+
+/// More than it takes for a file to get a watch of its own.
+const USES: usize = 8;
 
 /// The inodes that the server watches, once for each loop that does.
 fn watched(server: &Server) -> Vec<u64> {
@@ -138,6 +142,25 @@ fn a_folder_that_is_moved_out_and_linked_back_is_no_longer_served() {
 }
 
 #[test]
+fn a_file_that_is_seldom_asked_for_stays_cached_and_fresh_with_no_watch_of_its_own() {
+    let site = Site::new(&[("a/written", "old"), ("a/moved", "inside")]);
+    let server = site.serve(&[]);
+    ["/a/written", "/a/moved"].iter().for_each(|target| server.warm(target, &[]));
+    let misses = server.metric("cache_misses_total");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    server.http1().get("/a/written").assert(200, "old");
+    assert_eq!(server.metric("cache_misses_total"), misses);
+    let is_watched =
+        |name| watched(&server).contains(&fs::metadata(site.path(name)).unwrap().ino());
+    assert_eq!(["a", "a/written", "a/moved"].map(is_watched), [true, false, false]);
+    site.write("a/written", "new");
+    server.http1().get("/a/written").assert(200, "new");
+    rename(&site, "a", "../private");
+    site.link("a", "../private");
+    assert_eq!(server.http1().get("/a/moved").status, 404);
+}
+
+#[test]
 fn a_change_is_seen_though_its_event_was_lost() {
     let site = Site::new(&[("f", "old"), ("here", "")]);
     let server = site.serve(&[]);
@@ -209,7 +232,7 @@ fn a_write_through_a_mapping_to_a_clean_page_is_seen_in_a_file_that_is_kept_open
 #[ignore = "needs python3"]
 fn a_write_through_a_mapping_is_seen_in_a_large_file_in_demand() {
     let site = Site::new(&[("f", &"0".repeat(100_000))]);
-    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site.path("f")));
     write("1");
     let mut connection = server.connect();
     for text in ["2", "3"] {
@@ -223,7 +246,7 @@ fn a_write_through_a_mapping_is_seen_in_a_large_file_in_demand() {
 #[ignore = "needs python3"]
 fn a_write_through_a_mapping_fails_a_download() {
     let site = Site::new(&[("f", &"0".repeat(HUGE))]);
-    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site.path("f")));
     write("1");
     let mut connection = server.connect();
     let head = connection.ask("/f").head();
@@ -232,13 +255,13 @@ fn a_write_through_a_mapping_fails_a_download() {
     assert!(connection.body(head).is_err());
 }
 
-/// Sets the first byte of the file `f` through a mapping, which lasts as long as the result does.
-fn mapped_writer(site: &Site) -> impl FnMut(&str) + use<> {
+/// Sets the first byte of a file through a mapping, which lasts as long as the result does.
+fn mapped_writer(path: &Path) -> impl FnMut(&str) + use<> {
     // Only the first write to a mapped page moves the file's time stamps.
     let script = "import mmap, sys\nf = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0)\n\
                   for line in sys.stdin: m[0] = ord(line[0]); 'flush' in line and m.flush(); print(flush=True)";
     let mut writer = Command::new("python3");
-    writer.args(["-c", script]).arg(site.path("f")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    writer.args(["-c", script]).arg(path).stdin(Stdio::piped()).stdout(Stdio::piped());
     #[expect(clippy::zombie_processes, reason = "it ends when its input is closed")]
     let mut writer = writer.spawn().unwrap();
     move |text| {
@@ -249,7 +272,7 @@ fn mapped_writer(site: &Site) -> impl FnMut(&str) + use<> {
 
 fn assert_mapped_write_is_seen(first_write: &str) {
     let site = Site::new(&[("f", "0")]);
-    let (server, mut write) = (site.serve(&[]), mapped_writer(&site));
+    let (server, mut write) = (site.serve(&[]), mapped_writer(&site.path("f")));
     write(first_write);
     keep_open(&server, &site, "f");
     for text in ["2", "3"] {
@@ -300,7 +323,7 @@ fn random_changes_to_a_tree_are_each_seen() {
         if result.is_ok() {
             made += 1;
             // The first round checks. The others load what has settled since, and have it watched.
-            for round in 0..3 {
+            for round in 0..USES {
                 let after = format!("change {made}, of kind {kind}, to {one:?} and {other:?}");
                 PLACES.iter().for_each(|name| assert_current(&server, &site, name, &after));
                 std::thread::sleep(std::time::Duration::from_millis(if round == 0 {
@@ -336,7 +359,7 @@ fn with_no_watch_to_be_had_a_change_is_still_seen() {
         let site = Site::new(&[("a/f", "old")]);
         let setup = format!("echo {most} > /proc/sys/user/max_inotify_{limit}");
         let server = serve_confined(&site, &setup);
-        (0..3).for_each(|_| server.warm("/a/f", &[]));
+        (0..USES).for_each(|_| server.warm("/a/f", &[]));
         assert!(!watched(&server).contains(&fs::metadata(site.path("a/f")).unwrap().ino()));
         site.write("a/f", "new");
         server.http1().get("/a/f").assert(200, "new");
@@ -351,7 +374,7 @@ fn a_mount_is_seen() {
     for (script, expected) in
         [("mount --bind x a", "over"), ("umount a", "under"), ("mount --bind x/f a/f", "over")]
     {
-        (0..3).for_each(|_| server.warm("/a/f", &[]));
+        (0..USES).for_each(|_| server.warm("/a/f", &[]));
         assert!(!watched(&server).is_empty());
         run_beside(&server, &site, script);
         server.http1().get("/a/f").assert(200, expected);
@@ -376,12 +399,32 @@ fn on_an_overlay_a_change_to_a_file_of_the_image_is_seen() {
         "rm -r folder && mkdir folder && printf new > folder/f",
     ];
     for (name, script) in names.iter().zip(scripts) {
-        (0..3).for_each(|_| server.warm(&format!("/{name}"), &[]));
+        (0..USES).for_each(|_| server.warm(&format!("/{name}"), &[]));
         // A file with two names cannot be watched there.
         assert!(*name == "linked" || !watched(&server).is_empty());
         run_beside(&server, &site, script);
         server.http1().get(&format!("/{name}")).assert(200, "new");
     }
+}
+
+#[test]
+#[ignore = "needs root and python3"]
+fn on_an_overlay_in_memory_a_write_through_a_mapping_is_seen_in_an_old_file() {
+    let site = Site::new(&[("../image/f", "0"), ("../centiseconds", "75")]);
+    // With these settings a file is old after 3 s.
+    let setup = "for name in writeback expire; do \
+                   mount --bind centiseconds /proc/sys/vm/dirty_${name}_centisecs; \
+                 done && mkdir memory && mount -t tmpfs x memory && mkdir memory/up memory/work && \
+                 mount -t overlay -o lowerdir=image,upperdir=memory/up,workdir=memory/work x root";
+    let server = serve_confined(&site, setup);
+    let inside = format!("/proc/{}/root{}", server.process.id(), site.path("f").display());
+    let mut write = mapped_writer(inside.as_ref());
+    write("1");
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    (0..USES).for_each(|_| server.warm("/f", &[]));
+    write("2");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    server.http1().get("/f").assert(200, "2");
 }
 
 #[test]

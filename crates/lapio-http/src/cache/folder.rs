@@ -16,6 +16,8 @@ use crate::limits::{self, NAME_FILTER_BYTES};
 pub struct Folder<T> {
     /// Free of symlinks.
     pub real: Arc<Path>,
+    /// How many names it has, once it has been listed.
+    pub count: Rc<Cell<Option<usize>>>,
     misses: Cell<usize>,
     /// With the entry that stands for every name that it lacks.
     names: OnceCell<(Names, Rc<Entry<T>>)>,
@@ -26,7 +28,7 @@ struct Names(Box<[u8; NAME_FILTER_BYTES]>);
 
 impl<T> Folder<T> {
     pub(super) fn new(real: Arc<Path>) -> Self {
-        Folder { real, misses: Cell::new(0), names: OnceCell::new() }
+        Folder { real, count: Rc::default(), misses: Cell::new(0), names: OnceCell::new() }
     }
 
     /// The entry for `name`, if the folder is known to lack it.

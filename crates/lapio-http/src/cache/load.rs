@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::entry::{Content, Entry, Kind, Version};
 use super::folder::Folder;
 use super::root::{self, Fault};
-use super::validator::{Began, Validator};
+use super::validator::{self, Began, Validator};
 use super::view::{Finder, Found};
 use super::{key, secrets, source};
 use crate::message::{FileRange, OpenFile, Piece};
@@ -88,6 +88,7 @@ impl<T: 'static> Finder<T> {
             return Ok(Look::Refused(Fault::Hidden));
         }
         let unsettled = unsettled_for(metadata.changed(), began.clock);
+        let mut was_clean = false;
         let (kind, cost) = if metadata.is_dir() {
             (Kind::Folder(Folder::new(real.clone())), limits::NAME_FILTER_BYTES)
         } else if !metadata.is_file() {
@@ -100,6 +101,9 @@ impl<T: 'static> Finder<T> {
         {
             return Ok(Look::Refused(Fault::Hidden));
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
+            // A full cache turns most files away, and then the answer would be of no use.
+            let may_ask = self.cache.table.borrow().has_room();
+            was_clean = validator::is_clean(&file, began.clock, may_ask) == Some(true);
             let Some(read) = read_whole(&file, &real, attempt).await? else {
                 return Ok(Look::Changing(Duration::from_millis(1)));
             };
@@ -135,6 +139,7 @@ impl<T: 'static> Finder<T> {
         // A write may leave an unsettled stamp as it is. A remote entry does not rely on its stamp.
         let validator = (unsettled.is_none() || !metadata.is_local())
             .then(|| Validator::new(full.clone(), real, metadata, began));
+        validator.iter().for_each(|validator| validator.was_clean.set(Some(was_clean)));
         Ok(Look::Found(self.entry(key, kind, cost, validator, began)))
     }
 

@@ -1,10 +1,10 @@
 //! Finds what a key names, through a cache that never hides a change. Nothing here knows of HTTP.
 //!
 //! **An entry is good for a second, unless its file is seen to change.** A local one is checked in
-//! each turn of the loop: by its watches, for which one look at the queue of events serves all
-//! entries, or else by a `stat`. Every request that is read in a turn was sent before the turn began,
-//! so that is enough. After its second, a watched entry is renewed if the file is the same, and any
-//! other is loaded again.
+//! each turn of the loop: by a `stat`, or once it is in demand by watches, for which one look at the
+//! queue of events serves all entries. Every request that is read in a turn was sent before the turn
+//! began, so that is enough. After its second, an entry whose folder is watched is renewed if the
+//! file is the same, and any other is loaded again.
 //!
 //! A loop has one [`Cache`], which holds the limits and the watches. Each folder that it serves is a
 //! [`View`] of that cache.
@@ -33,6 +33,7 @@ use tokio::sync::Semaphore;
 
 use self::descriptors::Descriptors;
 pub use self::entry::{Content, Entry, Kind, Version};
+pub use self::flights::Flights;
 pub use self::root::{Fault, Root};
 use self::table::Table;
 pub use self::view::{Absence, Annotate, View};

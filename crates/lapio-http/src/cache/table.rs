@@ -71,6 +71,11 @@ impl<T> Table<T> {
         self.pools[OPEN].count
     }
 
+    /// Whether it would take any small file.
+    pub fn has_room(&self) -> bool {
+        self.pools[IN_MEMORY].used + 2 * limits::SMALL_FILE_BYTES as usize <= self.limit(IN_MEMORY)
+    }
+
     #[inline]
     pub fn get(&self, view: u64, key: &[u8]) -> Option<Rc<Entry<T>>> {
         let hash = self.hasher.hash_one((view, key));

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::descriptors::Spare;
 use super::watch::{Route, Watcher};
 use super::{Cache, Moment, root};
-use crate::limits;
+use crate::{limits, os};
 
 /// A path whose metadata changes when an entry goes out of date: the file itself, or the folder in
 /// which a missing one would appear. The missing files of a folder share one validator.
@@ -22,12 +22,16 @@ pub struct Validator {
     pub trusted: Cell<Moment>,
     /// When its second began.
     pub renewed: Cell<Instant>,
-    /// Sought at the second use, so that a file which is asked for once costs no watch.
+    /// To its folder. Sought at the second use, so that a file which is asked for once costs no watch.
+    way: OnceCell<Option<Rc<Route>>>,
+    /// To the file itself. Sought when `stats` shows that it pays, or at once if there is no `way`.
     route: OnceCell<Option<Rc<Route>>>,
+    /// The `stat`s that a route would have spared.
+    stats: Cell<u8>,
     /// The turn in which the last successful `stat` began.
     turn: Cell<u64>,
-    /// When the file's bytes were last read.
-    read: Cell<SystemTime>,
+    /// Whether the file had no dirty page when its bytes were last read, if the system says.
+    pub was_clean: Cell<Option<bool>>,
     /// Held during a renewal, so that requests which come meanwhile share it.
     renewing: Semaphore,
     pub spare: RefCell<Option<Spare>>,
@@ -51,9 +55,11 @@ impl Validator {
         Rc::new(Validator {
             trusted: Cell::new(began.moment),
             renewed: Cell::new(began.moment.time),
+            way: OnceCell::new(),
             route: OnceCell::new(),
+            stats: Cell::new(0),
             turn: Cell::new(began.turn),
-            read: Cell::new(began.clock),
+            was_clean: Cell::new(Some(false)),
             renewing: Semaphore::new(1),
             spare: RefCell::default(),
             metadata,
@@ -82,14 +88,26 @@ impl Validator {
         if now.is_before(self.trusted.get()) {
             return true;
         }
-        if self.route.get().is_none() && !Box::pin(self.watch(&cache.watcher)).await {
+        if self.route.get().is_none() && !self.seek_watches(&cache.watcher).await {
             return false;
         }
         let Some(Some(route)) = self.route.get() else {
-            return !self.is_due(now) && self.stat_in_this_turn().await;
+            let is_in_time = match self.way.get() {
+                Some(Some(way)) if !way.is_intact() => false,
+                // The `stat` that it needs in any case renews it.
+                Some(Some(way)) if self.is_due(now) && !self.must_read(way, bytes) => {
+                    return self.stat().await && {
+                        self.renewed.set(now.time);
+                        true
+                    };
+                }
+                Some(Some(way)) => self.is_in_time(cache, way, now, bytes).await,
+                _ => !self.is_due(now),
+            };
+            return is_in_time && self.stat_in_this_turn().await;
         };
         let holds = (now.epoch == self.trusted.get().epoch || route.is_intact())
-            && (!self.is_due(now) || Box::pin(self.renew(cache, route, now, bytes)).await);
+            && self.is_in_time(cache, route, now, bytes).await;
         if holds {
             self.trusted.set(Moment { time: self.renewed.get() + limits::MAX_STALENESS, ..now });
         }
@@ -100,8 +118,26 @@ impl Validator {
         now.time >= self.renewed.get() + limits::MAX_STALENESS
     }
 
+    fn must_read(&self, route: &Route, bytes: Option<&[u8]>) -> bool {
+        bytes.is_some() && route.volume.may_hide_writes(self.was_clean.get() == Some(true))
+    }
+
+    /// Whether it is within its second, if need be a new one.
+    async fn is_in_time<T: 'static>(
+        self: &Rc<Self>,
+        cache: &Rc<Cache<T>>,
+        route: &Route,
+        now: Moment,
+        bytes: Option<&[u8]>,
+    ) -> bool {
+        !self.is_due(now) || Box::pin(self.renew(cache, route, now, bytes)).await
+    }
+
     async fn stat_in_this_turn(&self) -> bool {
-        self.turn.get() == lapio::runtime::turn() || self.stat().await
+        self.turn.get() == lapio::runtime::turn() || {
+            self.stats.update(|count| count.saturating_add(1));
+            self.stat().await
+        }
     }
 
     async fn stat(&self) -> bool {
@@ -111,6 +147,17 @@ impl Validator {
             self.turn.set(turn);
         }
         holds
+    }
+
+    /// Sets the watches that it has earned. False if it finds that something has changed.
+    async fn seek_watches(&self, watcher: &Rc<Watcher>) -> bool {
+        if self.way.get().is_none() {
+            let way = Box::pin(watcher.way_to(&self.path, &self.real, &self.metadata)).await;
+            self.way.get_or_init(|| way);
+        }
+        let has_way = matches!(self.way.get(), Some(Some(_)));
+        (has_way && self.stats.get() < limits::STATS_BEFORE_WATCH)
+            || Box::pin(self.watch(watcher)).await
     }
 
     /// Seeks a route, and says whether nothing has changed, with one or without.
@@ -140,21 +187,22 @@ impl Validator {
         if !self.is_due(now) {
             return true;
         }
-        let (changed, clock) = (self.metadata.changed(), time::system_time());
-        let is_in_demand = now.time < self.renewed.get() + limits::UNUSED_FILE_SWEEP;
+        let (turn, clock) = (lapio::runtime::turn(), time::system_time());
+        let is_in_demand =
+            self.is_watched() && now.time < self.renewed.get() + limits::UNUSED_FILE_SWEEP;
         let keeps_open = bytes.is_some() && is_in_demand && cache.descriptors.has_spare();
-        let bytes = bytes.filter(|_| route.volume.may_hide_writes(changed, self.read.get(), clock));
+        let bytes = bytes.filter(|_| self.must_read(route, bytes));
         let spare = self.spare.borrow().as_ref().map(|spare| spare.file.clone());
         let holds = match spare {
             Some(file) => {
                 file.metadata().await.is_ok_and(|now| now == self.metadata)
-                    && has_bytes(&file, bytes).await
+                    && self.has_bytes(&file, bytes, clock).await
             }
             None if bytes.is_none() && !keeps_open => self.stat().await,
             None => {
                 let Ok(file) = root::open_exactly(&self.real).await else { return false };
-                let holds =
-                    *file.opened_metadata() == self.metadata && has_bytes(&file, bytes).await;
+                let holds = *file.opened_metadata() == self.metadata
+                    && self.has_bytes(&file, bytes, clock).await;
                 if holds && keeps_open {
                     cache.keep_spare(self, file);
                 }
@@ -163,15 +211,34 @@ impl Validator {
         };
         if holds {
             self.renewed.set(now.time);
-            bytes.inspect(|_| self.read.set(clock));
+            self.turn.set(turn);
         }
         holds
     }
+
+    async fn has_bytes(&self, file: &File, bytes: Option<&[u8]>, clock: SystemTime) -> bool {
+        let Some(bytes) = bytes else { return true };
+        let is_clean = is_clean(file, clock, self.was_clean.get().is_some());
+        let is_same = file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes);
+        if is_same {
+            self.was_clean.set(is_clean);
+        }
+        is_same
+    }
 }
 
-async fn has_bytes(file: &File, bytes: Option<&[u8]>) -> bool {
-    let Some(bytes) = bytes else { return true };
-    file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes)
+/// Whether a file has no dirty page, by its age or else by the system's word. `None` if that was not
+/// to be had. It counts only for a read that comes after.
+pub fn is_clean(file: &File, clock: SystemTime, may_ask: bool) -> Option<bool> {
+    let opened = file.opened_metadata();
+    if os::is_written_back(opened.changed(), clock) {
+        Some(true)
+    } else if !opened.is_local() || clock < opened.changed() + limits::LONGEST_WRITE {
+        // A write moves the stamp first, so its page may have yet to become dirty.
+        Some(false)
+    } else {
+        may_ask.then(|| os::is_clean(file)).flatten()
+    }
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -191,7 +258,12 @@ mod tests {
             let began = Began { turn: 0, moment: cache.now(), clock: time::system_time() };
             let metadata = fs::metadata(&path).await.unwrap();
             let validator = Validator::new(path.clone(), path, metadata, began);
-            assert!(validator.holds(&cache, None).await && validator.is_watched());
+            // Only a file that is in demand gets a watch.
+            for stats in 0..=limits::STATS_BEFORE_WATCH {
+                lapio::task::yield_now().await;
+                assert!(validator.holds(&cache, None).await);
+                assert_eq!(validator.is_watched(), stats == limits::STATS_BEFORE_WATCH);
+            }
             let ask = async |bytes: &'static [u8]| {
                 validator.renewed.set(cache.now().time - limits::MAX_STALENESS);
                 validator.trusted.set(began.moment);

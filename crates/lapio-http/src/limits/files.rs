@@ -10,16 +10,17 @@ pub const OVERLAPPING_RANGES: usize = 16;
 
 // Downloads.
 
-/// A file that was written longer ago is at rest: its pages have been written back, so the next
-/// write through a mapping moves its time stamps.
-pub const WRITE_BACK: Duration = Duration::from_secs(60);
 /// What is sent is hashed in blocks of this size.
 pub const HASHED_BLOCK_BYTES: u64 = 1024 * KIB as u64;
 /// The reads of one file that are under way to check it, and those of one check in a turn of the loop.
 pub const CHECKING_READS: usize = 4;
 pub const CHUNKS_IN_A_TURN: usize = 4;
+/// What one HTTP/1 download sends before the loop's other tasks get a turn.
+pub const BYTES_IN_A_TURN: u64 = 256 * KIB as u64;
 /// A part of a file gets a snapshot once this many times its length is asked for within a second.
 pub const SNAPSHOT_DEMAND: u64 = 3;
+/// The longest such part. Three requests must not pull a film into memory.
+pub const SNAPSHOT_BYTES: u64 = 32 * 1024 * KIB as u64;
 
 // The cache.
 
@@ -40,6 +41,8 @@ pub const SPARED_ENTRIES: usize = 256;
 pub const REMEMBERED_MISSES: usize = 1024;
 /// What an entry costs in tables, allocations and watches, beyond what it holds.
 pub const ENTRY_OVERHEAD_BYTES: usize = 512;
+/// A file gets a watch of its own once that would have spared this many `stat`s, which is its cost.
+pub const STATS_BEFORE_WATCH: u8 = 4;
 /// The folders and symlinks on the way to a file that is to be watched.
 pub const ROUTE_STEPS: usize = 64;
 /// Files being opened at once.
@@ -85,6 +88,8 @@ pub const SIBLING_VERDICTS: usize = 16_384;
 
 /// Names that are looked up, and rows that are written, in one go.
 pub const LISTING_BATCH: usize = 1000;
+/// A local folder that is known to have no more is read with its sizes and dates in one go.
+pub const NAMES_READ_WHOLE: usize = 10_000;
 /// A folder with more is listed in the order in which it is read.
 pub const SORTED_ROWS: usize = 100_000;
 /// Folders being listed at once, of up to one batch. Longer ones share this many times the rows

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
+use lapio::fs::File;
+use lapio::os::Descriptor;
 use lapio::runtime::{Backend, backend};
 use rustix::fs::{Mode, OFlags, SeekFrom};
 
@@ -21,6 +24,22 @@ pub fn socket_buffer_bytes() -> Option<u64> {
         Some(sending + setting("net/ipv4/tcp_rmem")?.max(asked("net/core/rmem_max")))
     });
     *BYTES
+}
+
+/// The longest that a page stays dirty. `None` if the kernel writes pages back only when it must.
+pub fn write_back() -> Option<Duration> {
+    static TIME: LazyLock<Option<Duration>> = LazyLock::new(|| {
+        let period = setting("vm/dirty_writeback_centisecs").filter(|&period| period > 0)?;
+        // A page is written at the first pass after it has expired. Doubled, for a busy disk.
+        Some(2 * Duration::from_millis(10 * (period + setting("vm/dirty_expire_centisecs")?)))
+    });
+    if backend() == Backend::Sim { Some(super::USUAL_WRITE_BACK) } else { *TIME }
+}
+
+/// Whether all of a file has been written back. `None` if that cannot be known.
+pub fn is_clean(file: &File) -> Option<bool> {
+    let len = file.opened_metadata().len();
+    file.with_fd(|fd| lapio_driver::os::has_dirty_pages(fd, len)).ok()?.map(|is_dirty| !is_dirty)
 }
 
 /// Waits for the end of a `write` to the file that is under way. On most file systems a read does

@@ -8,9 +8,12 @@ pub mod udp;
 mod windows_names;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
 #[cfg(target_os = "linux")]
-pub use self::linux::{socket_buffer_bytes, wait_for_writes};
+pub use self::linux::{is_clean, socket_buffer_bytes, wait_for_writes, write_back};
+
+const USUAL_WRITE_BACK: Duration = Duration::from_secs(60);
 
 /// Whether a file usually answers to names besides its own: another letter case, or a short name.
 pub const NAMES_HAVE_ALIASES: bool = cfg!(any(windows, target_vendor = "apple"));
@@ -34,6 +37,22 @@ pub fn file_name(bytes: &[u8]) -> Option<&std::ffi::OsStr> {
 #[cfg(not(target_os = "linux"))]
 pub fn socket_buffer_bytes() -> Option<u64> {
     None
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn write_back() -> Option<Duration> {
+    Some(USUAL_WRITE_BACK)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_clean(_: &lapio::fs::File) -> Option<bool> {
+    None
+}
+
+/// Whether the pages of a write at `written` must have been written back by `then`. After that, the
+/// next write through a mapping moves the file's time stamps.
+pub fn is_written_back(written: SystemTime, then: SystemTime) -> bool {
+    write_back().is_some_and(|delay| written + delay < then)
 }
 
 /// POSIX and Windows make a read wait for a write that is under way.

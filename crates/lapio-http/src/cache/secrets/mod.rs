@@ -97,7 +97,7 @@ pub async fn refresh() {
 /// As [`include`], as of the last [`refresh`].
 pub async fn are_known_to_include(real: &Path, file: &Metadata) -> bool {
     let sighting = {
-        let registry = registry();
+        let mut registry = registry();
         // Some FUSE and network file systems give each spelling of a name an inode of its own.
         if registry.covers(real, os::NAMES_HAVE_ALIASES || !file.is_local()) {
             return true;

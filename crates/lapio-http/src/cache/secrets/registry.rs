@@ -1,10 +1,12 @@
 //! What is known of the secrets. It does no I/O.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use hashbrown::{HashMap, HashSet};
 use lapio::fs::Metadata;
 
 use super::rotation;
@@ -21,6 +23,9 @@ pub struct Registry {
     queue: VecDeque<Arc<Path>>,
     places: Places,
     logs: Places,
+    /// The last folder that was found to be in none of `places`: whether in any letter case, and what
+    /// `discoveries` was then. The next file is likely to be in it too.
+    open_folder: (PathBuf, Option<(bool, u64)>),
     /// With the number of declared paths that lead to each.
     files: HashMap<Id, (Sighting, usize)>,
     /// Those of `files` that another has replaced, oldest first.
@@ -145,15 +150,29 @@ impl Registry {
     }
 
     /// Whether `real` is secret by its path alone.
-    pub fn covers(&self, real: &Path, ignores_case: bool) -> bool {
+    pub fn covers(&mut self, real: &Path, ignores_case: bool) -> bool {
+        if !self.queue.is_empty() && self.is_in_place(real, ignores_case) {
+            return true;
+        }
         let is_rotated = |name: &str| {
             let mut logs = rotation::originals(name).into_iter().map(|it| real.with_file_name(it));
             logs.any(|log| self.logs.contains(&log, ignores_case))
         };
-        let name = real.file_name().and_then(|name| name.to_str());
-        (!self.queue.is_empty()
-            && real.ancestors().any(|it| self.places.contains(it, ignores_case)))
-            || (!self.logs.0[0].is_empty() && name.is_some_and(is_rotated))
+        !self.logs.0[0].is_empty()
+            && real.file_name().and_then(OsStr::to_str).is_some_and(is_rotated)
+    }
+
+    fn is_in_place(&mut self, real: &Path, ignores_case: bool) -> bool {
+        let (folder, terms) =
+            (real.parent().unwrap_or(real), Some((ignores_case, self.discoveries)));
+        if self.open_folder.1 != terms || self.open_folder.0.as_os_str() != folder.as_os_str() {
+            if folder.ancestors().any(|it| self.places.contains(it, ignores_case)) {
+                return true;
+            }
+            folder.clone_into(&mut self.open_folder.0);
+            self.open_folder.1 = terms;
+        }
+        self.places.contains(real, ignores_case)
     }
 
     pub fn sighting(&self, file: &Metadata) -> Option<Sighting> {

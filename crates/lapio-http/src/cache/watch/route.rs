@@ -81,14 +81,36 @@ impl Watcher {
             route.alarms.push(route.watch.alarm(Topic::AnyName));
             return (route.real == *real).then(|| Rc::new(route));
         }
-        let folder = self.follow(path.parent()?, steps).await?;
-        if real.parent() != Some(&folder.real) || real.file_name() != path.file_name() {
+        let Some(folder) = self.folder_of(path, real, steps).await else {
             return self.follow(path, steps).await.filter(|route| route.real == *real);
-        }
+        };
         // The name needs no alarm: nothing can take it from the file without touching the file.
         let mut route = self.arrive(real.clone(), metadata).await?;
         route.before.push(folder);
         Some(Rc::new(route))
+    }
+
+    /// The route to a file's folder, if the file is no symlink, and is on that folder's volume.
+    pub async fn way_to(
+        self: &Rc<Self>,
+        path: &Path,
+        real: &Path,
+        metadata: &Metadata,
+    ) -> Option<Rc<Route>> {
+        self.notifier().filter(|_| metadata.is_file())?;
+        let way = self.folder_of(path, real, &Cell::new(limits::ROUTE_STEPS)).await?;
+        (way.volume.device == metadata.id().0).then_some(way)
+    }
+
+    async fn folder_of(
+        self: &Rc<Self>,
+        path: &Path,
+        real: &Path,
+        steps: &Cell<usize>,
+    ) -> Option<Rc<Route>> {
+        let folder = self.follow(path.parent()?, steps).await?;
+        (real.parent() == Some(&folder.real) && real.file_name() == path.file_name())
+            .then_some(folder)
     }
 
     async fn follow(self: &Rc<Self>, path: &Path, steps: &Cell<usize>) -> Option<Rc<Route>> {
@@ -96,6 +118,7 @@ impl Watcher {
         if let Some(route) = known.filter(|route| route.is_intact()) {
             return Some(route);
         }
+        self.notifier().filter(|notifier| notifier.has_room())?;
         steps.set(steps.get().checked_sub(1)?);
         let mut route = Box::pin(self.take_last_step(path, steps)).await?;
         let path = route.shared_as.insert(path.into()).clone();
@@ -139,7 +162,7 @@ impl Watcher {
             Some(volume) => volume,
             None => {
                 let path = real.clone();
-                let volume = off_loop(move || Volume::of(&path)).await.flatten().ok()?;
+                let volume = off_loop(move || Volume::of(&path, device)).await.flatten().ok()?;
                 *self.volumes.borrow_mut().entry(device).or_insert(volume)
             }
         };

@@ -217,7 +217,17 @@ impl Session<'_> {
     ) -> io::Result<()> {
         let (is_plain, budget) =
             (!(self.client.is_encrypted || is_chunked), &self.resources.budget);
+        // When it last waited, and how much was left then.
+        let mut share = (lapio::runtime::turn(), file.len());
         while file.len() > 0 {
+            // A client that reads as fast as it is sent to must not keep the loop from the others.
+            if share.0 == lapio::runtime::turn() && share.1 - file.len() >= limits::BYTES_IN_A_TURN
+            {
+                lapio::task::yield_now().await;
+            }
+            if share.0 != lapio::runtime::turn() {
+                share = (lapio::runtime::turn(), file.len());
+            }
             if is_plain && let Some(range) = file.take_uncopied() {
                 self.send_uncopied(&file.source, range, progress).await?;
             } else {

@@ -84,7 +84,7 @@ impl Cache {
     /// The copy of a file, if that is known without reading it.
     pub(super) fn recall(&self, file: &Piece, encoding: &'static str) -> Option<Arc<Compressed>> {
         let Piece::File(file) = file else { return None };
-        let hash = self.sightings.recall(&file.source, time::system_time())?;
+        let hash = self.sightings.recall(&file.source)?;
         let entry = self.entries().map.get(&(hash, encoding))?.0.clone();
         entry.bytes.initialized().then_some(entry)
     }

@@ -33,16 +33,17 @@ impl Sightings {
     pub async fn note(&self, file: &OpenFile, read: SystemTime, hash: Hash) {
         // A simulated file is on no real volume.
         let Some(path) = file.path.clone().filter(|_| backend() != Backend::Sim) else { return };
-        if let Ok(Ok(volume)) = off_loop(move || Volume::of(&path)).await {
-            let metadata = *file.file.opened_metadata();
+        let metadata = *file.file.opened_metadata();
+        if let Ok(Ok(volume)) = off_loop(move || Volume::of(&path, metadata.id().0)).await {
             self.all().insert(metadata.id(), Sighting { metadata, volume, read, hash });
         }
     }
 
-    pub fn recall(&self, file: &OpenFile, now: SystemTime) -> Option<Hash> {
+    pub fn recall(&self, file: &OpenFile) -> Option<Hash> {
         let (metadata, mut all) = (file.file.opened_metadata(), self.all());
         let seen = all.get(&metadata.id()).filter(|seen| seen.metadata == *metadata)?;
-        (!seen.volume.may_hide_writes(metadata.changed(), seen.read, now)).then_some(seen.hash)
+        let was_clean = crate::os::is_written_back(metadata.changed(), seen.read);
+        (!seen.volume.may_hide_writes(was_clean)).then_some(seen.hash)
     }
 
     fn all(&self) -> MutexGuard<'_, LruCache<(u64, u64), Sighting>> {

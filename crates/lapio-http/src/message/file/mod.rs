@@ -69,7 +69,7 @@ impl OpenFile {
     pub(super) fn is_at_rest(&self) -> bool {
         let opened = self.file.opened_metadata();
         let written = opened.modified().min(opened.changed());
-        !opened.is_local() || written + limits::WRITE_BACK < time::system_time()
+        !opened.is_local() || os::is_written_back(written, time::system_time())
     }
 
     /// Fails unless the file holds all that was `sent` of it. `was_at_rest` is as of the first read.

@@ -118,6 +118,7 @@ impl OpenFile {
         demand.bytes += range.end - range.start;
         if !snapshot.has_task.get()
             && let Some(span) = demand.span_asked(limits::SNAPSHOT_DEMAND)
+            && span.end - span.start <= limits::SNAPSHOT_BYTES
             && let Some(reserved) = snapshot.memory.reserve(span.end - span.start)
         {
             snapshot.has_task.set(true);

@@ -6,7 +6,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -20,8 +19,8 @@ const BATCH: usize = 16_384;
 const OVERLAY: u32 = 0x794c_7630;
 /// ext4, XFS, Btrfs and F2FS stamp a file at the first write to each clean page of a mapping.
 /// SquashFS and EROFS cannot be written.
-const STAMPING: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x7371_7368, 0xe0f5_e1e2, OVERLAY];
+const STAMPING: [u32; 6] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x7371_7368, 0xe0f5_e1e2];
 
 /// Those of all loops.
 static WATCHES: AtomicUsize = AtomicUsize::new(0);
@@ -106,13 +105,12 @@ impl Notifier {
 
 impl Volume {
     /// This may wait for the disk.
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let kind = rustix::fs::statfs(path)?.f_type as u32;
-        let period = setting("vm/dirty_writeback_centisecs").filter(|&period| period > 0);
-        // A page is written at the first pass after it has expired. Doubled, for a busy disk.
-        let writeback = (period.zip(setting("vm/dirty_expire_centisecs")))
-            .map(|(period, expiry)| 2 * Duration::from_millis(10 * (period + expiry)))
-            .filter(|_| STAMPING.contains(&kind));
-        Ok(Volume { writeback, is_overlay: kind == OVERLAY })
+    pub fn of(path: &Path, device: u64) -> io::Result<Self> {
+        let system = rustix::fs::statfs(path)?;
+        let (kind, is_overlay) = (system.f_type as u32, system.f_type as u32 == OVERLAY);
+        // An overlay gives the figures of its upper layer, but not its kind. A tmpfs reserves no blocks.
+        let is_on_disk = system.f_bavail < system.f_bfree;
+        let stamps = STAMPING.contains(&kind) || (is_overlay && is_on_disk);
+        Ok(Volume { device, stamps, is_overlay })
     }
 }

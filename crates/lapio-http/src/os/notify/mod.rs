@@ -7,8 +7,6 @@
 #[cfg_attr(not(target_os = "linux"), path = "none.rs")]
 mod platform;
 
-use std::time::{Duration, SystemTime};
-
 pub use self::platform::Notifier;
 
 pub type WatchId = i32;
@@ -25,19 +23,17 @@ pub enum Notice<'a> {
 /// How a file system lets a change go unannounced.
 #[derive(Clone, Copy)]
 pub struct Volume {
-    /// The longest that a page stays dirty, where the next write to it then moves the file's times.
-    writeback: Option<Duration>,
+    pub device: u64,
+    /// Whether a write through a mapping to a clean page moves the file's times.
+    stamps: bool,
     is_overlay: bool,
 }
 
 impl Volume {
-    /// Whether a file that was last read at `read` may have been written through a mapping since,
-    /// though its change time is still `changed`. Only the first write to a clean page moves that.
-    pub fn may_hide_writes(self, changed: SystemTime, read: SystemTime, now: SystemTime) -> bool {
-        // An overlay does not say what is under it, and that may be a tmpfs.
-        self.writeback.is_none_or(|writeback| {
-            read < changed + writeback || (self.is_overlay && now > read + writeback)
-        })
+    /// Whether a file may have been written through a mapping since it was read, though its change
+    /// time is the same. Only the first write to a clean page moves that.
+    pub fn may_hide_writes(self, was_clean: bool) -> bool {
+        !(self.stamps && was_clean)
     }
 
     /// An overlay does not keep one inode for a file that has several names in a lower layer.
@@ -49,19 +45,17 @@ impl Volume {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::{is_written_back, write_back};
 
     #[test]
     fn a_file_is_read_again_until_it_has_been_read_clean() {
-        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        for (writeback, is_overlay, read, now, expected) in [
-            (Some(60), false, 59, 999, true),
-            (Some(60), false, 60, 999, false),
-            (Some(60), true, 60, 100, false),
-            (Some(60), true, 60, 999, true),
-            (None, false, 998, 999, true),
-        ] {
-            let volume = Volume { writeback: writeback.map(Duration::from_secs), is_overlay };
-            assert_eq!(volume.may_hide_writes(at(0), at(read), at(now)), expected, "{read} {now}");
+        let (written, delay) = (std::time::UNIX_EPOCH, write_back().unwrap());
+        for (stamps, age, expected) in
+            [(true, delay, true), (true, 2 * delay, false), (false, 2 * delay, true)]
+        {
+            let volume = Volume { device: 0, stamps, is_overlay: false };
+            let was_clean = is_written_back(written, written + age);
+            assert_eq!(volume.may_hide_writes(was_clean), expected, "{stamps} {age:?}");
         }
     }
 }

@@ -28,7 +28,7 @@ impl Notifier {
 }
 
 impl Volume {
-    pub fn of(_: &Path) -> io::Result<Self> {
+    pub fn of(_: &Path, _device: u64) -> io::Result<Self> {
         Err(ErrorKind::Unsupported.into())
     }
 }
