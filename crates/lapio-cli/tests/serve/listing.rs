@@ -185,3 +185,24 @@ fn a_browser_shows_names_as_text_and_sorts_on_a_phone() {
                     Index of /deep/?order=desc&amp;sort=size;error fits true;home /;</pre>";
     assert!(page.contains(expected), "{page}");
 }
+
+#[test]
+fn a_folder_that_is_listed_again_by_many_at_once_shows_each_change() {
+    let site = Site::new(&[("file", ""), ("sub/a", ""), (".env", "")]);
+    std::fs::hard_link(site.path("file"), site.path("../other-name")).unwrap();
+    let server = site.serve(&["--list"]);
+    server.warm("/", &[]);
+    let mut connections = Vec::from_iter((0..8).map(|_| server.connect()));
+    for size in 1..20 {
+        // Some ask before the change, and their reading of the folder must not answer the others.
+        let (early, late) = connections.split_at_mut(4);
+        early.iter_mut().for_each(|it| _ = it.ask("/"));
+        site.write("../other-name", vec![0; size]);
+        late.iter_mut().for_each(|it| _ = it.ask("/"));
+        early.iter_mut().for_each(|it| drop(it.reply()));
+        for page in late.iter_mut().map(|it| it.reply().text()) {
+            assert_eq!(links(&page), ["sub/", "file"]);
+            assert!(page.contains(&format!("file</a><td>{size} B")), "{size}: {page}");
+        }
+    }
+}

@@ -15,7 +15,6 @@ mod site;
 mod unpack;
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -168,7 +167,14 @@ impl Files {
             (Kind::File(content), false) => return self.negotiate(request, key, content).await,
             (Kind::File(_), true) | (Kind::Script(_), _) => return Err(StatusCode::NOT_FOUND),
             (Kind::Folder(folder), true) if settings.list => {
-                return Box::pin(self.listing(request, key, &folder.real)).await;
+                let folder = Folder {
+                    site: self.site.clone(),
+                    place: self.place.clone(),
+                    key: key.into(),
+                    real: folder.real.clone(),
+                    count: folder.count.clone(),
+                };
+                return Box::pin(self.listing(request, key, folder)).await;
             }
             _ => {}
         }
@@ -205,13 +211,7 @@ impl Files {
         if target.key.is_empty() { Ok(found) } else { Err(StatusCode::NOT_FOUND) }
     }
 
-    async fn listing(&self, request: &Request, key: &[u8], real: &Arc<Path>) -> Answer {
-        let folder = Folder {
-            site: self.site.clone(),
-            place: self.place.clone(),
-            key: key.into(),
-            real: real.clone(),
-        };
+    async fn listing(&self, request: &Request, key: &[u8], folder: Folder) -> Answer {
         let page = self.shared.listings.list(folder, request).await;
         let page = page.map_err(|error| status_of(self.view.report(key, &error)))?;
         let mut response = Response::ok("text/html; charset=utf-8", page);

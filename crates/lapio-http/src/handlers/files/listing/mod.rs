@@ -5,16 +5,18 @@ mod page;
 mod rows;
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use lapio::time;
+use lapio::{Buf, time};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::order::Order;
 use self::page::Page;
 pub use self::rows::Folder;
 use self::rows::{Row, Rows};
+use crate::cache::Flights;
 use crate::limits::{self, LISTING_BATCH};
 use crate::message::{Body, Quota, Request};
 use crate::off_loop::off_loop;
@@ -28,6 +30,8 @@ pub struct Listings {
     /// gives back the rest once it knows, so a slow reader keeps few others waiting.
     rows: Arc<Semaphore>,
     most_sorted: usize,
+    /// Short pages that are being made.
+    flights: Flights<Option<Buf>>,
 }
 
 impl Listings {
@@ -41,6 +45,7 @@ impl Listings {
             short: Semaphore::new(limits::LISTINGS).into(),
             rows: Semaphore::new(limits::LISTINGS * most_sorted).into(),
             most_sorted,
+            flights: Flights::new(),
         }
     }
 
@@ -50,10 +55,31 @@ impl Listings {
         }
         let _share = self.admitted.take(request).await.ok_or_else(too_many)?;
         let order = Order::from_query(request.query_with_mark());
+        if folder.count.get().is_none_or(|count| count >= LISTING_BATCH) {
+            return self.make(folder, request, order).await;
+        }
+        // Those who ask for the same page share the first reading of the folder that begins after.
+        let (arrived, key) = (lapio::runtime::turn(), page_key(&folder, request, order));
+        while let Some(flight) = self.flights.get(&key) {
+            match flight.result().await {
+                Some(Some(page)) if flight.turn >= arrived => return Ok(page.into()),
+                Some(None) => return self.make(folder, request, order).await,
+                _ => {}
+            }
+        }
+        let mut made = Err(too_many());
+        let making = async {
+            made = self.make(folder, request, order).await;
+            made.as_mut().ok()?.take_bytes(usize::MAX)
+        };
+        self.flights.lead(&key, making).await.map(Body::from).map_or(made, Ok)
+    }
+
+    async fn make(&self, folder: Folder, request: &Request, order: Order) -> io::Result<Body> {
         let mut page = Page::new(&folder.url(), folder.top_depth(), request.sent_path(), order);
 
         let place = wait_for(&self.short, 1).await?;
-        let mut unread = Rows::scan(folder.clone());
+        let mut unread = Rows::read(folder.clone()).await;
         let mut rows = unread.next_batch().await?;
         if unread.is_finished() {
             let rows = sorted(rows, order);
@@ -66,11 +92,12 @@ impl Listings {
                 // While it waits it holds nothing, and then it starts again.
                 drop((unread, std::mem::take(&mut rows)));
                 let room = wait_for(&self.rows, self.most_sorted).await?;
-                unread = Rows::scan(folder.clone());
+                unread = Rows::read(folder.clone()).await;
                 room
             }
         };
         while !unread.is_finished() && rows.len() <= self.most_sorted {
+            lapio::task::yield_now().await;
             rows.extend(unread.next_batch().await?);
         }
         let is_sorted = unread.is_finished();
@@ -108,6 +135,14 @@ impl Rest {
     }
 }
 
+/// All that a page depends on, but for what is in the folder.
+fn page_key(folder: &Folder, request: &Request, order: Order) -> Vec<u8> {
+    let place = folder.place.as_ref().map(|place| (Rc::as_ptr(&place.all), place.audience));
+    let (site, path) = (Arc::as_ptr(&folder.site), request.sent_path());
+    let rest = format!("{site:p}{place:?}{order}\0{path}");
+    [&folder.key[..], folder.real.as_os_str().as_encoded_bytes(), rest.as_bytes()].join(&0)
+}
+
 fn sorted(mut rows: Vec<Row>, order: Order) -> Vec<Row> {
     rows.sort_unstable_by(|a, b| order.compare(a, b));
     rows
@@ -143,7 +178,8 @@ mod tests {
         let settings = Settings { root: folder.path().into(), ..Settings::default() };
         lapio::run(async {
             let site = Site::open(settings).await.unwrap().into();
-            let folder = Folder { site, place: None, key: Vec::new(), real: folder.path().into() };
+            let (key, real, count) = (Vec::new(), folder.path().into(), Rc::default());
+            let folder = Folder { site, place: None, key, real, count };
             test(folder, &Request::default()).await
         });
     }

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use super::rows::Row;
+use super::rows::{Name, Row};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Column {
@@ -59,7 +59,7 @@ impl Order {
             Column::Date => a.modified.cmp(&b.modified),
         };
         let order =
-            order.then_with(|| natural(a).cmp(natural(b))).then_with(|| a.name.cmp(&b.name));
+            order.then_with(|| a.sort_key.cmp(&b.sort_key)).then_with(|| a.name.cmp(&b.name));
         let folders_first = a.size.is_some().cmp(&b.size.is_some());
         folders_first.then(if self.descending { order.reverse() } else { order })
     }
@@ -76,7 +76,7 @@ impl Display for Order {
 }
 
 /// `name` without case and accents, so that `É` sorts beside `e`.
-pub fn folded(name: &str) -> String {
+fn folded(name: &str) -> String {
     let mut folded = String::with_capacity(name.len());
     for letter in name.nfkd().filter(|&c| !is_combining_mark(c)).flat_map(char::to_lowercase) {
         // Unicode does not take these apart.
@@ -98,22 +98,25 @@ pub fn folded(name: &str) -> String {
 
 /// A sort key in which runs of digits compare as numbers, and a name comes before those that go on
 /// where its extension starts: `a2` is before `A10`, and `v1.9.tgz` before `v1.9.1.tgz`.
-fn natural(row: &Row) -> impl Iterator<Item = (u8, usize, &[u8])> {
-    let name = row.folded.as_ref().map_or(&*row.name, |folded| folded.as_bytes());
-    let mut rest = name;
-    name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(move |run| {
+pub fn sort_key(name: &[u8]) -> Name {
+    let folded = (!name.is_ascii()).then(|| folded(&String::from_utf8_lossy(name)));
+    let name = folded.as_ref().map_or(name, |folded| folded.as_bytes());
+    let (mut key, mut rest) = (Name::new(), name);
+    for run in name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
         rest = &rest[run.len()..];
-        let rank = match run[0] {
+        match run[0] {
             b'0'..=b'9' => {
                 let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
-                return (b'0', digits.len(), digits);
+                key.push(b'0');
+                key.push(digits.len().try_into().unwrap_or(u8::MAX));
+                key.extend_from_slice(digits);
             }
-            b'.' if !rest.first().is_some_and(u8::is_ascii_digit) => 0,
-            b'_' => b'-',
-            byte => byte.to_ascii_lowercase(),
-        };
-        (rank, 0, &run[..0])
-    })
+            b'.' if !rest.first().is_some_and(u8::is_ascii_digit) => key.push(0),
+            b'_' => key.push(b'-'),
+            byte => key.push(byte.to_ascii_lowercase()),
+        }
+    }
+    key
 }
 
 #[cfg(test)]

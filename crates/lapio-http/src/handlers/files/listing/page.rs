@@ -1,5 +1,6 @@
 //! The HTML of a listing. It needs no script and no outside asset.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 
 use jiff::Timestamp;
@@ -44,7 +45,19 @@ impl Page {
     }
 
     pub fn rows(&self, rows: &[Row]) -> String {
-        fmt::from_fn(|f| rows.iter().try_for_each(|row| self.row(row, f))).to_string()
+        let (mut text, mut last) = (String::with_capacity(rows.len() * 128), (None, String::new()));
+        for row in rows {
+            // Files that lie side by side were often written in one minute.
+            let time = Timestamp::try_from(row.modified).unwrap_or_default();
+            if let minute = Some(time.as_second().div_euclid(60))
+                && minute != last.0
+            {
+                last = (minute, time.strftime("<td>%F<span> %R</span>\n").to_string());
+            }
+            self.name_and_size(row, &mut text).expect("writing to memory cannot fail");
+            text += &last.1;
+        }
+        text
     }
 
     pub fn end(&self) -> &'static str {
@@ -91,16 +104,18 @@ impl Page {
         writeln!(f, "\n<tbody>")
     }
 
-    fn row(&self, row: &Row, f: &mut fmt::Formatter) -> fmt::Result {
-        let (link, name, order) = (path::encode(&row.name), Text(&row.name), self.order);
-        match row.size {
-            Some(size) => write!(f, r#"<tr><td><a href="{link}">{name}</a><td>{}"#, Size(size))?,
-            None => {
-                write!(f, r#"<tr class="folder"><td><a href="{link}/{order}">{name}/</a><td>"#)?
-            }
-        }
-        let time = Timestamp::try_from(row.modified).unwrap_or_default();
-        writeln!(f, "<td>{}", time.strftime("%F<span> %R</span>"))
+    fn name_and_size(&self, row: &Row, f: &mut String) -> fmt::Result {
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-._".contains(byte);
+        let (link, name) = match str::from_utf8(&row.name) {
+            Ok(name) if row.name.iter().all(is_plain) => (Cow::from(name), Cow::from(name)),
+            _ => (path::encode(&row.name).to_string().into(), Text(&row.name).to_string().into()),
+        };
+        let Some(size) = row.size else {
+            let order = self.order;
+            return write!(f, r#"<tr class="folder"><td><a href="{link}/{order}">{name}/</a><td>"#);
+        };
+        f.extend([r#"<tr><td><a href=""#, &link, r#"">"#, &name, "</a><td>"]);
+        write!(f, "{}", Size(size))
     }
 }
 
@@ -143,7 +158,12 @@ impl Display for Size {
         while size >= 1023.95 {
             (size, unit) = (size / 1024.0, unit + 1);
         }
-        write!(f, "{size:.1} {}", ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][unit])
+        let tenths = (size * 10.0).round_ties_even() as u32;
+        let (mut whole, mut tenth) = (itoa::Buffer::new(), itoa::Buffer::new());
+        let unit = [" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"][unit];
+        [whole.format(tenths / 10), ".", tenth.format(tenths % 10), unit]
+            .iter()
+            .try_for_each(|it| f.write_str(it))
     }
 }
 
