@@ -59,6 +59,10 @@ pub const HANDSHAKE_DATAGRAMS: usize = 32;
 /// The datagrams of one send, which fit in 64 KiB, and the sends of a connection in one turn.
 pub const RUN_DATAGRAMS: usize = 44;
 pub const RUNS_A_TURN: usize = 8;
+/// A client that has the ACK frequency extension is asked to acknowledge this many packets at a time,
+/// and not two. The delay is short, so that a small congestion window does not wait for it.
+pub const PACKETS_AN_ACK: u32 = 10;
+pub const ACK_DELAY: Duration = Duration::from_millis(5);
 
 // Time.
 

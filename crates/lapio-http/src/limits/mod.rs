@@ -27,7 +27,7 @@ pub struct Limits {
     pub connections: usize,
     /// How long a client may take to send a request's head. 10 s.
     pub head_timeout: Duration,
-    /// How long a TLS or HTTP/2 handshake may take. 10 s.
+    /// How long a TLS, HTTP/2 or QUIC handshake may take. 10 s.
     pub handshake_timeout: Duration,
     /// How long a connection is kept between requests. 75 s.
     pub idle_timeout: Duration,

@@ -105,7 +105,7 @@ impl Body {
         self
     }
 
-    /// Has these fields follow the content, in HTTP/2 and HTTP/1.1. A stream whose trailers are not
+    /// Has these fields follow the content, in any version but HTTP/1.0. A stream whose trailers are not
     /// known yet ends with [`BodySender::finish_with`].
     pub fn with_trailers(mut self, trailers: Headers) -> Self {
         self.trailers = Some(Box::new(trailers));

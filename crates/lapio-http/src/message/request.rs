@@ -38,7 +38,7 @@ pub struct Request {
     pub(crate) site: Option<Rc<SiteCounters>>,
     pub(crate) routing: Routing,
     pub(crate) extensions: Extensions,
-    /// A place that HTTP/2 holds until the response has been sent.
+    /// A place that a stream holds until the response has been sent.
     pub(crate) share: Option<Box<Share>>,
     /// An HTTP/1 connection has none until a handler asks for it.
     pub(crate) connection: OnceCell<ConnectionState>,
@@ -128,7 +128,7 @@ impl Request {
         self.version
     }
 
-    /// The headers. HTTP/2's `:authority` is among them as `host`, and its cookies are joined.
+    /// The headers. In HTTP/2 and 3, `:authority` is among them as `host`, and cookies are joined.
     #[inline]
     pub fn headers(&self) -> &Headers {
         &self.headers

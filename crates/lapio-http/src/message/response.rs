@@ -44,7 +44,7 @@ impl Response {
     /// encrypting. Until the future ends it counts against the server's limit, and a stop waits for it
     /// unless it is idle for 2 s. [`Request::stopping`](crate::Request::stopping) lets it say goodbye.
     ///
-    /// The answer to a request that did not ask for one becomes a 500. HTTP/2 can ask only for a
+    /// The answer to a request that did not ask for one becomes a 500. HTTP/2 and 3 can ask only for a
     /// WebSocket, and the stream is then one end of a socket pair, with no addresses.
     pub fn upgrade<F>(protocol: &str, take_over: impl FnOnce(TcpStream) -> F + 'static) -> Self
     where

@@ -177,15 +177,15 @@ impl Endpoint {
 
     #[inline]
     fn sort(&mut self, datagram: &Datagram, bytes: &[u8], now: Instant) {
-        let ports = &self.shared.ports;
+        let (ports, at) = (&self.shared.ports, self.socket.address);
         match ports.key().owner(bytes) {
             Owner::Socket(number) if number != self.socket.number => {
                 let mut single = datagram.reply(Buf::copy_from_slice(bytes));
                 single.ecn = datagram.ecn;
-                return ports.pass_on(number, single);
+                return ports.pass_on(number, at, single);
             }
-            Owner::Stranger if ports.succession.pass_back(datagram, bytes) => return,
-            Owner::Unclear => drop(ports.succession.pass_back(datagram, bytes)),
+            Owner::Stranger if ports.succession.pass_back(at, datagram, bytes) => return,
+            Owner::Unclear => drop(ports.succession.pass_back(at, datagram, bytes)),
             _ => {}
         }
         if bytes.first().is_some_and(|first| first & 0x80 != 0) {

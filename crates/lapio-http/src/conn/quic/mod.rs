@@ -52,7 +52,7 @@ pub async fn serve(ports: Arc<Ports>, index: usize, newest: Newest) {
         future::select(Box::pin(taking), Box::pin(ports.shutdown.triggered())).await;
     if index == 0 && ports.has_successor() {
         let none_left = async { while ports.is_serving() && changes.changed().await.is_ok() {} };
-        let receiving = ports.succession.receive(|datagram| ports.deliver(datagram));
+        let receiving = ports.succession.receive(|at, datagram| ports.deliver(at, datagram));
         future::select(Box::pin(receiving), Box::pin(none_left)).await;
     }
     while tasks.join_next().await.is_some() {}

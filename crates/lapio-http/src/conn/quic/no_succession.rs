@@ -1,5 +1,7 @@
 //! Where sockets cannot be passed to another process.
 
+use std::net::SocketAddr;
+
 use lapio::net::Datagram;
 
 #[derive(Default)]
@@ -14,9 +16,9 @@ impl Succession {
         false
     }
 
-    pub fn pass_back(&self, _: &Datagram, _: &[u8]) -> bool {
+    pub fn pass_back(&self, _: SocketAddr, _: &Datagram, _: &[u8]) -> bool {
         false
     }
 
-    pub async fn receive(&self, _: impl Fn(Datagram)) {}
+    pub async fn receive(&self, _: impl Fn(SocketAddr, Datagram)) {}
 }

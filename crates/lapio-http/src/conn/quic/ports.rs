@@ -209,18 +209,21 @@ impl Ports {
     }
 
     /// If the socket is gone or far behind, the datagram is lost, which QUIC makes up for.
-    pub(super) fn pass_on(&self, number: u16, datagram: Datagram) {
+    ///
+    /// It must have arrived `at` that socket's address. Anyone can change the number in an ID, and would
+    /// otherwise reach an address that a firewall keeps them from.
+    pub(super) fn pass_on(&self, number: u16, at: SocketAddr, datagram: Datagram) {
         let state = self.state();
-        let socket = state.sockets.iter().map(|it| &it.socket).find(|it| it.number == number);
-        let mail = socket.map(|socket| socket.mail.clone());
+        let mail =
+            state.at(at).find(|socket| socket.number == number).map(|socket| socket.mail.clone());
         drop(state);
         drop(mail.map(|mail| mail.try_send(Some(datagram))));
     }
 
     /// A datagram from the successor, which sends each to all of the processes before it.
-    pub(super) fn deliver(&self, datagram: Datagram) {
+    pub(super) fn deliver(&self, at: SocketAddr, datagram: Datagram) {
         if let Owner::Socket(number) = self.key().owner(&datagram.data) {
-            self.pass_on(number, datagram);
+            self.pass_on(number, at, datagram);
         }
     }
 
@@ -264,5 +267,21 @@ impl Socket {
     /// Says whether that worked, so that the path's MTU can be found by trying.
     pub fn forbid_fragments(&self) -> bool {
         self.handle.as_ref().is_none_or(|handle| os::udp::forbid_fragments(handle).is_ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_datagram_is_passed_on_only_to_a_socket_at_the_address_that_it_came_to() {
+        let [public, internal] = ["0.0.0.0:443", "0.0.0.0:8443"].map(|it| it.parse().unwrap());
+        let ports = Ports::new(Shutdown::new(), Arc::default());
+        [public, internal].into_iter().for_each(|address| ports.state().add(address, None));
+        for (socket, mut inbox) in ports.take_sockets(0) {
+            ports.pass_on(socket.number, public, Datagram::new("hello", public));
+            assert_eq!(inbox.try_recv().is_ok(), socket.address == public);
+        }
     }
 }

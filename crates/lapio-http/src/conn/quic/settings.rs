@@ -5,12 +5,16 @@ use std::time::SystemTime;
 
 use lapio::tls::rustls;
 use quinn_proto::crypto::rustls::QuicServerConfig;
-use quinn_proto::{EndpointConfig, ServerConfig, TimeSource, TransportConfig, VarInt};
+use quinn_proto::{
+    AckFrequencyConfig, EndpointConfig, ServerConfig, TimeSource, TransportConfig, VarInt,
+};
 
 use super::ids::{Generator, Key};
 use crate::limits::Limits;
 use crate::limits::http2::STREAMS;
-use crate::limits::http3::{CHECK_INTERVAL, CONNECTION_WINDOW, STREAM_WINDOW, UNI_STREAMS};
+use crate::limits::http3::{
+    ACK_DELAY, CHECK_INTERVAL, CONNECTION_WINDOW, PACKETS_AN_ACK, STREAM_WINDOW, UNI_STREAMS,
+};
 
 const VERSION_1: u32 = 1;
 
@@ -50,8 +54,11 @@ pub fn server(
 fn transport(limits: &Limits) -> TransportConfig {
     // The server's own timeouts come first. A busy connection is pinged well within this.
     let silence = limits.idle_timeout.max(limits.send_timeout).saturating_add(4 * CHECK_INTERVAL);
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold((PACKETS_AN_ACK - 1).into()).max_ack_delay(Some(ACK_DELAY));
     let mut config = TransportConfig::default();
     config
+        .ack_frequency_config(Some(acks))
         .max_idle_timeout(silence.try_into().ok())
         .max_concurrent_bidi_streams((STREAMS as u32).into())
         .max_concurrent_uni_streams(UNI_STREAMS.into())

@@ -1,9 +1,11 @@
 //! Carries datagrams from the process that reads the sockets to those that it has replaced.
 //!
-//! Each goes over a Unix socket as a digit for its ECN bits, its sender's address, a line feed, and
-//! its bytes. The two ends may be different releases, so that must not change.
+//! Each goes over a Unix socket as a line, and then its bytes. The line has its socket's address, its
+//! sender's, its ECN bits and the IP address that it came to, if that is known, with spaces between.
+//! The two ends may be different releases, so that must not change.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::{OnceLock, PoisonError, RwLock};
@@ -50,9 +52,12 @@ impl Succession {
     }
 
     /// Says whether there was a process to send it to.
-    pub fn pass_back(&self, datagram: &Datagram, bytes: &[u8]) -> bool {
-        let ecn = datagram.ecn.map_or(0, |ecn| ecn as u8);
-        self.send(|| [format!("{ecn}{}\n", datagram.peer).as_bytes(), bytes].concat())
+    pub fn pass_back(&self, at: SocketAddr, datagram: &Datagram, bytes: &[u8]) -> bool {
+        self.send(|| {
+            let ecn = datagram.ecn.map_or(0, |ecn| ecn as u8);
+            let local = datagram.local.map(|local| local.to_string()).unwrap_or_default();
+            [format!("{at} {} {ecn} {local}\n", datagram.peer).as_bytes(), bytes].concat()
+        })
     }
 
     fn send(&self, message: impl FnOnce() -> Vec<u8>) -> bool {
@@ -78,12 +83,12 @@ impl Succession {
     }
 
     /// Hands over what the successor sends, for ever.
-    pub async fn receive(&self, deliver: impl Fn(Datagram)) {
+    pub async fn receive(&self, deliver: impl Fn(SocketAddr, Datagram)) {
         let Some((channel, _)) = self.channel.get() else { return };
         let receiving = async {
             let channel = lapio::net::UnixDatagram::from_std(channel.try_clone()?)?;
             loop {
-                decode(channel.recv().await?).into_iter().for_each(&deliver);
+                decode(channel.recv().await?).into_iter().for_each(|(at, it)| deliver(at, it));
             }
         };
         let Err(error): io::Result<std::convert::Infallible> = receiving.await;
@@ -91,13 +96,14 @@ impl Succession {
     }
 }
 
-fn decode(mut message: Buf) -> Option<Datagram> {
-    let label = message.split_to(memchr::memchr(b'\n', &message)? + 1);
-    let (digit, peer) = label.trim_ascii_end().split_first()?;
-    let mut datagram = Datagram::new(message, str::from_utf8(peer).ok()?.parse().ok()?);
-    datagram.ecn =
-        [Ecn::Ect1, Ecn::Ect0, Ecn::Ce].into_iter().find(|&it| b'0' + it as u8 == *digit);
-    Some(datagram)
+fn decode(mut message: Buf) -> Option<(SocketAddr, Datagram)> {
+    let line = message.split_to(memchr::memchr(b'\n', &message)? + 1);
+    let mut words = str::from_utf8(&line).ok()?.split_ascii_whitespace();
+    let (at, peer) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    let (mut datagram, bits) = (Datagram::new(message, peer), words.next()?.parse::<u8>().ok()?);
+    datagram.ecn = [Ecn::Ect1, Ecn::Ect0, Ecn::Ce].into_iter().find(|&ecn| ecn as u8 == bits);
+    datagram.local = words.next().and_then(|local| local.parse().ok());
+    Some((at, datagram))
 }
 
 #[cfg(test)]
@@ -117,15 +123,16 @@ mod tests {
         drop(second);
 
         let mut sent = Datagram::new("two\nlines", "[fe80::1%2]:443".parse().unwrap());
-        sent.ecn = Some(Ecn::Ce);
-        assert!(third.pass_back(&sent, &sent.data));
+        (sent.ecn, sent.local) = (Some(Ecn::Ce), "fe80::2".parse().ok());
+        let at = "[::]:8443".parse().unwrap();
+        assert!(third.pass_back(at, &sent, &sent.data));
         let messages = std::iter::repeat_with(|| {
             let mut message = [0; 100];
             let len = first.channel.get().unwrap().0.recv(&mut message).unwrap();
             Buf::copy_from_slice(&message[..len])
         });
         let message = messages.into_iter().find(|message| !message.is_empty()).unwrap();
-        assert_eq!(message, "3[fe80::1%2]:443\ntwo\nlines");
-        assert_eq!(decode(message), Some(sent));
+        assert_eq!(message, "[::]:8443 [fe80::1%2]:443 3 fe80::2\ntwo\nlines");
+        assert_eq!(decode(message), Some((at, sent)));
     }
 }
