@@ -53,6 +53,10 @@ def lapio(given: Conditions, port: int, scratch: Path) -> Command:
     return command
 
 
+def lapio_small_cache(given: Conditions, port: int, scratch: Path) -> Command:
+    return [*lapio(given, port, scratch), "--cache-size", "64M"]
+
+
 def nginx(
     given: Conditions, port: int, scratch: Path, tuning: str = "open_file_cache max=15000;", debian: bool = False
 ) -> Command:
@@ -171,6 +175,7 @@ def floor(given: Conditions, port: int, scratch: Path) -> Command:
 
 SERVERS: dict[str, Callable[[Conditions, int, Path], Command]] = {
     "lapio": lapio,
+    "lapio-64m": lapio_small_cache,
     "nginx": nginx,
     "nginx-debian": partial(nginx, debian=True),
     "nginx-aio": nginx_aio,

@@ -1,4 +1,4 @@
-"""Every comparison, in the order of the document."""
+"""Every comparison, in the order of the results."""
 
 from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, proxy, relay
 from . import requests, slow_disk

@@ -78,7 +78,7 @@ def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
 
 def duel(name: str, title: str, job: Work, target: float | None, names: Sequence[str], *more: Goal) -> Comparison:
     contestants = {server: Resident(partial(under_load, server, job)) for server in names}
-    return Comparison(name, title, contestants, NEEDS, [Goal(CPU, target), *more], references=["floor"])
+    return Comparison(name, title, contestants, NEEDS, [Goal(CPU, target), *more], references=["floor", "lapio-64m"])
 
 
 def deployed(name: str, title: str, chosen: str, **conditions: bool) -> list[Comparison]:
@@ -114,22 +114,23 @@ UNCACHED = ["nginx-fresh"]
 # lighttpd keeps every file in its cache open, and answers 403 when descriptors run out. Without the cache it still
 # keeps each for a few seconds, so the turns are spread out.
 CROWD = Work(replace(SITE, files=50_000), pause=0.06)
-CROWDED = ["lapio", "nginx", "h2o", "lighttpd-fresh"]
+CROWD_PEERS = ["nginx", "h2o", "lighttpd-fresh", *UNCACHED]
+MISSES = Goal(CPU, against=CROWD_PEERS, label="with a cache of 64 MiB", subject="lapio-64m")
 HTTP = Section(
     "http",
     [CPU],
     [
         duel("http-1k", "One 1 KiB file", Work(SMALL), 1.35, WITH_FLOOR),
         duel("http-site", "5,000 files of 8 KiB", Work(SITE), 1.5, RIVALS + DEBIAN + UNCACHED),
-        duel("http-50k", "50,000 files of 8 KiB", CROWD, 1.0, CROWDED + UNCACHED),
+        duel("http-50k", "50,000 files of 8 KiB", CROWD, 1.0, ["lapio", "lapio-64m", *CROWD_PEERS], MISSES),
         duel("http-100k", "100 KiB", Work(MEDIUM), 1.25, WITH_FLOOR),
         duel("http-10m", "10 MiB", Work(LARGE), 0.98, RIVALS + DEBIAN),
         duel("http-close", "A connection per request", Work(replace(SMALL, keep_alive=False)), 1.15, RIVALS + DEBIAN),
     ],
     title="Cached files",
     notes="""64 connections are kept busy, or 8 for 10 MiB. Of many files, each is asked for once beforehand, and then
-        at random. 50,000 are more than lapio's cache holds. The other files are new, which is its worst case: for a
-        minute their time stamps prove nothing, so it checks their bytes.""",
+        at random. 50,000 fit lapio's default cache, but not that of `lapio-64m`. The other files are new, though
+        written back to the disk.""",
 )
 TLS = Section(
     "tls",
@@ -179,7 +180,7 @@ HANDLERS = Section(
     [CPU],
     [
         duel("proxy", "A proxied 1 KiB reply", Work(SMALL, proxied=True), 1.3, ["lapio", "nginx", "haproxy"]),
-        duel("gzip", "32 KiB of text, gzipped", Work(Traffic(1, 32 << 10, 8, gzip=True)), 3.0, ["lapio", "nginx"]),
+        duel("gzip", "A file of 32 KiB, gzipped", Work(Traffic(1, 32 << 10, 8, gzip=True)), 3.0, ["lapio", "nginx"]),
     ],
     title="Proxying and compressing",
     notes="""The proxy's backend is the floor, on the load's core, and all keep their connections to it. For gzip, one

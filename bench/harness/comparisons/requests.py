@@ -154,10 +154,10 @@ REQUESTS = Section(
             ["lapio", "hyper", "tools"],
             [Goal(CPU, 1.0)],
         ),
-        duel("304", "A revalidation of 1 KiB", Asking(revalidation, VALIDATORS, 304)),
+        duel("304", "A revalidation (304) of 1 KiB", Asking(revalidation, VALIDATORS, 304)),
         duel("304-large", "A revalidation of 10 MiB", Asking(revalidation, VALIDATORS, 304, size=10 << 20)),
-        duel("missing", "A new missing name each time", Asking([head("/#########.bin")], status=404), 1.3),
-        duel("range", "64 KiB of a 10 MiB file", Asking([RANGE], status=206, size=10 << 20, connections=16), 1.05),
+        duel("missing", "A 404, for a new name each time", Asking([head("/#########.bin")], status=404), 1.3),
+        duel("range", "A range of 64 KiB", Asking([RANGE], status=206, size=10 << 20, connections=16), 1.05),
         duel("password", "1 KiB, behind a password", Asking([head("/0.bin", *BROWSER, LOGIN)], PASSWORD)),
         duel("rate-limit", "1 KiB, under a rate limit", Asking(AS_BROWSER, RATE_LIMIT)),
         duel("json-log", "1 KiB, with a JSON log", Asking(AS_BROWSER, JSON_LOG)),
@@ -165,4 +165,7 @@ REQUESTS = Section(
         duel("list", "A listing of 50 names", Asking([head("/")], LISTINGS, files=50, connections=16)),
         duel("list-large", "A listing of 5,000 names", Asking([head("/")], LONG_LISTINGS, files=5000, size=8 << 10, connections=2)),
     ],
+    title="Everyday requests",
+    notes="""Each request is made again and again, on HTTP/1.1. A peer that cannot do the work is left out. The password has
+        the cheapest hash that all can read, since nginx works it out for each request.""",
 )
