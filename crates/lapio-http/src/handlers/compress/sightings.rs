@@ -69,14 +69,14 @@ mod tests {
             let (sightings, file, now) =
                 (Sightings::new(), written("one").await, SystemTime::now());
             sightings.note(&file, now, [1; 32]).await;
-            assert_eq!(sightings.recall(&file, now), None);
+            assert_eq!(sightings.recall(&file), None);
 
             let later = now + Duration::from_hours(24);
             // A tmpfs never shows a write through a mapping.
-            let is_shown = !Volume::of(&path).unwrap().may_hide_writes(now, later, later);
+            let is_shown = !Volume::of(&path, 0).unwrap().may_hide_writes(true);
             sightings.note(&file, later, [1; 32]).await;
-            assert_eq!(sightings.recall(&file, later), is_shown.then_some([1; 32]));
-            assert_eq!(sightings.recall(&written("other").await, later), None);
+            assert_eq!(sightings.recall(&file), is_shown.then_some([1; 32]));
+            assert_eq!(sightings.recall(&written("other").await), None);
         });
     }
 }
