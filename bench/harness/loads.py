@@ -110,7 +110,7 @@ def visit_all(server: Server, traffic: Traffic) -> None:
     """Asks for every file once, so that each cache starts as full as it can be."""
     with tempfile.NamedTemporaryFile("w") as urls:
         print(*(traffic.url(server, number) for number in range(traffic.files)), sep="\n", file=urls, flush=True)
-        protocol = ["-m8"] if traffic.http2_streams else ["--h1"]
+        protocol = ["-m8"] if traffic.http2_streams else ["--h1", "-m8"]
         output([*ON_LOAD_CORE, "h2load", *protocol, f"-n{traffic.files}", "-i", urls.name])
 
 

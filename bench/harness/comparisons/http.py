@@ -16,7 +16,7 @@ from ..workspace import Workspace
 NEEDS = ["lapio", "servers", "tools"]
 TLS_RIVALS = ["lapio", "nginx", "h2o"]
 CHECKED_FILES = 200
-SETTLING_SECONDS = 4
+CACHELESS = ["h2o", "nginx-fresh", "lighttpd-fresh"]
 
 SMALL = Traffic(1, 1 << 10)
 SITE = Traffic(5000, 8 << 10)
@@ -63,10 +63,9 @@ def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
             # With nothing of its own to serve, a proxy cannot answer without the backend.
             given = replace(given, root=work.numbered(0, 0), backend=backend.address)
         server = stack.enter_context(serving(name, given))
-        if traffic.files > 1 and not work.quick:
+        if traffic.files > 1 and not work.quick and name not in CACHELESS:
             visit_all(server, traffic)
         turn = stack.enter_context(loading(server, traffic, [] if job.loops else ON_LOAD_CORE))
-        time.sleep(SETTLING_SECONDS if job.pause and name == "lighttpd-fresh" else 0)
 
         def after_pause() -> Sample:
             time.sleep(job.pause)
@@ -113,7 +112,7 @@ DEBIAN = ["nginx-debian"]
 UNCACHED = ["nginx-fresh"]
 # lighttpd keeps every file in its cache open, and answers 403 when descriptors run out. Without the cache it still
 # keeps each for a few seconds, so the turns are spread out.
-CROWD = Work(replace(SITE, files=50_000), pause=0.06)
+CROWD = Work(replace(SITE, files=50_000), pause=0.04)
 CROWD_PEERS = ["nginx", "h2o", "lighttpd-fresh", *UNCACHED]
 MISSES = Goal(CPU, against=CROWD_PEERS, label="with a cache of 64 MiB", subject="lapio-64m")
 HTTP = Section(
