@@ -205,7 +205,7 @@ def memory(name: str, title: str, load: Load) -> Comparison:
             return {"peak_mib": turn()["peak_mib"]}
 
     goals = [Goal(PEAK_MEMORY, most=64, label="MiB")]
-    return Comparison(f"logd-{name}", title, {"lapio": measure}, ["lapio"], goals, once=True)
+    return Comparison(f"logd-{name}", title, {"lapio": measure}, ["lapio"], goals, once=True, by_name_only=True)
 
 
 LOGD = Section(
