@@ -96,8 +96,15 @@ impl Engine {
                 _ => false,
             }
         {
+            // Its task may not run in this turn, at whose end every such stream would take a block.
+            let is_left_to_task = matches!(slot, Slot::Empty(Some(_)))
+                && inbox.feed == Feed::Idle
+                && inbox.bytes.is_empty();
             slot.wake(&mut self.woken);
-            return self.mark_stale(key);
+            if !is_left_to_task {
+                self.mark_stale(key);
+            }
+            return;
         }
         self.serve(key);
     }
@@ -241,9 +248,11 @@ impl Engine {
         }
     }
 
+    /// So is one whose read `announce` has left to its task.
     #[inline]
     pub(super) fn serve_if_stale(&mut self, key: Key) {
-        if self.endpoints[key].inbox.stale {
+        let inbox = &self.endpoints[key].inbox;
+        if inbox.stale || (inbox.feed == Feed::Idle && inbox.first_waiting.is_some()) {
             self.serve(key);
         }
     }

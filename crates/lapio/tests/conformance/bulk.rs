@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         Case::task(bytes_that_are_new_to_the_inbox_come_with_a_new_turn),
         Case::task(reset_within_a_flood_is_not_a_clean_end),
         Case::task(recv_at_most_leaves_the_rest_in_the_kernel).real_os(),
+        Case::task(woken_recv_at_most_reads_only_once_it_is_polled).real_os(),
     ]
 }
 
@@ -92,4 +93,21 @@ async fn recv_at_most_leaves_the_rest_in_the_kernel() -> io::Result<()> {
     let (mut stream, read_ahead) = stream.into_std().await?;
     assert_bytes(&read_ahead, b"");
     expect(&mut stream, &content[3000..])
+}
+
+/// Or a thousand streams whose tasks wait for a later turn would each hold a block.
+async fn woken_recv_at_most_reads_only_once_it_is_polled() -> io::Result<()> {
+    let (stream, mut peer) = std_pair().await?;
+    for is_polled_again in [true, false] {
+        let mut receive = stream.recv_at_most(1000);
+        assert!(poll_once(&mut receive).await.is_pending());
+        io::Write::write_all(&mut peer, b"message")?;
+        sleep(MOMENT).await;
+        if is_polled_again {
+            assert_bytes(&receive.await?, b"message");
+        }
+    }
+    let (mut stream, read_ahead) = stream.into_std().await?;
+    assert_bytes(&read_ahead, b"");
+    expect(&mut stream, b"message")
 }
