@@ -12,7 +12,8 @@ from .tables import goal_title, number, table
 # These are variants of a work that is shown, and are themselves shown only where lapio loses.
 VARIANTS = """deployed-* https-100k handshake-rsa handshake-resumed loops-* slow-disk-transfer memory-h2-streams
     ask-hello ask-304-large ask-json-log ask-list-large ask-rate-limit client-*10m echo-64-together echo-1000 rt-* fs-*
-    proxy-*-large proxy-upload-streamed kv-set priority-* logd-3164 logd-memory* logd-hosts logd-loops""".split()
+    proxy-*-large proxy-upload-streamed kv-set priority-* logd-3164 logd-memory* logd-hosts logd-loops
+    logd-*-large""".split()
 NOT_VARIANTS = """deployed-log-site deployed-epoll-site rt-tcp-bulk-recv rt-tls-bulk-recv rt-relay-call rt-udp-send
     rt-udp-flow-quinn rt-spawn-join rt-timers rt-cross-thread rt-spawn-blocking rt-wal rt-read-random fs-seek-read
     fs-read-4k fs-writes-10 fs-write fs-cold-in-order fs-cold-tree""".split()

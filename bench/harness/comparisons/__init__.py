@@ -1,7 +1,7 @@
 """Every comparison, in the order of the results."""
 
 from . import clients, direct, echo, everyday, files, http, http3, logd, memory, paced, programs, proxy, relay
-from . import requests, slow_disk
+from . import datagrams, requests, slow_disk
 
 WEB = [
     http.HTTP,
@@ -32,6 +32,7 @@ SECTIONS = [
     slow_disk.OVERLAP,
     echo.MODELS,
     logd.LOGD,
+    datagrams.DATAGRAMS,
     relay.RELAY,
     proxy.PROXY,
     clients.CLIENT,
