@@ -20,7 +20,6 @@ use jiff::tz::TimeZone;
 use logd::framing::{Frame, Framer, Framing};
 use logd::record::{Peer, Recorder, Text};
 use serde_json::Value;
-use std::sync::LazyLock;
 
 const TEXT_KEYS: [&str; 10] = [
     "received",
@@ -35,12 +34,14 @@ const TEXT_KEYS: [&str; 10] = [
     "message",
 ];
 
-static RECORDER: LazyLock<Recorder> = LazyLock::new(|| {
+thread_local!(static RECORDER: Recorder = recorder());
+
+fn recorder() -> Recorder {
     let mut recorder =
         Recorder::new(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap(), "here".into());
     recorder.arrived("2026-10-25T00:30:00Z".parse().unwrap());
     recorder
-});
+}
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [settings, read_size, stream @ ..] = input else { return };
@@ -77,7 +78,7 @@ fn frames(framing: Framing, limit: usize, stream: &[u8], read_size: usize) -> Ve
 fn check_record(frame: Frame<'_>) {
     let mut line = Vec::new();
     let (text, peer) = (Text::decode(frame), Peer::new("192.0.2.1:514".parse().ok()));
-    RECORDER.write(&text, &RECORDER.parse(&text), &peer, &mut line);
+    RECORDER.with(|recorder| recorder.write(&text, &recorder.parse(&text), &peer, &mut line));
     assert_eq!(line.iter().position(|&byte| byte < b' '), Some(line.len() - 1), "not one line");
     let record: serde_json::Map<String, Value> = serde_json::from_slice(&line).unwrap();
 
