@@ -35,3 +35,6 @@ pub mod handlers {
         pub mod range;
     }
 }
+
+mod as_http1;
+pub use as_http1::check_as_http1;

@@ -3,12 +3,12 @@
 
 #![no_main]
 
-use http::{Method, StatusCode};
+use http::StatusCode;
 use lapio::BufMut;
+use lapio_fuzz::check_as_http1;
 use lapio_fuzz::limits::http2::{CONNECTION_WINDOW, STREAMS};
 use lapio_fuzz::message::{Request, Response};
-use lapio_fuzz::proto::h1::{self, Framing};
-use lapio_fuzz::proto::h2::{Connection, Opened, Receiver, Step};
+use lapio_fuzz::proto::h2::{Connection, Receiver, Step};
 use std::time::Instant;
 
 const OPENING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
@@ -65,23 +65,3 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     assert!(written.is_empty());
 });
-
-fn check_as_http1(request: &Request, opened: Opened) {
-    if opened.refusal.is_some() || request.method() == Method::CONNECT {
-        return;
-    }
-    let mut text = format!("{} {} HTTP/1.1\r\n", request.method(), request.target()).into_bytes();
-    for (name, value) in request.headers().iter() {
-        text.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
-    }
-    text.extend(b"\r\n");
-    let mut again = Request::new(Method::GET, "");
-    let head = match h1::parse(&text, &mut again) {
-        // The host and the cookies can make it one or two more than HTTP/1 allows.
-        Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE) => return,
-        parsed => parsed.unwrap().unwrap(),
-    };
-    assert_eq!((head.len, head.body), (text.len(), Framing::Length(opened.body_len.unwrap_or(0))));
-    assert_eq!((again.method(), again.target()), (request.method(), request.target()));
-    assert!(again.headers().iter().eq(request.headers().iter()));
-}
