@@ -53,3 +53,16 @@ fn backends_with_what_plain_openssl_makes_are_trusted_only_when_named() {
         doubter.message("the peer's certificate is not from an authority that is trusted here");
     }
 }
+
+#[test]
+fn a_path_lets_in_only_the_holder_of_a_trusted_certificate() {
+    let site = Site::new(&[("a", "a"), ("staff/a", "secret")]);
+    let member = rcgen::generate_simple_self_signed(["member".into()]).unwrap();
+    site.write("../staff.pem", member.cert.pem());
+    let file = "dir = 'root'\npath.'/staff'.tls-client-ca = 'staff.pem'";
+    let server = Server::start_all(&mut site.configure(file));
+    for stranger in server.all_clients().map(|client| client.trusting(server.certificate())) {
+        assert_eq!(["/a", "/staff/a"].map(|target| stranger.get(target).status), [200, 403]);
+        stranger.presenting(&member).get("/staff/a").assert(200, "secret");
+    }
+}

@@ -33,7 +33,7 @@ fn every_backend_that_works_serves_and_is_named() {
         let line = doctor.lines().find(|line| line.trim_start().starts_with(&name)).unwrap();
         assert_eq!(line.contains("does not work: "), !works, "{line}");
         if works {
-            let server = Server::start(
+            let server = Server::start_all(
                 lapio().args(["serve", "--backend", &name]).current_dir(site.path("")),
             );
             assert!(
@@ -41,7 +41,7 @@ fn every_backend_that_works_serves_and_is_named() {
                 "{}",
                 server.banner
             );
-            for client in server.clients() {
+            for client in server.all_clients() {
                 client.get("/").assert(200, "home");
                 client.get("/large").assert(200, pattern(2_000_000));
             }

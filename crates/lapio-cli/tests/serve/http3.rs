@@ -65,6 +65,54 @@ fn a_udp_socket_from_systemd_is_served() {
     assert!(server.http1().trusting(&certificate).get("/a").header("alt-svc").starts_with("h3="));
 }
 
+/// A balancer's port is not the server's, and would hide the client's address.
+#[test]
+fn it_is_not_announced_through_a_proxy() {
+    let site = Site::new(&[("a", "a")]);
+    let server = site.serve_all(&["--trusted-proxy=127.0.0.1"]);
+    for client in server.clients().map(|client| client.trusting(server.certificate())) {
+        assert_eq!(
+            client.get_with("/a", &[("X-Forwarded-For", "192.0.2.1")]).header("alt-svc"),
+            ""
+        );
+    }
+}
+
+/// A client drops an answer that comes from another address than it asked at.
+#[cfg(target_os = "linux")]
+#[test]
+fn on_all_addresses_it_answers_from_the_one_that_was_asked() {
+    let site = Site::new(&[("a", "a")]);
+    let server = site.serve_all(&["--listen=0.0.0.0:0", "--allow=127.0.0.0/8", "--threads=2"]);
+    for last in [1, 2, 3] {
+        let address = ([127, 0, 0, last], server.addresses[0].port()).into();
+        let connection = server.http3().at(address).connect();
+        connection.get("/a").assert(200, "a");
+        connection.quic().rebind("127.0.0.1:0");
+        connection.get("/a").assert(200, "a");
+    }
+}
+
+#[test]
+fn a_site_with_an_address_of_its_own_is_reached_only_there() {
+    let (site, own) = (Site::new(&[("a", "a")]), port_pair().0.local_addr().unwrap());
+    let file = format!("[site.public]\ndir = 'root'\n[site.admin]\ndir = 'root'\nlisten = '{own}'");
+    let server = Server::start_all(&mut site.configure(&file));
+    let answers = |client: Client| ["admin", "public"].map(|it| client.naming(it).get("/a").status);
+    assert_eq!([server.http3(), server.http3().at(own)].map(answers), [[404, 200], [200, 404]]);
+}
+
+#[test]
+fn a_get_that_is_followed_by_a_reserved_frame_has_no_body_for_a_backend() {
+    let site = Site::new(&[]);
+    let server = site.serve_all(&[&format!("--proxy=/={}", echoing_backend()), "--buffer=false"]);
+    let (head, reserved) = (h3::request("GET", "a", "/", &[]), h3::frame(h3::RESERVED, b"x"));
+    let quic = server.http3().connect_quic().unwrap();
+    let stream = quic.open(&[&reserved[..], &head, &reserved].concat(), true).unwrap();
+    let asked = Exchange::from(stream).reply().unwrap().text();
+    assert!(asked.starts_with("GET / ") && !asked.contains("chunked"), "{asked}");
+}
+
 #[test]
 fn its_connections_are_counted() {
     let site = Site::new(&[("a", "text")]);

@@ -1,16 +1,19 @@
 //! HTTP/3 clients that try to cost the server more than they pay.
 
-use std::net::UdpSocket;
-use std::time::Duration;
+use std::net::{SocketAddr, UdpSocket};
+use std::time::{Duration, Instant};
+
+use quinn_proto::DatagramEvent;
 
 use crate::support::h3::*;
 use crate::support::*;
 
 const HANDSHAKES_WITHOUT_RETRY: u64 = 256;
+const HANDSHAKES: u64 = 2048;
 
-fn socket(patience: Duration) -> UdpSocket {
+fn socket() -> UdpSocket {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(patience)).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }
 
@@ -19,15 +22,63 @@ fn receive(socket: &UdpSocket) -> Option<Vec<u8>> {
     socket.recv(&mut datagram).ok().map(|len| datagram[..len].into())
 }
 
-/// The first datagrams of handshakes that never go on. They are caught on a socket of the test's own.
-fn first_datagrams(client: &Client) -> impl Iterator<Item = Vec<u8>> + use<> {
-    let (catcher, endpoint, config) =
-        (socket(PATIENCE), quic_endpoint(), quic_config(client.tls()));
-    let (address, mut begun) = (catcher.local_addr().unwrap(), Vec::new());
-    std::iter::from_fn(move || {
-        wait(async { begun.push(endpoint.connect_with(config.clone(), address, "localhost")) });
-        receive(&catcher)
-    })
+/// Begins handshakes that it never finishes.
+struct Dawdler {
+    endpoint: quinn_proto::Endpoint,
+    config: quinn_proto::ClientConfig,
+    server: SocketAddr,
+}
+
+impl Dawdler {
+    fn new(client: &Client, server: &Server) -> Dawdler {
+        let endpoint = quinn_proto::Endpoint::new(Default::default(), None, false, None);
+        Dawdler { endpoint, config: quic_config(client.tls()), server: server.addresses[0] }
+    }
+
+    fn begin(&mut self) -> (quinn_proto::ConnectionHandle, quinn_proto::Connection) {
+        self.endpoint
+            .connect(Instant::now(), self.config.clone(), self.server, "localhost")
+            .unwrap()
+    }
+
+    fn hello(&mut self) -> Vec<u8> {
+        next_datagram(&mut self.begin().1)
+    }
+
+    /// Goes on until the server has accepted or refused it, answering a Retry on the way.
+    fn prove_address(&mut self, socket: &UdpSocket) {
+        let (handle, mut connection) = self.begin();
+        socket.send_to(&next_datagram(&mut connection), self.server).unwrap();
+        loop {
+            let (answer, now) = (receive(socket).unwrap(), Instant::now());
+            let event = self.endpoint.handle(
+                now,
+                self.server,
+                None,
+                None,
+                answer[..].into(),
+                &mut Vec::new(),
+            );
+            match event {
+                // A port may be used again, and get what is meant for an earlier handshake.
+                Some(DatagramEvent::ConnectionEvent(to, event)) if to == handle => {
+                    connection.handle_event(event)
+                }
+                _ => continue,
+            }
+            let is_retry = answer[0] & 0xb0 == 0xb0;
+            if !is_retry {
+                return;
+            }
+            socket.send_to(&next_datagram(&mut connection), self.server).unwrap();
+        }
+    }
+}
+
+fn next_datagram(connection: &mut quinn_proto::Connection) -> Vec<u8> {
+    let mut datagram = Vec::new();
+    assert!(connection.poll_transmit(Instant::now(), 1, &mut datagram).is_some());
+    datagram
 }
 
 #[test]
@@ -41,8 +92,7 @@ fn an_address_that_is_not_proved_gets_at_most_three_times_what_it_sent() {
         &mut site.configure("dir = 'root'\ntls-cert = 'tls.pem'\ntls-key = 'tls.key'"),
     );
     let client = server.http3().trusting(&certificate);
-    let mut hellos = first_datagrams(&client);
-    let (hello, other) = (hellos.next().unwrap(), hellos.next().unwrap());
+    let [hello, other] = [(); 2].map(|()| Dawdler::new(&client, &server).hello());
     let unknown_version = [&other[..1], b"\x1a\x2a\x3a\x4a", &other[5..]].concat();
     let cases = [
         (&hello[..], 1..=3 * hello.len()),
@@ -54,7 +104,7 @@ fn an_address_that_is_not_proved_gets_at_most_three_times_what_it_sent() {
         (&[], 0..=0),
     ];
     let sockets = cases.each_ref().map(|(datagram, _)| {
-        let socket = socket(PATIENCE);
+        let socket = socket();
         socket.send_to(datagram, server.addresses[0]).unwrap();
         socket
     });
@@ -72,22 +122,34 @@ fn an_address_that_is_not_proved_gets_at_most_three_times_what_it_sent() {
 fn a_flood_of_handshakes_is_answered_with_retry_and_leaves_everyone_served() {
     let site = Site::new(&[("a", "a")]);
     let server = site.serve_all(&["--handshake-timeout=1h", "--idle-timeout=1h"]);
-    let (flooder, mut hellos) = (socket(PATIENCE), first_datagrams(&server.http3()).take(5000));
-    while server.metric("http3_retries_total") < 50 {
-        for _ in 0..20 {
-            flooder.send_to(&hellos.next().unwrap(), server.addresses[0]).unwrap();
-        }
-    }
+    let (flooder, mut dawdler) = (socket(), Dawdler::new(&server.http3(), &server));
+    eventually("newcomers are told to retry", || {
+        (0..20).for_each(|_| _ = flooder.send_to(&dawdler.hello(), server.addresses[0]).unwrap());
+        server.metric("http3_retries_total") >= 50
+    });
     assert_eq!(server.metric("open_connections"), HANDSHAKES_WITHOUT_RETRY);
     server.all_clients().iter().for_each(|client| client.get("/a").assert(200, "a"));
     assert_eq!(server.metric("http3_connections_total"), HANDSHAKES_WITHOUT_RETRY + 1);
 }
 
 #[test]
+fn handshakes_from_proved_addresses_are_limited_too_and_the_oldest_gives_way() {
+    let site = Site::new(&[("a", "a")]);
+    let server = site.serve_all(&["--handshake-timeout=1h", "--idle-timeout=1h"]);
+    let mut dawdler = Dawdler::new(&server.http3(), &server);
+    for _ in 0..HANDSHAKES + 20 {
+        dawdler.prove_address(&socket());
+    }
+    eventually("no more are open", || server.metric("open_connections") == HANDSHAKES);
+    eventually("a newcomer gets in", || server.http3().connect_quic().is_ok());
+    server.http1().get("/a").assert(200, "a");
+}
+
+#[test]
 fn a_handshake_that_stalls_is_ended() {
     let site = Site::new(&[]);
     let server = site.serve_all(&["--handshake-timeout=100ms", "--idle-timeout=1h"]);
-    let (silent, hello) = (socket(PATIENCE), first_datagrams(&server.http3()).next().unwrap());
+    let (silent, hello) = (socket(), Dawdler::new(&server.http3(), &server).hello());
     silent.send_to(&hello, server.addresses[0]).unwrap();
     eventually("it is closed", || {
         server.metric("connections_total") == 1 && server.metric("open_connections") == 0
@@ -211,17 +273,26 @@ fn a_request_that_is_too_large_endless_or_of_the_wrong_length_costs_only_its_str
     connection.get("/a").assert(200, "a");
 }
 
+/// The code with which the server first stops one of these streams.
+fn first_stop(streams: &[QuicStream]) -> u64 {
+    let stopped = streams.iter().map(|stream| Box::pin(stream.sending.stopped()));
+    wait(futures_util::future::select_all(stopped)).0.unwrap().unwrap().into()
+}
+
 #[test]
-fn unfinished_heads_are_limited_in_size_and_in_time() {
+fn unfinished_heads_and_trailers_are_limited_in_size_and_in_time() {
     let site = Site::new(&[("a", "a")]);
     let unfinished = [varints(&[HEADERS, 32_000]), vec![0; 30_000]].concat();
     let server = site.serve_all(&["--head-timeout=1h"]);
     let quic = server.http3().connect_quic().unwrap();
     // 34 of them fit in 1 MiB.
     let streams = [(); 40].map(|()| quic.open(&unfinished, false).unwrap());
-    let stopped = streams.iter().map(|stream| Box::pin(stream.sending.stopped()));
-    let code = wait(futures_util::future::select_all(stopped)).0.unwrap();
-    assert_eq!(code.map(u64::from), Some(REQUEST_REJECTED));
+    assert_eq!(first_stop(&streams), REQUEST_REJECTED);
+
+    let server = site.serve_all(&[&format!("--proxy=/={}", echoing_backend())]);
+    let quic = server.http3().connect_quic().unwrap();
+    let upload = [request("POST", "a", "/", &[]), unfinished.clone()].concat();
+    assert_eq!(first_stop(&[(); 40].map(|()| quic.open(&upload, false).unwrap())), EXCESSIVE_LOAD);
 
     let server = site.serve_all(&["--head-timeout=200ms"]);
     let connection = server.http3().connect();

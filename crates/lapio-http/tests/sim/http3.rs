@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
-use lapio::sim::{self, Faults, Simulator};
+use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::time::{self, sleep};
 use lapio::tls::rustls::RootCertStore;
-use lapio_http::{Config, Limits, TlsFiles};
+use lapio_http::{Config, HttpServer, Limits, Request, Response, TlsFiles};
 use quinn_proto::TransportConfig;
 
 use crate::app::{App, content};
@@ -25,17 +25,23 @@ struct Server {
     roots: RootCertStore,
 }
 
+/// Writes a certificate on this host. Gives a configuration that has it, and the roots that trust it.
+async fn certify() -> (Config, RootCertStore) {
+    // Its signatures all have one length, so a seed's packets are always the same size.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let mut fields = rcgen::CertificateParams::new(["a".into()]).unwrap();
+    fields.serial_number = Some(1.into());
+    let certificate = fields.self_signed(&key).unwrap();
+    lapio::fs::write("/tls.pem", certificate.pem() + &key.serialize_pem()).await.unwrap();
+    let (mut config, mut roots) = (Config::default(), RootCertStore::empty());
+    roots.add(certificate.der().clone()).unwrap();
+    config.tls = Some(TlsFiles::new("/tls.pem", "/tls.pem"));
+    (config, roots)
+}
+
 impl Server {
     async fn start(adjust: impl FnOnce(&mut Limits)) -> Server {
-        // Its signatures all have one length, so a seed's packets are always the same size.
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
-        let mut fields = rcgen::CertificateParams::new(["a".into()]).unwrap();
-        fields.serial_number = Some(1.into());
-        let certificate = fields.self_signed(&key).unwrap();
-        lapio::fs::write("/tls.pem", certificate.pem() + &key.serialize_pem()).await.unwrap();
-        let (mut config, mut roots) = (Config::default(), RootCertStore::empty());
-        roots.add(certificate.der().clone()).unwrap();
-        config.tls = Some(TlsFiles::new("/tls.pem", "/tls.pem"));
+        let (mut config, roots) = certify().await;
         adjust(&mut config.limits);
         Server { app: App::start_at(ADDRESS, config).await, roots }
     }
@@ -141,6 +147,64 @@ fn no_byte_is_wrong_through_faults() {
         for failure in random_session(Faults::COMMON).await.0.into_iter().filter_map(Result::err) {
             use quinn_proto::ConnectionError::TransportError;
             assert!(!matches!(failure, Failure::Lost(TransportError(_))), "{failure:?}");
+        }
+    });
+}
+
+/// Here a datagram lands on any of the loops' sockets, so most are passed on.
+#[test]
+fn connections_to_several_loops_outlive_moves_and_reloads() {
+    async fn echo(request: &mut Request) -> Response {
+        Response::ok("a/b", std::mem::take(request.body()))
+    }
+    Simulator::new().check(0..10, async || {
+        let host = Host::new("server");
+        let (config, roots) = host.spawn(certify).await.unwrap();
+        let first = config.clone();
+        let http = host.spawn(async || HttpServer::open(first).await.unwrap()).await.unwrap();
+        let (running, listener) =
+            (http.clone(), || lapio::server::Server::new().listen("0.0.0.0:443"));
+        let main = move || running.run(listener().unwrap().loops(3), || echo).unwrap();
+        // SAFETY: the server blocks in no scoped thread-local.
+        host.spawn_main(unsafe { sim::Main::new(main) });
+        sim::set_faults(UNRELIABLE);
+        let visit = async || {
+            let address = (host.ip(), 443).into();
+            let client = Client::connect(address, roots.clone(), Default::default()).await.unwrap();
+            // A client may not move before the server has confirmed the handshake.
+            sleep(10 * SECOND).await;
+            for len in [(); 5].map(|()| sim::random(0..30_000) as usize) {
+                let stream = client.start("POST /", &[]).await.unwrap();
+                stream.write(&frame(DATA, content(len))).await.unwrap();
+                crate::pause(20).await;
+                client.rebind();
+                stream.end();
+                assert!(stream.reply().await == ok(content(len)));
+            }
+        };
+        host.spawn(async move || {
+            sleep(10 * SECOND).await;
+            for _ in 0..5 {
+                crate::pause(200).await;
+                http.reconfigure(Ok(config.clone())).await.unwrap();
+            }
+        });
+        join_all([(); 3].map(|()| visit())).await;
+    });
+}
+
+/// Clients that end a stream with a second call often do it in a second packet.
+#[test]
+fn a_get_has_no_body_unless_one_comes_or_its_stream_stays_open() {
+    check(async |_, client| {
+        sim::set_faults(Faults::NONE);
+        let [late, open, fed] = [(); 3].map(|()| client.open("GET /length", &[]));
+        let (late, open, fed) = (late.await.unwrap(), open.await.unwrap(), fed.await.unwrap());
+        sleep(Duration::from_millis(100)).await;
+        late.end();
+        fed.write(&frame(DATA, b"body")).await.unwrap();
+        for (stream, length) in [(late, "Some(0)"), (fed, "None"), (open, "None")] {
+            assert_eq!(stream.reply().await, ok(length));
         }
     });
 }

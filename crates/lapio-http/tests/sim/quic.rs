@@ -125,15 +125,21 @@ impl Client {
 
     /// Starts a request. `line` is a method and a target, and only a `POST` has a body.
     pub async fn start(&self, line: &str, fields: &[(&str, &str)]) -> Result<Stream, Failure> {
+        let stream = self.open(line, fields).await?;
+        if !line.starts_with("POST") {
+            stream.end();
+        }
+        Ok(stream)
+    }
+
+    /// Sends a head, and leaves its stream open.
+    pub async fn open(&self, line: &str, fields: &[(&str, &str)]) -> Result<Stream, Failure> {
         let (method, target) = line.split_once(' ').unwrap();
         let pseudo =
             [(":method", method), (":scheme", "https"), (":authority", "a"), (":path", target)];
         let id = self.until(|quic| quic.streams().open(Dir::Bi).map(Ok)).await?;
         let stream = Stream(self.clone(), id);
         stream.write(&headers(&[&pseudo, fields].concat())).await?;
-        if method != "POST" {
-            stream.end();
-        }
         Ok(stream)
     }
 

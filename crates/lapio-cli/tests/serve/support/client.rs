@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -68,6 +69,20 @@ impl Client {
     /// Asks for another site, in its requests and its handshakes.
     pub fn naming(&self, host: &'static str) -> Client {
         Client { host, ..self.clone() }
+    }
+
+    /// Goes to another of the server's addresses.
+    pub fn at(&self, address: SocketAddr) -> Client {
+        Client { address, ..self.clone() }
+    }
+
+    /// Shows this certificate when the server asks for one.
+    pub fn presenting(&self, identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> Client {
+        let (mut config, chain) = (Arc::unwrap_or_clone(self.tls()), identity.cert.der().clone());
+        let key = identity.signing_key.serialize_der().try_into().unwrap();
+        let key = CertifiedKey::from_der(vec![chain], key, config.crypto_provider()).unwrap();
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(key));
+        Client { tls: Some(config.into()), ..self.clone() }
     }
 
     /// Speaks TLS, and trusts only this certificate.

@@ -175,6 +175,21 @@ fn data_is_not_copied() {
     assert_eq!(data.as_ptr_range().end, stream.as_ptr_range().end);
 }
 
+#[test]
+fn a_common_request_and_its_response_allocate_nothing() {
+    let stream = Bytes::from_static(post(&[("user-agent", "a browser"), ("cookie", "a=1")]).leak());
+    let (mut request, mut response) = (Request::default(), Response::ok("text/html", ""));
+    response.headers = SharedHeaders::new(&response.headers).into();
+    let mut exchange = || {
+        let (mut reader, mut out) = (RequestStream::default(), BufMut::with_capacity(256));
+        let Ok(Some(Part::Head(block))) = reader.read(&mut stream.clone()) else { panic!() };
+        reader.decode_head(&block, &mut request, false).unwrap();
+        send::head(&response, (&[b'x'; 29], Some(1)), &mut out);
+    };
+    let allocations = [(); 2].map(|()| allocation_counter::measure(&mut exchange).count_total);
+    assert!(allocations[0] > 0 && allocations[1] == 0, "{allocations:?}");
+}
+
 /// The fields of the one frame that `write` makes.
 fn sent_fields(write: impl FnOnce(&mut BufMut)) -> Vec<String> {
     let (frame, mut fields) = (written(write), Vec::new());

@@ -13,6 +13,13 @@ fn fields(block: &[u8]) -> Result<Vec<String>, Damaged> {
     Ok(fields)
 }
 
+fn fields_by_another(mut block: &[u8]) -> Vec<String> {
+    let fields = ::qpack::decode_stateless(&mut block, u64::MAX).unwrap().fields;
+    Vec::from_iter(
+        fields.iter().map(|it| format!("{}={}", it.name.escape_ascii(), it.value.escape_ascii())),
+    )
+}
+
 #[test]
 fn blocks_of_other_encoders_are_read() {
     // RFC 9204, appendix B.1.
@@ -37,6 +44,15 @@ fn blocks_of_other_encoders_are_read() {
         "priority=u=1, i",
     ];
     assert_eq!(fields(block).unwrap(), expected);
+}
+
+#[test]
+fn the_static_table_is_that_of_another_decoder() {
+    for index in 0..99_u8 {
+        let block =
+            if index < 63 { vec![0, 0, 0xc0 | index] } else { vec![0, 0, 0xff, index - 63] };
+        assert_eq!(fields(&block).unwrap(), fields_by_another(&block));
+    }
 }
 
 #[test]
@@ -100,7 +116,9 @@ proptest! {
             .map(|(name, value)| format!("{}={}", name.to_ascii_lowercase().escape_ascii(), value.escape_ascii()))
             .collect();
         for lines in [&plain[..], &encoder::compress(raw())] {
-            prop_assert_eq!(&fields(&[&encoder::PREFIX, lines].concat()).unwrap(), &expected);
+            let block = [&encoder::PREFIX, lines].concat();
+            prop_assert_eq!(&fields(&block).unwrap(), &expected);
+            prop_assert_eq!(&fields_by_another(&block), &expected);
         }
     }
 }
