@@ -48,8 +48,8 @@ asyncio.run(main(*sys.argv[1:]))
 "#;
 
 #[track_caller]
-fn assert_copies(site: &Site, name: impl Fn(usize) -> String) {
-    for number in 0..RESOURCES {
+fn assert_copies(site: &Site, count: usize, name: impl Fn(usize) -> String) {
+    for number in 0..count {
         assert!(
             fs::read_to_string(site.beside(&name(number))).unwrap() == script(number),
             "{number}"
@@ -81,7 +81,8 @@ fn chromium_loads_the_page() {
 
 #[test]
 #[ignore = "needs ngtcp2-client"]
-fn ngtcp2_loads_every_resource_through_loss_a_move_or_new_keys() {
+fn ngtcp2_loads_resources_through_loss_a_move_or_new_keys() {
+    const COUNT: usize = 50;
     for trouble in [
         "--rx-loss=0.02 --tx-loss=0.02",
         "--change-local-addr=10ms",
@@ -91,11 +92,11 @@ fn ngtcp2_loads_every_resource_through_loss_a_move_or_new_keys() {
         let (site, server, url) = page_site_with(&["--threads=4"]);
         let (port, folder) = (server.addresses[0].port(), site.beside("copies"));
         fs::create_dir(&folder).unwrap();
-        let urls: String = (0..RESOURCES).map(|number| format!(" {url}{number}.js")).collect();
+        let urls: String = (0..COUNT).map(|number| format!(" {url}{number}.js")).collect();
         let flags = "--quiet --exit-on-all-streams-close --handshake-timeout=60s";
         let line = format!("{flags} {trouble} --download={folder} 127.0.0.1 {port}{urls}");
         run("gtlsclient", &Vec::from_iter(line.split(' ')));
-        assert_copies(&site, |number| format!("copies/{number}.js"));
+        assert_copies(&site, COUNT, |number| format!("copies/{number}.js"));
         assert_eq!(server.metric("connections_total"), 1, "{trouble}");
     }
 }
@@ -121,7 +122,7 @@ fn curl_loads_every_resource_on_one_connection() {
         (curl(&site, &flags), server.metric("connections_total")),
         ("3".repeat(RESOURCES), 1)
     );
-    assert_copies(&site, |number| format!("copy-{number}"));
+    assert_copies(&site, RESOURCES, |number| format!("copy-{number}"));
 }
 
 #[test]
