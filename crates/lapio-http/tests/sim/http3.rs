@@ -424,3 +424,14 @@ fn a_stop_answers_every_request_or_says_that_it_may_be_sent_again() {
         assert!(time::now() - began < 30 * SECOND);
     });
 }
+
+#[test]
+fn a_transfer_that_is_cut_off_at_full_speed_is_told_so() {
+    Simulator::new().check(0..8, async || {
+        let server = Server::start(|_| ()).await;
+        let download = server.connect().await.start("GET /endless", &[]).await.unwrap();
+        download.read().await.unwrap();
+        server.app.http.stop(Duration::from_micros(sim::random(0..1000)));
+        assert_eq!(download.reply().await, Err(Failure::Closed(REQUEST_CANCELLED)));
+    });
+}

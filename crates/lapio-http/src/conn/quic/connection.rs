@@ -17,6 +17,7 @@ use quinn_proto::{
     ConnectionError, ConnectionEvent, ConnectionHandle, EndpointEvent, Transmit, VarInt,
 };
 
+use super::congestion;
 use super::ports::Ports;
 use crate::limits::http3::{CLOSING, RUN_DATAGRAMS, RUNS_A_TURN};
 
@@ -167,6 +168,9 @@ impl Connection {
         while let Some(event) = quic.poll_endpoint_events().filter(|event| !event.is_drained()) {
             let answer = self.shared.quic.borrow_mut().handle_event(self.handle, event);
             answer.into_iter().for_each(|answer| quic.handle_event(answer));
+        }
+        if quic.is_closed() {
+            return congestion::lifted(|| self.shared.send_run(&mut quic, now));
         }
         (0..RUNS_A_TURN).all(|_| self.shared.send_run(&mut quic, now))
     }

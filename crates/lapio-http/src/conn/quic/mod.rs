@@ -3,6 +3,7 @@
 //! Each loop has a socket at each address, and a connection stays with the socket at which it began.
 //! Its IDs name that socket and this process, so a packet that lands elsewhere is passed on.
 
+mod congestion;
 mod connection;
 mod endpoint;
 mod ids;

@@ -9,6 +9,7 @@ use quinn_proto::{
     AckFrequencyConfig, EndpointConfig, ServerConfig, TimeSource, TransportConfig, VarInt,
 };
 
+use super::congestion;
 use super::ids::{Generator, Key};
 use crate::limits::Limits;
 use crate::limits::http2::STREAMS;
@@ -59,6 +60,7 @@ fn transport(limits: &Limits) -> TransportConfig {
     let mut config = TransportConfig::default();
     config
         .ack_frequency_config(Some(acks))
+        .congestion_controller_factory(Arc::new(congestion::Factory::default()))
         .max_idle_timeout(silence.try_into().ok())
         .max_concurrent_bidi_streams((STREAMS as u32).into())
         .max_concurrent_uni_streams(UNI_STREAMS.into())
