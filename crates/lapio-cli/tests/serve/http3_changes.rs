@@ -130,6 +130,38 @@ fn connections_outlive_several_upgrades_even_to_fewer_or_more_loops() {
 }
 
 #[test]
+fn a_transfer_outlives_the_process_between_its_own_and_the_newest_which_has_no_http3() {
+    let site = site();
+    let mut server = Server::start_all(site.configure("dir = 'root'").arg("--threads=2"));
+    let connection = server.http3().connect();
+    let mut download = connection.ask("/large");
+    let head = download.head().unwrap();
+    server.signal(Signal::USR2);
+    let middle = Successor::of(&server);
+    site.configure("dir = 'root'\nno-http3 = true");
+    kill_process(middle.0, Signal::USR2).unwrap();
+    let _newest = Successor::of(&server);
+    drop(middle);
+    download.body(head).unwrap().assert(200, pattern(LARGE));
+    drop((download, connection));
+    server.exit_status();
+    eventually("the port is free", || std::net::UdpSocket::bind(server.addresses[0]).is_ok());
+}
+
+#[test]
+fn a_transfer_outlives_the_removal_of_its_address() {
+    let (site, next) = (site(), port_pair().0.local_addr().unwrap());
+    let mut command = site.configure("dir = 'root'\nlisten = '127.0.0.1:0'");
+    let server = Server::start_all(command.env_remove("LAPIO_LISTEN").arg("--threads=2"));
+    let mut download = server.http3().connect().ask("/large");
+    let head = download.head().unwrap();
+    reload(&site, &server, &format!("dir = 'root'\nlisten = '{next}'"), "Reloaded");
+    server.http3().at(next).get("/a").assert(200, "a");
+    assert!(server.http3().connect_quic().is_err());
+    download.body(head).unwrap().assert(200, pattern(LARGE));
+}
+
+#[test]
 fn connections_outlive_an_upgrade_that_fails() {
     let site = site();
     let server = Server::start_all(site.configure("dir = 'root'").arg("--threads=3"));

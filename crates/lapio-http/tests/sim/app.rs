@@ -77,6 +77,10 @@ async fn route(state: &Rc<State>, request: &mut Request) -> io::Result<Response>
         "/panicking" => Body::stream(chunks().chain(stream::once(after_a_second(true)))),
         "/echo" => std::mem::take(request.body()),
         "/read" => request.body().read_all().await?.into(),
+        "/read-later" => {
+            sleep(Duration::from_secs(len as u64)).await;
+            request.body().read_all().await?.len().to_string().into()
+        }
         "/length" => format!("{:?}", request.body().remaining()).into(),
         "/read-more" => {
             request.set_body_limit(len as u64);

@@ -273,6 +273,24 @@ fn uploads_that_nobody_reads_hold_up_no_other() {
 }
 
 #[test]
+fn uploads_that_overfill_their_windows_can_be_read_one_at_a_time_from_the_last() {
+    Simulator::new().check(0..1, async || {
+        let client = Server::start(|_| ()).await.connect().await;
+        let upload = async |seconds| {
+            let (stream, began) =
+                (client.start(&format!("POST /read-later?{seconds}"), &[]).await?, time::now());
+            stream.write(&frame(DATA, &[0; 600_000])).await?;
+            stream.end();
+            assert_eq!((time::now() - began).as_secs(), seconds);
+            stream.reply().await
+        };
+        for reply in join_all((1..=20).rev().map(upload)).await {
+            assert_eq!(reply, ok("600000"));
+        }
+    });
+}
+
+#[test]
 fn a_body_that_is_too_large_or_too_slow_gets_its_status() {
     check(async |_, client| {
         for (len, ends, status) in [(200_000, true, 200), (200_001, true, 413), (4, false, 408)] {
