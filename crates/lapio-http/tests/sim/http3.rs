@@ -390,6 +390,23 @@ fn a_reset_or_a_client_that_vanishes_cancels_a_handler_and_a_stream() {
 }
 
 #[test]
+fn only_requests_that_are_given_up_before_their_answer_count_as_resets() {
+    Simulator::new().check(0..1, async || {
+        let server = Server::start(|_| ()).await;
+        for (line, is_closed) in [("GET /quiet", false), ("GET /hang", true)] {
+            let client = server.connect().await;
+            for _ in 0..22 {
+                let streams = join_all([(); 50].map(|()| client.start(line, &[]))).await;
+                sleep(Duration::from_millis(100)).await;
+                streams.iter().flatten().for_each(Stream::cancel);
+            }
+            let expected = if is_closed { Err(Failure::Closed(EXCESSIVE_LOAD)) } else { ok("") };
+            assert_eq!(client.get("/bytes?0").await, expected);
+        }
+    });
+}
+
+#[test]
 fn the_streams_of_a_connection_share_its_state() {
     check(async |server, one| {
         let other = server.connect().await;

@@ -25,6 +25,7 @@ const GOAWAY: u64 = 7;
 
 pub const NO_ERROR: u32 = 0x100;
 pub const INTERNAL_ERROR: u32 = 0x102;
+pub const EXCESSIVE_LOAD: u32 = 0x107;
 pub const REQUEST_REJECTED: u32 = 0x10b;
 pub const REQUEST_CANCELLED: u32 = 0x10c;
 pub const REQUEST_INCOMPLETE: u32 = 0x10d;

@@ -4,6 +4,7 @@ use lapio::BufMut;
 use quinn_proto::{Dir, ReadError, StreamId, VarInt, WriteError};
 
 use super::{Quic, Session, code};
+use crate::conn::stream::Stage;
 use crate::conn::websocket;
 use crate::handler::Handler;
 use crate::proto::h3::{Code, Error, Notice, send};
@@ -87,8 +88,12 @@ impl<H: Handler> Session<'_, H> {
         }
         match self.index_of(id).map(|index| &mut self.streams[index]) {
             Some(stream) if !stream.is_answered() => {
+                // As in HTTP/2, this is how a client says that a response's head was all that it wanted.
+                let has_head = !stream.awaits_head() && !matches!(stream.stage, Stage::Handling(_));
                 stream.abort(Code::RequestCancelled, quic);
-                self.peer.allowance.count_reset(self.now)?;
+                if !has_head {
+                    self.peer.allowance.count_reset(self.now)?;
+                }
             }
             _ => drop(quic.send_stream(id).reset(code(Code::RequestCancelled))),
         }
