@@ -42,16 +42,20 @@ fn outcomes(input: &[u8], step: usize) -> Option<[Outcome; 3]> {
 }
 
 fn outcome(client: &mut Connection, id: u32) -> Outcome {
-    let body: Vec<u8> = std::iter::from_fn(|| client.take_data(id)).flat_map(|it| it.to_vec()).collect();
+    let body: Vec<u8> =
+        std::iter::from_fn(|| client.take_data(id)).flat_map(|it| it.to_vec()).collect();
     assert!(body.len() <= WINDOW as usize);
     let stream = client.stream(id);
     let (head, trailers) = (stream.head.as_ref(), stream.end.as_ref().map(|end| end.as_ref().ok()));
     if let Some(Some(_)) = trailers {
         assert!(head.unwrap().len.is_none_or(|len| len == body.len() as u64), "a part looks whole");
     }
-    let lists = head.map(|head| &head.headers).into_iter().chain(trailers.flatten()).chain(&stream.hints);
+    let lists =
+        head.map(|head| &head.headers).into_iter().chain(trailers.flatten()).chain(&stream.hints);
     for (name, value) in lists.flat_map(|list| list.iter()) {
-        assert!(is_token(name.as_bytes()) && is_value(value) && !is_about_connection(name.as_bytes()));
+        assert!(
+            is_token(name.as_bytes()) && is_value(value) && !is_about_connection(name.as_bytes())
+        );
     }
     assert!(head.map_or(body.is_empty(), |head| !head.status.is_informational()));
     (head.map(|head| head.status.as_u16()), body, trailers.map(|it| it.is_some()))
