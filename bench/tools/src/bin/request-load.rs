@@ -58,7 +58,9 @@ impl Left {
     fn after(self, bytes: &[u8]) -> Left {
         match self {
             Left::All => self,
-            Left::Bytes(left) => Left::Bytes(left.checked_sub(bytes.len()).expect("it is too long")),
+            Left::Bytes(left) => {
+                Left::Bytes(left.checked_sub(bytes.len()).expect("it is too long"))
+            }
             Left::Chunks(mut last) => {
                 let count = bytes.len().min(last.len());
                 last.rotate_left(count);
