@@ -16,6 +16,8 @@ from ..workspace import Workspace
 NEEDS = ["lapio", "servers", "tools"]
 TLS_RIVALS = ["lapio", "nginx", "h2o"]
 CHECKED_FILES = 200
+# A cache may treat a file differently once it has been asked for several times.
+CACHE_WARMING_SLICES = 4
 CACHELESS = ["h2o", "nginx-fresh", "lighttpd-fresh"]
 
 SMALL = Traffic(1, 1 << 10)
@@ -71,6 +73,8 @@ def under_load(name: str, job: Work, work: Workspace) -> Iterator[Turn]:
             time.sleep(job.pause)
             return turn()
 
+        for _ in range(CACHE_WARMING_SLICES if traffic.files > 1 and not work.quick else 0):
+            after_pause()
         yield after_pause if job.pause else turn
         check_bytes(server, traffic, files, random.sample(range(traffic.files), min(traffic.files, CHECKED_FILES)))
 
