@@ -226,7 +226,7 @@ impl Shared {
     fn awaits_event(&mut self, cx: &mut Context) -> bool {
         if self.is_spooling
             || self.spool.len() > 0
-            || self.source.as_ref().is_none_or(Incoming::is_bulk)
+            || self.source.as_ref().is_none_or(|source| source.is_bulk() || source.len().is_some())
         {
             return false;
         }

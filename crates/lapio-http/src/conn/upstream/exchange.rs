@@ -373,8 +373,7 @@ impl Incoming {
             let received = ready!(self.poll_received(most, cx));
             chunk = received.map_err(|failure| self.exchange.pool.report(failure))?;
         }
-        self.is_bulk =
-            is_bulk(&chunk) || self.decoder.remaining() >= Some(limits::proxy::SPLICED_BYTES);
+        self.is_bulk = is_bulk(&chunk);
         Poll::Ready(Ok(Some(chunk).filter(|chunk| !chunk.is_empty())))
     }
 

@@ -38,26 +38,21 @@ async fn copy(from: &Socket, to: &Socket, last_heard: &Cell<Instant>) -> io::Res
             false => Splice::Declined,
         };
         match spliced {
-            Splice::Moved { count, .. } => last_len = count,
-            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) => {
-                wait.await?;
-                continue;
+            Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait) => wait.await?,
+            Splice::Moved { count, .. } => {
+                last_heard.set(time::now());
+                last_len = count;
             }
             Splice::Declined => {
                 let bytes = from.recv().await?;
+                last_heard.set(time::now());
                 if bytes.is_empty() {
                     return to.shutdown_write().await;
                 }
                 last_len = bytes.len();
-                last_heard.set(time::now());
-                match last_len < TUNNEL_BULK_BYTES {
-                    true => lapio::defer(|| to.send(bytes)).await?,
-                    false => to.send(bytes).await?,
-                }
-                continue;
+                to.send(bytes).await?;
             }
         }
-        last_heard.set(time::now());
     }
 }
 

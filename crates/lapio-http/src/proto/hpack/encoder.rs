@@ -14,6 +14,16 @@ const STATUS: usize = 8;
 pub const CONTENT_LENGTH: usize = 28;
 pub const DATE: usize = 33;
 
+/// For each length of a name, a bit for each place in the fixed table that has such a name.
+static PLACES_BY_LENGTH: [u64; 32] = {
+    let (mut places, mut place) = ([0; 32], 0);
+    while place < FIXED.len() {
+        places[FIXED[place].0.len()] |= 1 << place;
+        place += 1;
+    }
+    places
+};
+
 #[inline]
 pub fn status(status: StatusCode, out: &mut BufMut) {
     match [200, 204, 206, 304, 400, 404, 500].iter().position(|&code| status == code) {
@@ -46,7 +56,12 @@ pub fn compress<'a>(fields: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Box<[
 }
 
 fn write_name(name: &[u8], out: &mut BufMut) {
-    let known = FIXED.iter().position(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));
+    let mut places = PLACES_BY_LENGTH.get(name.len()).copied().unwrap_or(0);
+    let is_at = |place: u32| name.eq_ignore_ascii_case(FIXED[place as usize].0.as_bytes());
+    while places != 0 && !is_at(places.trailing_zeros()) {
+        places &= places - 1;
+    }
+    let known = (places != 0).then_some(places.trailing_zeros() as usize);
     write_integer(known.map_or(0, |place| place + 1), 4, 0, out);
     if known.is_none() {
         coding::write_name(name, 7, 0, out);
