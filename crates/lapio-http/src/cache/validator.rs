@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use futures_util::FutureExt;
 use lapio::fs::{self, File, Metadata};
 use lapio::time;
 use tokio::sync::Semaphore;
@@ -28,6 +29,7 @@ pub struct Validator {
     route: OnceCell<Option<Rc<Route>>>,
     /// The `stat`s that a route would have spared.
     stats: Cell<u8>,
+    is_seeking: Cell<bool>,
     /// The turn in which the last successful `stat` began.
     turn: Cell<u64>,
     /// Whether the file had no dirty page when its bytes were last read, if the system says.
@@ -58,6 +60,7 @@ impl Validator {
             way: OnceCell::new(),
             route: OnceCell::new(),
             stats: Cell::new(0),
+            is_seeking: Cell::new(false),
             turn: Cell::new(began.turn),
             was_clean: Cell::new(Some(false)),
             renewing: Semaphore::new(1),
@@ -88,8 +91,8 @@ impl Validator {
         if now.is_before(self.trusted.get()) {
             return true;
         }
-        if self.route.get().is_none() && !self.seek_watches(&cache.watcher).await {
-            return false;
+        if self.has_earned_watches() {
+            self.seek_watches(&cache.watcher);
         }
         let Some(Some(route)) = self.route.get() else {
             let is_in_time = match self.way.get() {
@@ -149,30 +152,43 @@ impl Validator {
         holds
     }
 
-    /// Sets the watches that it has earned. False if it finds that something has changed.
-    async fn seek_watches(&self, watcher: &Rc<Watcher>) -> bool {
-        if self.way.get().is_none() {
-            let way = Box::pin(watcher.way_to(&self.path, &self.real, &self.metadata)).await;
-            self.way.get_or_init(|| way);
-        }
-        let has_way = matches!(self.way.get(), Some(Some(_)));
-        (has_way && self.stats.get() < limits::STATS_BEFORE_WATCH)
-            || Box::pin(self.watch(watcher)).await
+    fn has_earned_watches(&self) -> bool {
+        let waits_for_demand = matches!(self.way.get(), Some(Some(_)))
+            && self.stats.get() < limits::STATS_BEFORE_WATCH;
+        self.route.get().is_none() && !waits_for_demand
     }
 
-    /// Seeks a route, and says whether nothing has changed, with one or without.
-    async fn watch(&self, watcher: &Rc<Watcher>) -> bool {
+    /// That may take several trips to the pool, for which no request waits.
+    fn seek_watches(self: &Rc<Self>, watcher: &Rc<Watcher>) {
+        if self.is_seeking.replace(true) {
+            return;
+        }
+        let (this, watcher) = (self.clone(), watcher.clone());
+        let mut seeking = Box::pin(async move {
+            if this.way.get().is_none() {
+                let way = watcher.way_to(&this.path, &this.real, &this.metadata).await;
+                this.way.get_or_init(|| way);
+            }
+            if this.has_earned_watches() {
+                Box::pin(this.watch(&watcher)).await;
+            }
+            this.is_seeking.set(false);
+        });
+        if (&mut seeking).now_or_never().is_none() {
+            lapio::spawn(seeking);
+        }
+    }
+
+    /// Seeks a route, unless the file has changed.
+    async fn watch(&self, watcher: &Rc<Watcher>) {
         // This also brings the path into memory, so that setting a watch waits for no disk.
-        if !self.stat_in_this_turn().await {
-            return false;
+        if self.stat_in_this_turn().await {
+            let route = watcher.watch(&self.path, &self.real, &self.metadata).await;
+            // What happened before the watch began has raised no event.
+            if route.is_none() || self.stat().await {
+                self.route.get_or_init(|| route);
+            }
         }
-        let route = watcher.watch(&self.path, &self.real, &self.metadata).await;
-        // What happened before the watch began has raised no event.
-        let holds = route.is_none() || self.stat().await;
-        if holds {
-            self.route.get_or_init(|| route);
-        }
-        holds
     }
 
     /// Looks for what raises no event: a write through a mapping or through Linux AIO.
@@ -262,6 +278,9 @@ mod tests {
             for stats in 0..=limits::STATS_BEFORE_WATCH {
                 lapio::task::yield_now().await;
                 assert!(validator.holds(&cache, None).await);
+                while validator.is_seeking.get() {
+                    lapio::task::yield_now().await;
+                }
                 assert_eq!(validator.is_watched(), stats == limits::STATS_BEFORE_WATCH);
             }
             let ask = async |bytes: &'static [u8]| {
