@@ -217,21 +217,31 @@ impl Session<'_> {
     ) -> io::Result<()> {
         let (is_plain, budget) =
             (!(self.client.is_encrypted || is_chunked), &self.resources.budget);
-        // When it last waited, and how much was left then.
-        let mut share = (lapio::runtime::turn(), file.len());
+        // The turn in which it last waited and how much was left then, once it has met the disk.
+        let mut share = None;
         while file.len() > 0 {
-            // A client that reads as fast as it is sent to must not keep the loop from the others.
-            if share.0 == lapio::runtime::turn() && share.1 - file.len() >= limits::BYTES_IN_A_TURN
-            {
-                lapio::task::yield_now().await;
-            }
-            if share.0 != lapio::runtime::turn() {
-                share = (lapio::runtime::turn(), file.len());
+            // Reads that end together must not keep the loop from its other clients. What is in
+            // memory is left to fill its socket, which is a tenth cheaper.
+            if let Some((turn, left)) = &mut share {
+                if *turn == lapio::runtime::turn() && *left - file.len() >= limits::BYTES_IN_A_TURN
+                {
+                    lapio::task::yield_now().await;
+                }
+                if *turn != lapio::runtime::turn() {
+                    (*turn, *left) = (lapio::runtime::turn(), file.len());
+                }
             }
             if is_plain && let Some(range) = file.take_uncopied() {
                 self.send_uncopied(&file.source, range, progress).await?;
             } else {
-                let chunk = poll_fn(|cx| file.poll_read(cx, usize::MAX, budget, true)).await?;
+                let reading = poll_fn(|cx| {
+                    let read = file.poll_read(cx, usize::MAX, budget, true);
+                    if read.is_pending() {
+                        share = Some((lapio::runtime::turn(), file.len()));
+                    }
+                    read
+                });
+                let chunk = reading.await?;
                 self.send_bytes(chunk, is_chunked, progress).await?;
             }
         }
