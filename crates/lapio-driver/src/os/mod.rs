@@ -43,10 +43,6 @@ use unix as platform;
 #[cfg(windows)]
 use windows as platform;
 
-/// Only Linux takes such a request.
-#[cfg(not(target_os = "linux"))]
-pub fn shorten_time_slice() {}
-
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn sync_file_system(_: &Handle) -> std::io::Result<()> {
     Err(std::io::ErrorKind::Unsupported.into())

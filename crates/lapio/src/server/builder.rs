@@ -196,8 +196,6 @@ impl Server {
                     )
                 })?;
             }
-            // All of a loop's clients wait while it waits for a core.
-            lapio_driver::os::shorten_time_slice();
             self.runtime.init()?;
             crate::run(serve(share))
         };

@@ -17,9 +17,9 @@ pub(crate) mod stream;
 pub(crate) use bsd::*;
 pub use cores::pin_thread;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::*;
+pub use linux::has_dirty_pages;
 #[cfg(target_os = "linux")]
-pub use linux::{has_dirty_pages, shorten_time_slice};
+pub(crate) use linux::*;
 
 use crate::os::{Handle, HandleKind};
 use std::io;

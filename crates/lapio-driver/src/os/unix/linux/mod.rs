@@ -10,7 +10,6 @@ mod send_file;
 mod small_copy;
 mod splice;
 mod std_file;
-mod time_slice;
 
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
 pub(crate) use mounts::{device_of, prepare, volume_of};
@@ -23,7 +22,6 @@ pub(crate) use splice::Splicer;
 pub(crate) use std_file::{
     id_of_open, location_of, open_regular_cached, prefetch, std_metadata_cached,
 };
-pub use time_slice::shorten_time_slice;
 
 use super::file;
 use crate::os::{Handle, OpenFlags};
