@@ -76,17 +76,3 @@ fn slow_clients_do_not_hold_djangos_only_worker() {
     uploader.send(&pattern(200_000)[100_000..]).reply().assert(200, pattern(200_000));
     downloader.0.read_exact(&mut vec![0; 24 << 20]).unwrap();
 }
-
-#[test]
-#[ignore = "needs gunicorn and python3-django"]
-fn django_gets_the_whole_of_an_upload_that_has_trailers() {
-    let django = Django::start();
-    for len in [3, 3 << 20] {
-        let mut client = django.proxy.connect();
-        client.send(
-            "POST /echo HTTP/1.1\r\nHost: a\r\nTrailer: Sum\r\nTransfer-Encoding: chunked\r\n\r\n",
-        );
-        client.send(format!("{len:x}\r\n")).send(pattern(len)).send("\r\n0\r\nSum: 1\r\n\r\n");
-        client.reply().assert(200, pattern(len));
-    }
-}

@@ -63,7 +63,8 @@ pub const GATHERED_BYTES: usize = 64 * KIB;
 pub const HELD_BYTES: u64 = 2 * MIB as u64;
 pub const HELD_BUDGET: usize = 16 * MIB;
 /// Memory for a body with no length that the spool has no room for, and for all those of a loop.
-pub const OVERFLOW_BYTES: usize = 32 * MIB;
+/// The first is more than the sockets to a backend hold.
+pub const OVERFLOW_BYTES: usize = 8 * MIB;
 pub const OVERFLOW_BUDGET: usize = 64 * MIB;
 /// A client is behind if it keeps a response waiting, and has taken under `FAST_BYTES` in this time.
 pub const PACE_CHECK: Duration = Duration::from_millis(50);

@@ -392,23 +392,8 @@ fn an_uploads_trailers_pass_but_cannot_claim_an_origin() {
     simulate(async || {
         let request = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n\
             2\r\nhi\r\n0\r\nX-Real-IP: 10.0.0.1\r\nSum: 1\r\nHost: b\r\n\r\n";
-        let (_client, _listener, backend) = forward_unbuffered(request).await;
+        let (_client, _listener, backend) = forward(request).await;
         expect(&backend, "2\r\nhi\r\n0\r\nSum: 1\r\n\r\n").await;
-
-        let (listener, url) = listen();
-        let client = proxy(settings(&[&url])).await;
-        drop(client.send(request.replacen(
-            "Host",
-            "Trailer: Sum\r\nX-Forwarded-Trailer-Sum: 2\r\nHost",
-            1,
-        )));
-        let (backend, asked) = accept(&listener).await;
-        assert!(
-            asked.ends_with("X-Forwarded-Trailer-Sum: 1\r\nContent-Length: 2\r\n\r\n"),
-            "{asked}"
-        );
-        assert_eq!(asked.matches("Trailer").count(), 1, "{asked}");
-        expect(&backend, "hi").await;
     });
 }
 

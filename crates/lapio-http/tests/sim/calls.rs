@@ -50,12 +50,7 @@ fn trailer(value: &str) -> Headers {
 }
 
 async fn echo(request: &mut Request) -> Response {
-    let mut body = std::mem::take(request.body());
-    // The proxy has gathered it.
-    if let Some(sum) = request.headers().get("x-forwarded-trailer-sum") {
-        body = body.with_trailers(trailer(str::from_utf8(sum).unwrap()));
-    }
-    Response::ok("a/b", body)
+    Response::ok("a/b", std::mem::take(request.body()))
 }
 
 /// Says what it was asked, or redirects as its query says: `?302=URL`.

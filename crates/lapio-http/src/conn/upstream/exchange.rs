@@ -124,9 +124,6 @@ impl Exchange {
         whole: Option<&Buf>,
     ) -> Self {
         let Link { socket, receiving, id } = link;
-        if whole.is_none() && pool.is_for_proxy() {
-            name_trailers_in_head(request);
-        }
         let len = whole.map_or(request.body.remaining(), |body| Some(body.len() as u64));
         let (head, body, wrapping, is_reusable) = if cgi.is_some() {
             let head = cgi::write_request(id, request, len.unwrap_or(0), whole);
@@ -433,14 +430,6 @@ impl Incoming {
         } else {
             Err(exchange.blame(closed("in the middle of a response")))
         })
-    }
-}
-
-/// A gathered upload goes with its length, and so cannot be followed by trailers. Few of them may become
-/// headers (RFC 9110, section 6.5.1), so they are kept apart, under names that no client can send.
-fn name_trailers_in_head(request: &mut Request) {
-    for (name, value) in request.body.take_trailers().iter().flat_map(Headers::fields) {
-        request.headers.push_checked(&[b"X-Forwarded-Trailer-", name].concat(), value);
     }
 }
 

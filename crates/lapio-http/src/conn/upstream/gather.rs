@@ -1,6 +1,7 @@
 //! Takes in a request's body before a backend is asked, so that a slow client holds none, and so
 //! that the body goes on with a length. WSGI and CGI take a body with no length for an empty one.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -18,11 +19,16 @@ thread_local! {
     static OVERFLOW: Rc<Budget> = Budget::new(limits::OVERFLOW_BUDGET, Default::default());
 }
 
+/// A body that found no room, and goes on with no length. A backend that does not understand that
+/// answers before it can have read it, since more is on its way than the sockets hold.
+#[derive(Clone, Default)]
+pub struct Unsized {
+    has_ended: Rc<Cell<bool>>,
+}
+
 pub enum Failure {
     Client(io::Error),
-    /// It has no length, and is longer than the spool and its share of memory take.
-    TooLong,
-    /// It has no length, and others have taken the room that it needs.
+    /// It has no length, and neither the spool nor memory has room for it.
     NoRoom,
 }
 
@@ -43,23 +49,37 @@ enum Stage {
     Overflowing,
 }
 
-/// Replaces `body` with one that has the same bytes and a length. All of them have arrived, unless it
-/// had a length already, and they did not fit.
-pub async fn gather(body: &mut Body, claim: Claim) -> Result<(), Failure> {
+/// Replaces `body` with one that has the same bytes, as many of which as fit have arrived.
+pub async fn gather(body: &mut Body, claim: Claim) -> Result<Option<Unsized>, Failure> {
     let (spool, rest) = (Spool::new(claim), mem::take(body));
     let mut gathering = Gathering { spool, rest, stage: Stage::InMemory, lease: None };
     poll_fn(|cx| gathering.poll_fill(cx)).await?;
-    let trailers = gathering.rest.trailers_to_send().map_err(Failure::Client)?;
-    let len = gathering.rest.remaining().map(|left| left.saturating_add(gathering.spool.len()));
-    let is_small = len <= Some(limits::GATHERED_BYTES as u64);
-    *body = match is_small.then(|| gathering.spool.take_all()).flatten() {
-        Some(whole) => whole.into(),
-        None => Body::of_parts(stream::poll_fn(move |cx| gathering.poll_part(cx)), len),
-    };
-    if let Some(trailers) = trailers {
-        *body = mem::take(body).with_trailers(trailers);
+    // Only chunks can be followed by trailers.
+    let has_trailers = gathering.rest.trailers().is_some();
+    if !has_trailers
+        && gathering.spool.len() <= limits::GATHERED_BYTES as u64
+        && let Some(whole) = gathering.spool.take_all()
+    {
+        *body = whole.into();
+        return Ok(None);
     }
-    Ok(())
+    let len = gathering.rest.remaining().map(|left| left.saturating_add(gathering.spool.len()));
+    let (is_cut_off, len) = (len.is_none(), len.filter(|_| !has_trailers));
+    let progress = Unsized::default();
+    let has_ended = progress.has_ended.clone();
+    let parts = stream::poll_fn(move |cx| {
+        let part = ready!(gathering.poll_part(cx));
+        has_ended.set(gathering.spool.len() == 0 && gathering.rest.is_finished());
+        Poll::Ready(part)
+    });
+    *body = Body::of_parts(parts, len);
+    Ok(is_cut_off.then_some(progress))
+}
+
+impl Unsized {
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.get()
+    }
 }
 
 impl Gathering {
@@ -110,10 +130,8 @@ impl Gathering {
 
     /// A body that has a length can just as well stream.
     fn may_overflow(&mut self) -> Result<bool, Failure> {
-        if self.rest.remaining().is_some() {
+        if self.rest.remaining().is_some() || self.spool.unwritten() >= limits::OVERFLOW_BYTES {
             return Ok(false);
-        } else if self.spool.unwritten() > limits::OVERFLOW_BYTES {
-            return Err(Failure::TooLong);
         }
         if self.pay(&OVERFLOW) { Ok(true) } else { Err(Failure::NoRoom) }
     }

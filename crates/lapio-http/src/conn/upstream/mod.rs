@@ -36,6 +36,7 @@ pub use self::backends::{Backends, Report, Role, Tls, client_tls};
 use self::balance::Balancer;
 use self::download::Download;
 use self::exchange::{Failure, Rest};
+use self::gather::Unsized;
 use self::places::{Active, Place, Places};
 pub use self::pool::Pool;
 pub use self::settings::{Balance, Settings};
@@ -84,31 +85,23 @@ impl Upstream {
         status.into()
     }
 
-    async fn gather(&self, request: &mut Request) -> Result<(), Response> {
+    async fn gather(&self, request: &mut Request) -> Result<Option<Unsized>, Response> {
         let claim = Claim::new(&self.backends, request);
         let claim = if request.body.remaining().is_none() { claim.for_unsized() } else { claim };
         match gather::gather(&mut request.body, claim).await {
-            Ok(()) => {
-                // Announcing trailers must not cost it its length.
-                request.headers.remove("trailer");
-                Ok(())
+            Ok(progress) => {
+                // Trailers that were announced and never came must not cost it its length.
+                if request.body.remaining().is_some() {
+                    request.headers.remove("trailer");
+                }
+                Ok(progress)
             }
             Err(gather::Failure::Client(error)) => Err(unreadable(error)),
-            Err(gather::Failure::TooLong) => {
-                let cause = "an upload with no length did not fit in the spool \
-                             (raise spool-size, or set buffer = false if the backend takes chunks)";
-                Err(self.ask_for_length(request, cause))
-            }
             Err(gather::Failure::NoRoom) => {
                 let cause = "neither the spool nor memory has room for an upload with no length";
                 Err(self.refuse(request, StatusCode::SERVICE_UNAVAILABLE, cause))
             }
         }
-    }
-
-    fn ask_for_length(&self, request: &mut Request, cause: &str) -> Response {
-        let advice = "411 Length Required: send this upload with a Content-Length\n";
-        self.refuse(request, StatusCode::LENGTH_REQUIRED, cause).with_body(advice)
     }
 
     /// The first response that a backend gives, or else the one that tells of the failure.
@@ -188,17 +181,28 @@ impl Handler for Upstream {
             let cause = "too many requests are waiting for backends";
             return self.refuse(request, StatusCode::SERVICE_UNAVAILABLE, cause);
         };
-        if self.gathers(request)
-            && let Err(refusal) = Box::pin(self.gather(request)).await
-        {
-            return refusal;
+        let mut unsized_body = None;
+        if self.gathers(request) {
+            match Box::pin(self.gather(request)).await {
+                Ok(progress) => unsized_body = progress,
+                Err(refusal) => return refusal,
+            }
         }
         if request.body.remaining().is_none() && self.pools[0].address().is_fastcgi() {
-            let cause =
-                "PHP needs the length of an upload that was not spooled (set buffer = true)";
-            return self.ask_for_length(request, cause);
+            let cause = "PHP needs the length of an upload that was not spooled, or that has trailers \
+                         (see buffer and spool-size)";
+            let advice = "411 Length Required: send this upload with a Content-Length\n";
+            return self.refuse(request, StatusCode::LENGTH_REQUIRED, cause).with_body(advice);
         }
         match self.ask(request, &mut place).await {
+            Ok((response, _))
+                if unsized_body.is_some_and(|body| !body.has_ended())
+                    && response.status < StatusCode::BAD_REQUEST =>
+            {
+                let cause = "a backend answered without reading an upload that had no length, \
+                             and no room in the spool (raise spool-size, or set buffer = false)";
+                self.refuse(request, StatusCode::BAD_GATEWAY, cause)
+            }
             Ok((response, rest)) => self.pass_on(request, response, rest, place),
             Err(refusal) => refusal,
         }

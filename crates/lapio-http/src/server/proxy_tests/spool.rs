@@ -5,6 +5,7 @@ use lapio::time::now;
 use lapio::{Buf, fs};
 
 use super::*;
+use crate::proto::h1::{BodyDecoder, Framing};
 
 const MIB: usize = 1 << 20;
 const UNSIZED: &str = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -92,21 +93,24 @@ fn an_upload_that_fills_the_disk_arrives_whole_and_with_its_length() {
 }
 
 #[test]
-fn an_upload_with_no_length_goes_on_with_one_or_reaches_no_backend() {
-    let most = crate::limits::proxy::OVERFLOW_BYTES;
-    for (len, fits) in [(most + MIB / 2, true), (most + 2 * MIB, false)] {
-        lapio::sim::Simulator::new().check(0..1, async || {
-            let ((client, listener), content) = (spooling(MIB).await, pattern(len));
+fn an_upload_with_no_length_and_no_room_succeeds_only_if_the_backend_reads_it() {
+    for (reads, expected) in [(true, 200), (false, 502)] {
+        simulate(async || {
+            let ((client, listener), content) = (spooling(MIB).await, pattern(10 * MIB));
             send_unsized(&client, &content);
-            if fits {
-                let (backend, asked) = accept(&listener).await;
-                assert!(asked.ends_with(&format!("Content-Length: {len}\r\n\r\n")), "{asked}");
-                assert!(backend.recv_exact(len).await.unwrap() == content);
-                drop(backend.send(OK));
+            let (backend, asked) = accept(&listener).await;
+            assert!(asked.contains("Transfer-Encoding: chunked"), "{asked}");
+            let (mut decoder, mut got) = (BodyDecoder::new(Framing::Chunked), Vec::new());
+            let mut unread = Buf::new();
+            while reads && !decoder.is_finished() {
+                unread = crate::buffers::join(unread, backend.recv().await.unwrap());
+                while let Some(data) = decoder.decode(&mut unread).unwrap() {
+                    got.extend_from_slice(&data);
+                }
             }
-            assert_eq!(status(&client).await, if fits { 200 } else { 411 });
-            assert!(timeout(Duration::from_secs(1), listener.accept()).await.is_err());
-            assert_disk_is_free(MIB).await;
+            assert_eq!(got == content[..], reads);
+            drop(backend.send(OK));
+            assert_eq!(status(&client).await, expected);
         });
     }
 }

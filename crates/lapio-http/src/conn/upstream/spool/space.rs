@@ -32,7 +32,7 @@ impl Claim {
         Claim { backends: backends.clone(), account, bytes: 0, is_unsized: false }
     }
 
-    /// An upload with no length cannot go on without the spool, so it may have its connection's whole share.
+    /// An upload with no length gets one only from the spool, so it may have its connection's whole share.
     pub fn for_unsized(mut self) -> Self {
         self.is_unsized = true;
         self
