@@ -15,7 +15,7 @@ pub const HASHED_BLOCK_BYTES: u64 = 1024 * KIB as u64;
 /// The reads of one file that are under way to check it, and those of one check in a turn of the loop.
 pub const CHECKING_READS: usize = 4;
 pub const CHUNKS_IN_A_TURN: usize = 4;
-/// What one HTTP/1 download from a disk sends before the loop's other tasks get a turn.
+/// What one HTTP/1 download reads before the loop's other tasks get a turn.
 pub const BYTES_IN_A_TURN: u64 = 256 * KIB as u64;
 /// A part of a file gets a snapshot once this many times its length is asked for within a second.
 pub const SNAPSHOT_DEMAND: u64 = 3;

@@ -91,6 +91,10 @@ impl FileRange {
         self.range.end - self.range.start
     }
 
+    pub fn is_from_snapshot(&self) -> bool {
+        matches!(self.origin, Some(Origin::Snapshot(_)))
+    }
+
     pub fn holding(&self) -> Holding {
         let Some(ahead) = &self.ahead else { return Holding::Nothing };
         let lease = match ahead.reads.front() {

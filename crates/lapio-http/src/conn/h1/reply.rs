@@ -217,31 +217,24 @@ impl Session<'_> {
     ) -> io::Result<()> {
         let (is_plain, budget) =
             (!(self.client.is_encrypted || is_chunked), &self.resources.budget);
-        // The turn in which it last waited and how much was left then, once it has met the disk.
-        let mut share = None;
+        // The turn in which it last waited, and how much was left then.
+        let (mut turn, mut left) = (lapio::runtime::turn(), file.len());
         while file.len() > 0 {
-            // Reads that end together must not keep the loop from its other clients. What is in
-            // memory is left to fill its socket, which is a tenth cheaper.
-            if let Some((turn, left)) = &mut share {
-                if *turn == lapio::runtime::turn() && *left - file.len() >= limits::BYTES_IN_A_TURN
-                {
-                    lapio::task::yield_now().await;
-                }
-                if *turn != lapio::runtime::turn() {
-                    (*turn, *left) = (lapio::runtime::turn(), file.len());
-                }
+            // Reading and hashing for a fast client must not keep the loop from the others. A
+            // snapshot needs neither, and is a tenth cheaper if it is left to fill its socket.
+            if turn == lapio::runtime::turn()
+                && left - file.len() >= limits::BYTES_IN_A_TURN
+                && !file.is_from_snapshot()
+            {
+                lapio::task::yield_now().await;
+            }
+            if turn != lapio::runtime::turn() {
+                (turn, left) = (lapio::runtime::turn(), file.len());
             }
             if is_plain && let Some(range) = file.take_uncopied() {
                 self.send_uncopied(&file.source, range, progress).await?;
             } else {
-                let reading = poll_fn(|cx| {
-                    let read = file.poll_read(cx, usize::MAX, budget, true);
-                    if read.is_pending() {
-                        share = Some((lapio::runtime::turn(), file.len()));
-                    }
-                    read
-                });
-                let chunk = reading.await?;
+                let chunk = poll_fn(|cx| file.poll_read(cx, usize::MAX, budget, true)).await?;
                 self.send_bytes(chunk, is_chunked, progress).await?;
             }
         }
