@@ -309,7 +309,7 @@ struct Busy(Shutdown, Duration, std::sync::mpsc::Sender<()>);
 
 impl Service for Busy {
     fn serve(&self, _: TcpStream, _: SocketAddr) -> impl Future<Output = ()> + 'static {
-        async {}
+        std::future::ready(())
     }
 
     fn run_beside(&self) -> impl Future<Output = ()> + 'static {
