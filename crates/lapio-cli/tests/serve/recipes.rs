@@ -36,7 +36,7 @@ impl Application {
 
 impl Drop for Application {
     fn drop(&mut self) {
-        let _ = (kill_process(Pid::from_child(&self.0), Signal::INT), self.0.wait());
+        let _ = (kill_process(Pid::from_child(&self.0), Signal::TERM), self.0.wait());
     }
 }
 

@@ -265,6 +265,18 @@ impl<S: Read + Write> Raw<S> {
         self.0.read_exact(&mut head.body).map(|()| head)
     }
 
+    /// `None` for the last, which is followed by fields.
+    pub fn chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let line = self.0.by_ref().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        let len @ 1.. = usize::from_str_radix(&line, 16).map_err(io::Error::other)? else {
+            return Ok(None);
+        };
+        let mut data = vec![0; len + 2];
+        self.0.read_exact(&mut data)?;
+        data.truncate(len);
+        Ok(Some(data))
+    }
+
     pub fn reply(&mut self) -> Reply {
         let head = self.head();
         self.body(head).unwrap()
@@ -272,7 +284,11 @@ impl<S: Read + Write> Raw<S> {
 
     /// A reply after which the server must close, with not a byte more.
     pub fn last_reply(&mut self, head_only: bool) -> Reply {
-        let reply = if head_only { self.head() } else { self.reply() };
+        let mut reply = if head_only { self.head() } else { self.reply() };
+        if !head_only && reply.header("transfer-encoding") == "chunked" {
+            reply.body = std::iter::from_fn(|| self.chunk().unwrap()).flatten().collect();
+            self.fields();
+        }
         self.assert_closed();
         reply
     }

@@ -1,6 +1,6 @@
 //! Requests and responses that are sent and read piece by piece, alike in every version of HTTP.
 
-use std::io::{BufRead, Read, Write};
+use std::io::{Read, Write};
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -197,33 +197,29 @@ impl Wire for Http1 {
     }
 
     fn next(&mut self) -> Result<Option<Part>, Failure> {
-        let (len, padding) = match &mut self.reading {
+        Ok(Some(match &mut self.reading {
             Reading::Head => {
                 let mut head = self.raw.head();
                 let len = head.header("content-length").parse();
                 self.reading = len.map_or(Reading::Chunks, Reading::Bytes);
                 head.headers.insert(0, (":status".into(), head.status.to_string()));
-                return Ok(Some(Part::Fields(head.headers)));
+                Part::Fields(head.headers)
             }
             Reading::Bytes(0) => return Ok(None),
             Reading::Bytes(left) => {
-                let len = (*left).min(64 << 10);
-                *left -= len;
-                (len, 0)
+                let mut data = vec![0; (*left).min(64 << 10)];
+                *left -= data.len();
+                self.raw.0.read_exact(&mut data)?;
+                Part::Data(data)
             }
-            Reading::Chunks => {
-                let line = self.raw.0.by_ref().lines().next().ok_or("it was cut short")??;
-                (usize::from_str_radix(&line, 16)?, 2)
-            }
-        };
-        if len == 0 {
-            self.reading = Reading::Bytes(0);
-            return Ok(Some(Part::Fields(self.raw.fields())));
-        }
-        let mut data = vec![0; len + padding];
-        self.raw.0.read_exact(&mut data)?;
-        data.truncate(len);
-        Ok(Some(Part::Data(data)))
+            Reading::Chunks => match self.raw.chunk()? {
+                Some(data) => Part::Data(data),
+                None => {
+                    self.reading = Reading::Bytes(0);
+                    Part::Fields(self.raw.fields())
+                }
+            },
+        }))
     }
 }
 
