@@ -17,7 +17,8 @@ NEEDS = ["lapio", "servers", "tools"]
 TLS_RIVALS = ["lapio", "nginx", "h2o"]
 CHECKED_FILES = 200
 # A cache may treat a file differently once it has been asked for several times.
-CACHE_WARMING_SLICES = 4
+# A file is cheapest once it is watched, which takes lapio several requests for it.
+CACHE_WARMING_SLICES = 20
 CACHELESS = ["h2o", "nginx-fresh", "lighttpd-fresh"]
 
 SMALL = Traffic(1, 1 << 10)

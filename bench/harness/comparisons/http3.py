@@ -11,7 +11,7 @@ from ..model import CPU, Comparison, Goal, Resident, Sample, Section, Turn
 from ..processes import Failure, Server
 from ..servers import Conditions, serving
 from ..workspace import Workspace
-from .http import LARGE, SITE, SMALL
+from .http import CACHE_WARMING_SLICES, LARGE, SITE, SMALL
 from .memory import BYTES, SETTLE_SECONDS
 
 NEEDS = ["lapio", "servers", "tls-load"]
@@ -30,6 +30,8 @@ def under_load(name: str, traffic: Traffic, mode: str, streams: int, work: Works
         if traffic.files > 1 and not work.quick:
             visit_all(server, replace(traffic, tls=work.tls, http2_streams=streams))
         with sliced("h3-load", server, traffic.connections, mode, streams, root) as turn:
+            for _ in range(CACHE_WARMING_SLICES if traffic.files > 1 and not work.quick else 0):
+                turn()
             yield turn
 
 
