@@ -43,7 +43,10 @@ pub struct Control {
 struct Successor {
     starting: Option<JoinHandle<io::Result<Child>>>,
     /// Brings the news, if it fails once it has taken over.
-    failure: Option<oneshot::Receiver<String>>,
+    failure: Option<oneshot::Receiver<(String, Child)>>,
+    /// The one that has failed. Until another has taken over, its status is left for a service manager,
+    /// which gets it if this process exits, and so knows to restart the service.
+    dead: Option<Child>,
     failures: usize,
 }
 
@@ -266,6 +269,9 @@ impl Control {
     fn replace(&self, news: &str, successor: &mut Successor) {
         if self.phase == Phase::Stopping || !notice::has_manager() {
             tracing::error!("{news}; this one accepts no clients, so start the server again");
+            if !notice::has_manager() {
+                successor.collect_dead();
+            }
         } else if successor.failures <= REPLACEMENTS {
             tracing::error!("{news}; this one starts another");
             successor.start(&self.sockets, &self.web);
@@ -309,9 +315,14 @@ impl Successor {
     fn follow(&mut self, process: Child) -> u32 {
         let (id, (report, failure)) = (process.id(), oneshot::channel());
         notice::succeeded_by(id);
-        succession::watch(process, |news| drop(report.send(news)));
+        self.collect_dead();
+        succession::watch(process, |news, dead| drop(report.send((news, dead))));
         self.failure = Some(failure);
         id
+    }
+
+    fn collect_dead(&mut self) {
+        drop(self.dead.take().map(|mut dead| dead.try_wait()));
     }
 
     /// Safe to cancel.
@@ -323,8 +334,8 @@ impl Successor {
         } else if let Some(failure) = &mut self.failure {
             let news = failure.await;
             self.failure = None;
-            if let Ok(news) = news {
-                self.failures += 1;
+            if let Ok((news, dead)) = news {
+                (self.dead, self.failures) = (Some(dead), self.failures + 1);
                 return Event::SuccessorFailed(news);
             }
         }

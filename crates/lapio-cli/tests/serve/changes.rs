@@ -264,8 +264,9 @@ fn the_old_process_reports_the_death_of_the_new_and_under_systemd_starts_another
         let mut download = server.connect();
         let head = download.ask("/huge").head();
         server.signal(Signal::USR2);
+        let mut last = None;
         for _ in 0..deaths {
-            drop(Successor::of(&server));
+            last = Some(Successor::of(&server).0);
             assert!(server.message("which took over, has ended").contains("signal 9"));
         }
         if deaths > 3 {
@@ -280,6 +281,8 @@ fn the_old_process_reports_the_death_of_the_new_and_under_systemd_starts_another
             {}
             server.http1().get("/a").assert(200, "a");
         }
+        let is_gone = || rustix::process::test_kill_process(last.unwrap()).is_err();
+        eventually("the dead one is no zombie", is_gone);
         download.body(head).unwrap().assert(200, pattern(HUGE));
     }
 }

@@ -55,5 +55,5 @@ pub mod succession {
         Ok(())
     }
 
-    pub fn watch(_: Child, _: impl FnOnce(String)) {}
+    pub fn watch(_: Child, _: impl FnOnce(String, Child)) {}
 }

@@ -21,7 +21,6 @@ use rustix::net::{
 };
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
-use super::notice;
 use crate::serve::sockets::{Socket, Sockets};
 
 /// Set for the new process, to the id of the old.
@@ -117,11 +116,8 @@ pub fn start_successor(sockets: &Sockets, web: &FileServer) -> io::Result<Child>
     }))
 }
 
-/// Calls `failed` with how `successor` has ended, if that is a failure.
-///
-/// Under a service manager its status is then left for that to collect, once this process has gone. A
-/// manager that has not been told of a replacement so learns that it has to restart the service.
-pub fn watch(mut successor: Child, failed: impl FnOnce(String) + Send + 'static) {
+/// Calls `failed` with how `successor` has ended, if that is a failure. Its status is then still to be collected.
+pub fn watch(mut successor: Child, failed: impl FnOnce(String, Child) + Send + 'static) {
     let watching = move || {
         let wait = || {
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
@@ -135,10 +131,8 @@ pub fn watch(mut successor: Child, failed: impl FnOnce(String) + Send + 'static)
             (None, signal) => signal.map(|signal| format!("signal {signal}")),
         };
         if let Some(how) = how {
-            failed(format!("process {}, which took over, has ended with {how}", successor.id()));
-            if notice::has_manager() {
-                return;
-            }
+            let news = format!("process {}, which took over, has ended with {how}", successor.id());
+            return failed(news, successor);
         }
         let _ = successor.wait();
     };
