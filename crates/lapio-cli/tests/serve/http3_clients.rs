@@ -86,7 +86,8 @@ fn ngtcp2_loads_resources_through_loss_a_move_or_new_keys() {
     for trouble in [
         "--rx-loss=0.02 --tx-loss=0.02",
         "--change-local-addr=10ms",
-        "--change-local-addr=10ms --nat-rebinding",
+        // It asks after its move: a server may follow only a packet that is not a probe (RFC 9000, section 9.3).
+        "--change-local-addr=10ms --nat-rebinding --delay-stream=100ms",
         "--key-update=10ms",
     ] {
         let (site, server, url) = page_site_with(&["--threads=4"]);
