@@ -4,18 +4,23 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::pin;
 use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use lapio::Buf;
 use lapio::task::JoinHandle;
 
 use super::record::Record;
-use super::responder::{self, Responder};
+use super::resources::Resources;
+use super::responder::{self, Client, Responder};
+use super::spares::Spares;
 use super::waiting::Waits;
 use super::{stopping, websocket};
 use crate::handler::Handler;
 use crate::limits::Limits;
-use crate::message::{Body, BodyFault, Feed, Headers, Hints, Holding, Piece, Request, Response};
+use crate::message::{
+    Body, BodyFault, ConnectionState, Feed, Headers, Hints, Holding, Piece, Request, Response,
+};
 use crate::proto::request::Opened;
 
 #[derive(Default)]
@@ -49,7 +54,54 @@ pub struct Upload {
     websocket: Option<Body>,
 }
 
-pub async fn handle<H: Handler>(
+/// What a connection lends to the start of each of its requests.
+pub struct Caller<'a, H> {
+    pub responder: &'a Rc<Responder<H>>,
+    /// For the handlers' futures.
+    pub spares: &'a Spares,
+    pub resources: &'a Resources,
+    pub client: &'a Client,
+    pub state: &'a ConnectionState,
+}
+
+pub enum Started {
+    Answered(Answered),
+    Waiting(Task),
+}
+
+impl<H: Handler> Caller<'_, H> {
+    /// Calls the handler, which gets a task only if it has to wait. If the request has a body,
+    /// `keep_upload` is given the end that feeds it.
+    #[inline]
+    pub fn start(
+        self,
+        mut request: Box<Request>,
+        opened: Opened,
+        keep_upload: impl FnOnce(Box<Upload>),
+        cx: &mut Context,
+    ) -> Started {
+        let Caller { responder, spares, resources, client, state } = self;
+        let began = resources.recorder.begin();
+        let hints = client.sign(&mut request, &resources.waits);
+        request.connection.get_or_init(|| state.clone());
+        if opened.has_body || opened.is_websocket {
+            keep_upload(Upload::begin(&mut request, opened, &resources.limits));
+        }
+        if let Some(status) = opened.refusal.or(client.refusal) {
+            return Started::Answered(Answered { request, began, response: status.into() });
+        }
+        let mut handling =
+            spares.fill(|| handle(responder.clone(), request, began, opened.is_websocket));
+        if let Poll::Ready(answered) = handling.poll(cx) {
+            spares.keep(handling);
+            return Started::Answered(answered);
+        }
+        let spares = spares.clone();
+        Started::Waiting(Task(lapio::spawn(async move { spares.run(handling).await }), hints))
+    }
+}
+
+async fn handle<H: Handler>(
     responder: Rc<Responder<H>>,
     mut request: Box<Request>,
     began: Option<Instant>,
@@ -101,7 +153,7 @@ impl Answered {
 
 impl Upload {
     /// Gives `request` its body.
-    pub fn begin(request: &mut Request, opened: Opened, limits: &Limits) -> Box<Upload> {
+    fn begin(request: &mut Request, opened: Opened, limits: &Limits) -> Box<Upload> {
         let (feed, mut body) = Body::fed(opened.body_len, limits.body_bytes);
         body.expect_trailers(true);
         if !opened.has_body {

@@ -4,8 +4,8 @@ use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 
-use super::{Batch, Session};
-use crate::conn::stream::{Answered, Stage, Task, Upload, handle};
+use super::{Batch, Server, Session};
+use crate::conn::stream::{Answered, Caller, Stage, Started, Task, Upload};
 use crate::handler::Handler;
 use crate::message::Request;
 use crate::proto::h2::{Code, LARGEST_PAYLOAD, Opened};
@@ -14,38 +14,23 @@ impl<H: Handler> Session<'_, H> {
     /// Calls the handler of the newest stream. Returns a request for the next one to be read into.
     pub(super) fn start(
         &mut self,
-        mut request: Box<Request>,
+        request: Box<Request>,
         opened: Opened,
         batch: &mut Batch,
         cx: &mut Context,
     ) -> Box<Request> {
-        let (server, index) = (self.server, self.protocol.streams().len() - 1);
-        let began = self.resources.recorder.begin();
-        let hints = self.client.sign(&mut request, &self.resources.waits);
-        request.connection.get_or_init(|| self.state.clone());
         self.deadlines.note_request();
-        if opened.has_body || opened.is_websocket {
-            let upload = Upload::begin(&mut request, opened, &self.resources.limits);
-            self.protocol.streams()[index].value.upload = Some(upload);
+        let (Server { responder, spares, .. }, streams) = (self.server, self.protocol.streams());
+        let (resources, client, state) = (self.resources, &self.client, &self.state);
+        let (caller, index) =
+            (Caller { responder, spares, resources, client, state }, streams.len() - 1);
+        match caller.start(request, opened, |it| streams[index].value.upload = Some(it), cx) {
+            Started::Answered(answered) => self.send_head(index, answered, batch),
+            Started::Waiting(task) => {
+                streams[index].value.stage = Stage::Handling(task);
+                responder.blank_request()
+            }
         }
-        if let Some(status) = opened.refusal.or(self.client.refusal) {
-            return self.send_head(
-                index,
-                Answered { request, began, response: status.into() },
-                batch,
-            );
-        }
-        let mut handling = server
-            .spares
-            .fill(|| handle(server.responder.clone(), request, began, opened.is_websocket));
-        if let Poll::Ready(answered) = handling.poll(cx) {
-            server.spares.keep(handling);
-            return self.send_head(index, answered, batch);
-        }
-        let spares = server.spares.clone();
-        let task = lapio::spawn(async move { spares.run(handling).await });
-        self.protocol.streams()[index].value.stage = Stage::Handling(Task(task, hints));
-        server.responder.blank_request()
     }
 
     /// Sends the heads of the responses whose handlers have finished in their tasks. They may

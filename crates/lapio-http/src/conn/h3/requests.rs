@@ -1,9 +1,8 @@
 //! Reads the streams of requests: a head, for which the handler is called, and then a body, as fast as
 //! that is taken.
 
-use std::future::poll_fn;
 use std::mem;
-use std::task::{Context, Poll};
+use std::task::Context;
 
 use bytes::Bytes;
 use http::{Method, StatusCode, Version};
@@ -12,8 +11,8 @@ use quinn_proto::{ReadError, StreamId};
 use smallvec::SmallVec;
 
 use super::exchange::{Exchange, Intake};
-use super::{Quic, Session};
-use crate::conn::stream::{Answered, Stage, Task, Upload, handle};
+use super::{Quic, Server, Session};
+use crate::conn::stream::{Answered, Caller, Stage, Started, Upload};
 use crate::handler::Handler;
 use crate::limits::http2::FIRST_WINDOW;
 use crate::limits::http3::PARTIAL_HEAD_BYTES;
@@ -208,42 +207,25 @@ impl<H: Handler> Session<'_, H> {
     fn start(
         &mut self,
         index: usize,
-        mut request: Box<Request>,
+        request: Box<Request>,
         Head { opened, urgency }: Head,
         quic: &mut Quic,
         cx: &mut Context,
     ) {
-        let (server, resources) = (self.server, &self.server.resources);
-        let began = resources.recorder.begin();
-        let hints = self.client.sign(&mut request, &resources.waits);
-        request.connection.get_or_init(|| self.state.clone());
         self.peer.allowance.count_request();
         self.deadlines.note_request();
         let stream = &mut self.streams[index];
-        stream.stalled = Default::default();
-        stream.intake = match opened.has_body || opened.is_websocket {
-            true => Intake::Body(Upload::begin(&mut request, opened, &resources.limits), 0),
-            false => Intake::Skipped(0),
-        };
+        (stream.stalled, stream.intake) = (Default::default(), Intake::Skipped(0));
         if urgency != DEFAULT_URGENCY {
             stream.set_urgency(urgency, quic);
         }
-        if let Some(status) = opened.refusal.or(self.client.refusal) {
-            return self.send_head(
-                index,
-                Answered { request, began, response: status.into() },
-                quic,
-            );
+        let Server { responder, spares, resources, .. } = self.server;
+        let caller =
+            Caller { responder, spares, resources, client: &self.client, state: &self.state };
+        match caller.start(request, opened, |it| stream.intake = Intake::Body(it, 0), cx) {
+            Started::Answered(answered) => self.send_head(index, answered, quic),
+            Started::Waiting(task) => stream.stage = Stage::Handling(task),
         }
-        let may_upgrade = opened.is_websocket;
-        let mut handling =
-            server.spares.fill(|| handle(server.responder.clone(), request, began, may_upgrade));
-        if let Poll::Ready(answered) = handling.poll(cx) {
-            server.spares.keep(handling);
-            return self.send_head(index, answered, quic);
-        }
-        let task = lapio::spawn(poll_fn(move |cx| handling.poll(cx)));
-        self.streams[index].stage = Stage::Handling(Task(task, hints));
     }
 
     /// Answers a stream whose head cannot be read.
