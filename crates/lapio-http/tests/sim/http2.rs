@@ -15,6 +15,7 @@ use lapio::sim::{self, Faults, Simulator};
 use lapio::time::{self, sleep};
 
 use crate::app::{ADDRESS, App, content};
+use crate::random_request::RandomRequest;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -90,33 +91,14 @@ async fn splitting() -> std::io::Result<TcpStream> {
 
 /// One request of a random kind. True if it was answered in full, and false if it was given up.
 async fn exchange(client: &Client, longest: u64) -> Result<bool, h2::Error> {
-    crate::pause(5).await;
-    let len = sim::random(0..pick(&[10, longest / 10, longest])) as usize;
-    let line = pick(&[
-        "GET /bytes",
-        "GET /chunks",
-        "GET /file",
-        "POST /echo",
-        "POST /read",
-        "POST /bytes",
-    ]);
-    let filler = "v".repeat(pick(&[1, 30, 900, 3000]));
-    let headers = [("priority", pick(&["u=0", "u=3, i", "u=7"])), (pick(&["x-a", "x-b"]), &filler)];
-    let (response, mut upload) = start(client, &format!("{line}?{len}"), &headers).await?;
-    if line.starts_with("POST") {
-        let (front, back) = content(len).split_at(len / 3);
+    let request = RandomRequest::next(longest).await;
+    let (response, mut upload) = start(client, &request.line, &request.headers()).await?;
+    if let Some((front, back)) = request.body() {
         upload.send_data(front.into(), false)?;
         upload.send_data(back.into(), true)?;
     }
-    let patience = pick(&[2, 20, 3_600_000, 3_600_000, 3_600_000]);
-    let Ok(reply) = time::timeout(Duration::from_millis(patience), finish(response)).await else {
-        assert!(patience < 1000, "{line}?{len} got no answer");
-        upload.send_reset(Reason::CANCEL);
-        return Ok(false);
-    };
-    let (status, body) = reply?;
-    assert!(status == 500 || (status == 200 && body == content(len)), "{line}?{len}: {status}");
-    Ok(status == 200)
+    let reply = async { finish(response).await.map(|(status, body)| (vec![status], body)) };
+    request.check(reply, || upload.send_reset(Reason::CANCEL)).await
 }
 
 /// How many requests were answered in full, and how many failed.

@@ -15,6 +15,7 @@ use quinn_proto::TransportConfig;
 use crate::app::{App, content};
 use crate::http2::pick;
 use crate::quic::*;
+use crate::random_request::RandomRequest;
 
 const ADDRESS: &str = "127.0.0.1:443";
 const SECOND: Duration = Duration::from_secs(1);
@@ -71,38 +72,19 @@ fn ok(body: impl Into<Vec<u8>>) -> Result<Reply, Failure> {
 
 /// One request of a random kind. True if it was answered in full, and false if it was given up.
 async fn exchange(client: &Client, longest: u64) -> Result<bool, Failure> {
-    crate::pause(5).await;
-    let len = sim::random(0..pick(&[10, longest / 10, longest])) as usize;
-    let line = pick(&[
-        "GET /bytes",
-        "GET /chunks",
-        "GET /file",
-        "POST /echo",
-        "POST /read",
-        "POST /bytes",
-    ]);
-    let filler = "v".repeat(pick(&[1, 30, 900, 3000]));
-    let fields = [("priority", pick(&["u=0", "u=3, i", "u=7"])), ("x", &filler)];
-    let stream = client.start(&format!("{line}?{len}"), &fields).await?;
+    let request = RandomRequest::next(longest).await;
+    let stream = client.start(&request.line, &request.headers()).await?;
     if sim::random(0..12) == 0 {
         client.rebind();
     }
     let uploading = async {
-        if line.starts_with("POST") {
-            let (front, back) = content(len).split_at(len / 3);
+        if let Some((front, back)) = request.body() {
             let _ = stream.write(&[frame(DATA, front), frame(DATA, back)].concat()).await;
             stream.end();
         }
     };
-    let patience = Duration::from_millis(pick(&[2, 20, 3_600_000, 3_600_000, 3_600_000]));
-    let Ok(((), reply)) = time::timeout(patience, join(uploading, stream.reply())).await else {
-        assert!(patience < SECOND, "{line}?{len} got no answer");
-        stream.cancel();
-        return Ok(false);
-    };
-    let Reply { statuses, body, .. } = reply?;
-    assert!(statuses == [500] || (statuses == [200] && body == content(len)), "{line}?{len}");
-    Ok(statuses == [200])
+    let reply = async { join(uploading, stream.reply()).await.1.map(|it| (it.statuses, it.body)) };
+    request.check(reply, || stream.cancel()).await
 }
 
 /// What became of each request, and how many of the client's packets were lost.

@@ -15,6 +15,7 @@ mod interim;
 mod proxy;
 #[cfg(all(feature = "acme", feature = "http3"))]
 mod quic;
+mod random_request;
 mod site;
 
 use client::Tally;
