@@ -136,21 +136,27 @@ def lighttpd(given: Conditions, port: int, scratch: Path, cache: str = "simple")
     return ["lighttpd", "-D", "-f", scratch / "conf"]
 
 
-def haproxy(given: Conditions, port: int, scratch: Path) -> Command:
+def run_haproxy(scratch: Path, bind: str, server: str, *options: str) -> Command:
+    more = "\n".join(options)
     (scratch / "conf").write_text(f"""
         global
             nbthread 1
             maxconn 4000
         listen web
             mode http
-            bind 127.0.0.1:{port}
+            bind {bind}
             option forwardfor
             http-reuse always
             timeout client 60s
             timeout server 60s
             timeout connect 5s
-            server app {given.backend}\n""")
+            {more}
+            server app {server}\n""")
     return ["haproxy", "-db", "-f", scratch / "conf"]
+
+
+def haproxy(given: Conditions, port: int, scratch: Path) -> Command:
+    return run_haproxy(scratch, f"127.0.0.1:{port}", f"{given.backend}")
 
 
 def caddy(given: Conditions, port: int, scratch: Path, collector: str = "GOGC=400") -> Command:

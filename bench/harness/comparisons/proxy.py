@@ -29,7 +29,7 @@ from ..processes import (
     output,
     started,
 )
-from ..servers import Conditions, serving
+from ..servers import Conditions, run_haproxy, serving
 from ..workspace import CIPHER, KEY_EXCHANGE, Workspace
 
 UPGRADE = b"Connection: Upgrade\r\nUpgrade: websocket\r\n"
@@ -95,23 +95,14 @@ def nginx(given: Setup, port: int, scratch: Path, streams: bool = False) -> Comm
 def haproxy(given: Setup, port: int, scratch: Path) -> Command:
     if given.tls:
         (scratch / "pair").write_bytes(b"".join((given.tls / name).read_bytes() for name in ("cert.pem", "key.pem")))
-    (scratch / "conf").write_text(f"""
-        global
-            nbthread 1
-            maxconn 4000
-        listen web
-            mode http
-            bind 127.0.0.1:{port} {f"ssl crt {scratch}/pair alpn h2" if given.tls else ""}
-            option forwardfor
-            option splice-auto
-            http-reuse always
-            {"option http-no-delay" * (given.protocol == "events")}
-            {"compression algo gzip" * given.compress}
-            timeout client 60s
-            timeout server 60s
-            timeout connect 5s
-            server app {given.backend} {"proto h2" * (given.protocol == "grpc")}\n""")
-    return ["haproxy", "-db", "-f", scratch / "conf"]
+    return run_haproxy(
+        scratch,
+        f"127.0.0.1:{port}" + f" ssl crt {scratch}/pair alpn h2" * bool(given.tls),
+        given.backend + " proto h2" * (given.protocol == "grpc"),
+        "option splice-auto",
+        "option http-no-delay" * (given.protocol == "events"),
+        "compression algo gzip" * given.compress,
+    )
 
 
 PROXIES: dict[str, Callable[[Setup, int, Path], Command]] = {
