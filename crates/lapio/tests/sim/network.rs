@@ -1,9 +1,10 @@
 //! Addresses, partitions, crashes as a peer sees them, and datagrams.
 
 use crate::support::{HOUR, SECOND, on, outcomes, stream_to_peer};
-use lapio::net::{Keepalive, TcpListener, TcpStream, UdpSocket};
+use lapio::net::{BindOptions, Keepalive, TcpListener, TcpStream, UdpSocket};
 use lapio::sim::{self, Faults, Host, Simulator};
 use lapio::time::{sleep, timeout};
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 
 async fn hold(_stream: TcpStream) {
@@ -134,6 +135,27 @@ fn datagrams_are_lost_doubled_and_overtaken_only_under_faults() {
     assert_eq!(outcomes(Simulator::new(), scenario), ["ab".to_owned()].into());
     let faulty = outcomes(Simulator::new().faults(Faults::NONE.datagram_errors(0.5)), scenario);
     assert!(["ab", "a", "aba", "ba"].iter().all(|&fate| faulty.contains(fate)), "{faulty:?}");
+}
+
+#[test]
+fn sockets_that_share_a_port_each_get_all_datagrams_of_some_senders() {
+    Simulator::new().check(0..10, async || {
+        let bind = || BindOptions::new().reuse_port(true).udp("127.0.0.1:53").unwrap();
+        let sockets = [bind(), bind()];
+        for number in 0..64 {
+            let sender = UdpSocket::bind("127.0.0.1:0").unwrap();
+            for _ in 0..3 {
+                sender.send_to(vec![number], sockets[0].local_addr().unwrap()).await.unwrap();
+            }
+        }
+        for socket in sockets {
+            let mut counts = [0; 64];
+            while let Ok(datagram) = timeout(SECOND, socket.recv_from()).await {
+                counts[usize::from(datagram.unwrap().0[0])] += 1;
+            }
+            assert_eq!(BTreeSet::from(counts), [0, 3].into());
+        }
+    });
 }
 
 #[test]

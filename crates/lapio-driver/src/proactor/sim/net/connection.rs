@@ -103,7 +103,8 @@ impl World {
         let Some(socket) = self.sockets.get(key) else { return };
         let (from, to, near) = (socket.host, socket.stream.peer_host, socket.local.clone());
         let far = socket.remote.clone().expect("it is connecting to something");
-        let listener = self.bound_at(to, SocketKind::Listener, &far);
+        let chosen = self.random.index(self.bound_at(to, SocketKind::Listener, &far).count());
+        let listener = self.bound_at(to, SocketKind::Listener, &far).nth(chosen);
         let is_full = listener.map(|listener| &self.sockets[listener]).is_some_and(|listener| {
             listener.backlog.len() > limits::BACKLOG.min(listener.flags.backlog as usize)
         });

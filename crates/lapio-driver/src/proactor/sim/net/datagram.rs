@@ -2,6 +2,7 @@
 
 use super::{Packet, limits};
 use crate::buf::{Buf, join};
+use crate::proactor::sim::Random;
 use crate::proactor::sim::strikes::tell;
 use crate::proactor::sim::world::{Event, HostId, World};
 use crate::proactor::{self, Address, Envelope, Outcome, SocketKind, SocketOption};
@@ -68,7 +69,7 @@ impl World {
             return Ok(());
         }
         let twin = socket.stream.peer.filter(|&twin| self.sockets.get(twin).is_some());
-        let to = self.bound_at(host, SocketKind::Datagram, &datagram.to.1).or(twin);
+        let to = self.recipient(&datagram).or(twin);
         let has_room = self.enqueue(to.ok_or(ErrorKind::ConnectionRefused)?, datagram);
         has_room.then_some(()).ok_or(ErrorKind::ResourceBusy.into())
     }
@@ -104,11 +105,21 @@ impl World {
     pub(super) fn on_datagram(&mut self, datagram: Datagram) {
         let Datagram { from, to, .. } = &datagram;
         if self.gets_through(from.0, to.0)
-            && let Some(key) = self.bound_at(to.0, SocketKind::Datagram, &to.1)
+            && let Some(key) = self.recipient(&datagram)
             && self.sockets[key].remote.as_ref().is_none_or(|remote| *remote == from.1)
         {
             self.enqueue(key, datagram);
         }
+    }
+
+    /// Among sockets that share a port, a hash of the sender's address chooses, as on Linux. So one
+    /// sender's datagrams go to one socket, until the set of sockets changes.
+    fn recipient(&self, Datagram { from, to, .. }: &Datagram) -> Option<Key> {
+        let port = if let Address::Inet(sender) = from.1 { sender.port() } else { 0 };
+        let sender = (from.0 as u64) << 16 | u64::from(port);
+        let mut hash = Random::of(self.strikes.plan.seed, "shared port", sender);
+        let mut sockets = self.bound_at(to.0, SocketKind::Datagram, &to.1);
+        sockets.nth(hash.index(sockets.clone().count()))
     }
 
     /// Says whether there was room.

@@ -162,12 +162,16 @@ impl World {
         }
     }
 
-    /// The socket that gets what is sent to `address`: any of them, if several share it.
-    fn bound_at(&mut self, host: HostId, kind: SocketKind, address: &Address) -> Option<Key> {
-        let mut found = self.hosts[host].bound.iter().copied().filter(|&socket| {
+    /// The sockets that may get what is sent to `address`. With `reuse_port` there can be several.
+    fn bound_at(
+        &self,
+        host: HostId,
+        kind: SocketKind,
+        address: &Address,
+    ) -> impl Iterator<Item = Key> + Clone {
+        self.hosts[host].bound.iter().copied().filter(move |&socket| {
             self.sockets[socket].kind == Some(kind) && self.sockets[socket].covers(address)
-        });
-        found.nth(self.random.index(found.clone().count()))
+        })
     }
 
     fn clashes(&self, new: &Socket) -> bool {
