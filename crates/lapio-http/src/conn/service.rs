@@ -50,6 +50,8 @@ pub struct Connections<H> {
     entrance: RefCell<Rc<Entrance<H>>>,
     /// Of earlier settings, which the connections that began under them keep.
     earlier: RefCell<Vec<Weak<Protocols<H>>>>,
+    #[cfg(feature = "http3")]
+    http3: Rc<super::h3::Loop<H>>,
 }
 
 /// The way in for new connections.
@@ -66,7 +68,12 @@ struct Entrance<H> {
 impl<H: Handler> Connections<H> {
     pub fn new(handler: H, settings: Settings) -> Self {
         let entrance = Entrance::new(Rc::new(Responder::new(handler)), settings);
-        Connections { entrance: entrance.into(), earlier: RefCell::default() }
+        Connections {
+            entrance: entrance.into(),
+            earlier: RefCell::default(),
+            #[cfg(feature = "http3")]
+            http3: Rc::default(),
+        }
     }
 
     /// Sets how later connections are served.
@@ -83,8 +90,7 @@ impl<H: Handler> Connections<H> {
     pub fn http3(&self) -> Rc<dyn super::quic::Application> {
         let Entrance { protocols, admission, open_by_client, http3, .. } =
             &**self.entrance.borrow();
-        let new =
-            || super::h3::Server::new(protocols, admission.clone(), open_by_client.clone()).into();
+        let new = || self.http3.add_server(protocols, admission.clone(), open_by_client.clone());
         http3.get_or_init(new).clone()
     }
 }

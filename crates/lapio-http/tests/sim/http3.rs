@@ -17,13 +17,13 @@ use crate::http2::pick;
 use crate::quic::*;
 use crate::random_request::RandomRequest;
 
-const ADDRESS: &str = "127.0.0.1:443";
-const SECOND: Duration = Duration::from_secs(1);
+pub const SECOND: Duration = Duration::from_secs(1);
 const UNRELIABLE: Faults = Faults::NONE.datagram_errors(0.1);
 
-struct Server {
-    app: App,
-    roots: RootCertStore,
+pub struct Server {
+    pub app: App,
+    pub roots: RootCertStore,
+    config: Config,
 }
 
 /// Writes a certificate on this host. Gives a configuration that has it, and the roots that trust it.
@@ -41,17 +41,24 @@ async fn certify() -> (Config, RootCertStore) {
 }
 
 impl Server {
-    async fn start(adjust: impl FnOnce(&mut Limits)) -> Server {
+    pub async fn start(adjust: impl FnOnce(&mut Limits)) -> Server {
         let (mut config, roots) = certify().await;
         adjust(&mut config.limits);
-        Server { app: App::start_at(ADDRESS, config).await, roots }
+        Server { app: App::start_at("0.0.0.0:443", config.clone()).await, roots, config }
     }
 
-    async fn connect_with(&self, transport: TransportConfig) -> Result<Client, Failure> {
-        Client::connect(ADDRESS.parse().unwrap(), self.roots.clone(), transport).await
+    /// Later connections get new settings.
+    pub async fn reload(&self) {
+        let mut config = self.config.clone();
+        config.limits.idle_timeout += SECOND;
+        self.app.http.reconfigure(Ok(config)).await.unwrap();
     }
 
-    async fn connect(&self) -> Client {
+    pub async fn connect_with(&self, transport: TransportConfig) -> Result<Client, Failure> {
+        Client::connect(([127, 0, 0, 1], 443).into(), self.roots.clone(), transport).await
+    }
+
+    pub async fn connect(&self) -> Client {
         self.connect_with(TransportConfig::default()).await.unwrap()
     }
 }
@@ -66,7 +73,7 @@ fn check(scenario: impl AsyncFn(Server, Client) + Sync) {
     });
 }
 
-fn ok(body: impl Into<Vec<u8>>) -> Result<Reply, Failure> {
+pub fn ok(body: impl Into<Vec<u8>>) -> Result<Reply, Failure> {
     Ok(Reply { statuses: vec![200], body: body.into(), trailers: Vec::new() })
 }
 
@@ -133,7 +140,7 @@ fn no_byte_is_wrong_through_faults() {
     });
 }
 
-/// Here a datagram lands on any of the loops' sockets, so most are passed on.
+/// After a move, a client's datagrams mostly land on another loop's socket, which passes them on.
 #[test]
 fn connections_to_several_loops_outlive_moves_and_reloads() {
     async fn echo(request: &mut Request) -> Response {
@@ -196,6 +203,10 @@ fn a_small_or_urgent_response_does_not_wait_behind_an_endless_one() {
     check(async |server, client| {
         // While a lost request is waited for, this network carries any amount.
         sim::set_faults(Faults::NONE);
+        // The video can be ahead of its reader by its window when the request arrives, and again when
+        // the sheet's end does. In between it gets as much as the sheet, and some pieces are made early.
+        let (window, pieces) = (1_250_000, 10 * 10_000);
+        let most = 2 * window + 270_000 + pieces;
         for urgency in ["u=3", "u=0"] {
             let (video, before) =
                 (client.start("GET /endless", &[]).await.unwrap(), server.app.produced());
@@ -209,11 +220,8 @@ fn a_small_or_urgent_response_does_not_wait_behind_an_endless_one() {
             let before = server.app.produced();
             let sheet = client.start("GET /bytes?270000", &[("priority", urgency)]).await.unwrap();
             assert!(sheet.reply().await == ok(content(270_000)));
-            assert!(
-                server.app.produced() - before < 3_000_000,
-                "{}",
-                server.app.produced() - before
-            );
+            let passed = server.app.produced() - before;
+            assert!(passed < most, "{urgency}: {passed}");
             watching.abort();
             let _ = watching.await;
             video.cancel();
@@ -439,6 +447,22 @@ fn a_stop_answers_every_request_or_says_that_it_may_be_sent_again() {
         join(join_all([(); 8].map(|()| busy())), stop).await;
         server.app.served.await.unwrap().unwrap();
         assert!(time::now() - began < 30 * SECOND);
+    });
+}
+
+/// It is a look at the streams' progress that ends this one, and not a packet.
+#[test]
+fn a_stop_waits_a_moment_after_it_has_ended_an_unread_upload() {
+    Simulator::new().check(0..2, async || {
+        let server = Server::start(|_| ()).await;
+        let client = server.connect().await;
+        let upload = client.start("POST /none", &[]).await.unwrap();
+        assert_eq!(upload.reply().await.unwrap().statuses, [404]);
+        server.app.http.stop(60 * SECOND);
+        assert_eq!(upload.stopped().await, Ok(NO_ERROR));
+        let stopped = time::now();
+        assert_eq!(client.closed().await, Failure::Closed(NO_ERROR));
+        assert!(time::now() - stopped > Duration::from_millis(20));
     });
 }
 

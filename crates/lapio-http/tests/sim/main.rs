@@ -11,6 +11,8 @@ mod http2;
 // Its certificates come from the rcgen of `acme`.
 #[cfg(all(feature = "acme", feature = "http3"))]
 mod http3;
+#[cfg(all(feature = "acme", feature = "http3"))]
+mod http3_sharing;
 mod interim;
 mod proxy;
 #[cfg(all(feature = "acme", feature = "http3"))]

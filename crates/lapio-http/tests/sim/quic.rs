@@ -157,6 +157,10 @@ impl Client {
         state.driver.wake_by_ref();
     }
 
+    pub fn close(&self) {
+        self.with(|quic| quic.close(time::now(), NO_ERROR.into(), Default::default()));
+    }
+
     /// Stops without a word.
     pub fn vanish(&self) {
         self.0.borrow_mut().has_vanished = true;
@@ -279,6 +283,11 @@ impl Stream {
 
     pub fn id(&self) -> u64 {
         self.1.into()
+    }
+
+    /// Waits until the server wants no more of the request, and gives its code.
+    pub async fn stopped(&self) -> Result<u32, Failure> {
+        self.0.until(|quic| quic.send_stream(self.1).stopped().unwrap().map(number).map(Ok)).await
     }
 
     /// Gives up the request's body.

@@ -82,12 +82,12 @@ impl<H: Handler> Session<'_, H> {
     ) -> Result<(), Error> {
         let limits = &self.server.resources.limits;
         let interval = (limits.send_timeout / PROGRESS_CHECKS).min(CHECK_INTERVAL);
+        let was_busy = self.deadlines.check.is_some();
         if self.deadlines.check.take_if(|due| *due <= self.now).is_some() {
             self.check_progress(interval, quic)?;
         }
         // One is the control stream. The others count until the client has acknowledged their end.
         let is_busy = !self.streams.is_empty() || quic.streams().send_streams() > 1;
-        let was_busy = self.deadlines.check.is_some();
         if is_busy {
             self.deadlines.check.get_or_insert(self.now + interval);
         } else if was_busy {
@@ -173,6 +173,7 @@ impl<H: Handler> Session<'_, H> {
             && self.control.as_ref().is_some_and(|it| it.is_connection_blocked(quic));
         for index in 0..self.streams.len() {
             let stream = &mut self.streams[index];
+            stream.lately_received = 0;
             stream
                 .upload()
                 .into_iter()

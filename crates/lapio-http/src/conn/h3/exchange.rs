@@ -17,6 +17,8 @@ pub struct Exchange {
     /// `None` once nothing more is to be read.
     pub reader: Option<RequestStream>,
     pub intake: Intake,
+    /// The bytes of its body since the last look at its progress.
+    pub lately_received: usize,
     /// It was undecided at the last look.
     pub is_overdue: bool,
     pub stage: Stage,
@@ -64,6 +66,7 @@ impl Exchange {
             id,
             reader: Some(RequestStream::default()),
             intake: Intake::Head,
+            lately_received: 0,
             is_overdue: false,
             stage: Stage::Empty,
             share: None,
@@ -139,13 +142,16 @@ impl Exchange {
         (self.reader, self.intake) = (None, Intake::Skipped(0));
     }
 
-    /// Among equally urgent responses, one that was made in one piece goes before one that is still
-    /// being fed, which could keep it waiting for ever.
+    /// Among equally urgent responses, those that were made in one piece go first, in the order of their
+    /// requests. Those that are still being fed may never end, so they take turns, a packet at a time.
     pub fn set_urgency(&mut self, urgency: u8, quic: &mut Quic) {
+        const PLACES: i32 = 1 << 24;
         self.urgency = urgency;
-        let is_being_fed = matches!(self.stage, Stage::Sending(..));
-        let priority =
-            2 * (i32::from(DEFAULT_URGENCY) - i32::from(urgency)) - i32::from(is_being_fed);
+        let place = match self.stage {
+            Stage::Sending(..) => PLACES - 1,
+            _ => (self.id.index() % PLACES as u64) as i32,
+        };
+        let priority = (i32::from(DEFAULT_URGENCY) - i32::from(urgency)) * PLACES - place;
         let _ = quic.send_stream(self.id).set_priority(priority);
     }
 }

@@ -8,9 +8,10 @@ mod memory;
 mod requests;
 mod responses;
 
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -43,8 +44,16 @@ use crate::reload::Reloadable;
 
 type Quic = quinn_proto::Connection;
 
-/// What one loop's HTTP/3 connections share.
+/// What all of one loop's HTTP/3 connections share, under whichever settings they began.
+pub struct Loop<H> {
+    memory: Memory,
+    /// Oldest first.
+    servers: RefCell<Vec<Weak<Server<H>>>>,
+}
+
+/// What those share that began under one set of settings.
 pub struct Server<H> {
+    this_loop: Rc<Loop<H>>,
     /// Its lists are its own: closing a QUIC connection makes no room for one on TCP.
     resources: Resources,
     responder: Rc<Responder<H>>,
@@ -52,7 +61,6 @@ pub struct Server<H> {
     admission: Admission,
     open_by_client: Arc<OpenByClient>,
     notes_address: bool,
-    memory: Memory,
     /// For the handlers' futures.
     spares: Spares,
     reclaimer: Reclaimer,
@@ -87,12 +95,19 @@ struct Session<'a, H> {
     date: Option<Date>,
 }
 
-impl<H: Handler> Server<H> {
-    pub fn new(
+impl<H> Default for Loop<H> {
+    fn default() -> Self {
+        Loop { memory: Memory::new(), servers: RefCell::default() }
+    }
+}
+
+impl<H: Handler> Loop<H> {
+    pub fn add_server(
+        self: &Rc<Self>,
         protocols: &Protocols<H>,
         admission: Admission,
         open_by_client: Arc<OpenByClient>,
-    ) -> Self {
+    ) -> Rc<Server<H>> {
         let Resources { limits, waits, budget, recorder, .. } = &protocols.resources;
         let resources = Resources {
             limits: limits.clone(),
@@ -101,17 +116,21 @@ impl<H: Handler> Server<H> {
             recorder: recorder.clone(),
             calendar: Default::default(),
         };
-        Server {
+        let server = Rc::new(Server {
+            this_loop: self.clone(),
             resources,
             responder: protocols.responder.clone(),
             tls: protocols.tls.clone(),
             admission,
             open_by_client,
             notes_address: protocols.notes_address,
-            memory: Memory::new(),
             spares: Spares::default(),
             reclaimer: Reclaimer::default(),
-        }
+        });
+        let mut servers = self.servers.borrow_mut();
+        servers.retain(|server| server.strong_count() > 0);
+        servers.push(Rc::downgrade(&server));
+        server
     }
 }
 
@@ -122,6 +141,11 @@ impl<H: Handler> Application for Server<H> {
 
     fn resources(&self) -> &Resources {
         &self.resources
+    }
+
+    fn make_room(&self) -> bool {
+        let servers = self.this_loop.servers.borrow();
+        servers.iter().filter_map(Weak::upgrade).any(|server| server.resources.waits.make_room())
     }
 
     fn serve(self: Rc<Self>, mut connection: Connection) -> LocalBoxFuture<'static, ()> {
@@ -158,7 +182,7 @@ impl<'a, H: Handler> Open<'a, H> {
             next_index: 0,
             turns: 0,
             wire: connection.wire(),
-            account: server.memory.open_account(),
+            account: server.this_loop.memory.open_account(),
             deadlines: Deadlines::default(),
             now,
             date: None,

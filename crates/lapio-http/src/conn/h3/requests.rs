@@ -15,7 +15,7 @@ use super::{Quic, Server, Session};
 use crate::conn::stream::{Answered, Caller, Stage, Started, Upload};
 use crate::handler::Handler;
 use crate::limits::http2::FIRST_WINDOW;
-use crate::limits::http3::PARTIAL_HEAD_BYTES;
+use crate::limits::http3::{CONNECTION_WINDOW, PARTIAL_HEAD_BYTES};
 use crate::limits::{CHUNK_BYTES, SKIPPED_BODY_BYTES};
 use crate::message::{BodyFault, Request};
 use crate::proto::h3::{Code, Error, Head, Part, Scope, decode_trailers};
@@ -161,10 +161,12 @@ impl<H: Handler> Session<'_, H> {
     }
 
     fn take_body_part(&mut self, index: usize, part: Part) -> Result<(), Error> {
-        match (part, &mut self.streams[index].intake) {
+        let stream = &mut self.streams[index];
+        match (part, &mut stream.intake) {
             (Part::Data(bytes), Intake::Body(upload, untaken)) => {
                 self.peer.allowance.count_data(bytes.len(), false);
                 *untaken += bytes.len();
+                stream.lately_received = stream.lately_received.saturating_add(bytes.len());
                 upload.push(Buf::copy_from_slice(&bytes));
             }
             (Part::Trailers(block), Intake::Body(upload, _)) => {
@@ -267,11 +269,13 @@ impl<H: Handler> Session<'_, H> {
             }
             self.read(index, quic, cx)?;
             let stream = &self.streams[index];
-            let is_large = matches!(
+            let is_piling_up = matches!(
                 stream.intake,
                 Intake::Body(_, READ_AHEAD_BYTES..) | Intake::Skipped(SKIPPED_BODY_BYTES..)
             );
-            large += usize::from(is_large && stream.reader.is_some());
+            // One that is read as it comes needs the window too, to fill a long path.
+            let is_fast = stream.lately_received >= CONNECTION_WINDOW as usize / 2;
+            large += usize::from((is_piling_up || is_fast) && stream.reader.is_some());
         }
         self.account.make_room_for(large, quic);
         Ok(())

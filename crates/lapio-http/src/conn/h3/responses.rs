@@ -85,6 +85,10 @@ impl<H: Handler> Session<'_, H> {
         if let Some(bytes) = whole {
             resources.recorder.record(&request, began, response.status, bytes.len() as u64);
             (stream.stage, stream.reply) = (Stage::Empty, Reply::Ending);
+            // A small one is spared the call, and goes before all its equals.
+            if copied.is_none() {
+                stream.set_urgency(stream.urgency, quic);
+            }
             self.queue(index, frames, bytes);
         } else {
             let record = resources.recorder.record_later(&request, began, response.status);

@@ -253,8 +253,11 @@ impl Endpoint {
         }
         let is_flooded = self.shared.handshakes.get() >= HANDSHAKES;
         if is_full || is_flooded {
-            let made_room =
-                if is_flooded { waits.handshakes.end_oldest(DAWDLING) } else { waits.make_room() };
+            let made_room = if is_flooded {
+                waits.handshakes.end_oldest(DAWDLING)
+            } else {
+                application.make_room()
+            };
             counters.add(if made_room { Metric::Evicted } else { Metric::Refused }, 1);
             if !made_room {
                 return Some(quic.refuse(incoming, reply));

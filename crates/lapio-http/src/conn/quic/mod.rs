@@ -30,6 +30,8 @@ use crate::reload::Reloadable;
 pub trait Application {
     fn tls(&self) -> Option<&Reloadable<ServerConfig>>;
     fn resources(&self) -> &Resources;
+    /// Ends a connection of this loop that can be spared, if there is one, under any settings.
+    fn make_room(&self) -> bool;
     fn serve(self: Rc<Self>, connection: Connection) -> LocalBoxFuture<'static, ()>;
 }
 

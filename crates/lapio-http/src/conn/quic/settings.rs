@@ -66,9 +66,10 @@ fn transport(limits: &Limits) -> TransportConfig {
         .max_concurrent_uni_streams(UNI_STREAMS.into())
         .stream_receive_window(STREAM_WINDOW.into())
         .receive_window(CONNECTION_WINDOW.into())
-        // The application counts what it has given to be sent, and takes turns among its streams.
+        // The application counts what it has given to be sent.
         .send_window(VarInt::MAX.into())
-        .send_fairness(false)
+        // Without this, a stream keeps its turn for as long as it has data, whatever the priorities.
+        .send_fairness(true)
         .datagram_receive_buffer_size(None);
     config
 }
