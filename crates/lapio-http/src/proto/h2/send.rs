@@ -61,6 +61,9 @@ impl<T: Receiver> Connection<T> {
             let own = response.headers.own_fields().filter(|(name, _)| !is_about_connection(name));
             own.for_each(|(name, value)| encoder::field(name, value, out));
         });
+        if let Some(upload) = &mut self.streams[index].upload {
+            upload.is_refused = response.status.as_u16() >= 300;
+        }
         self.note_sent(index, is_last, out);
     }
 

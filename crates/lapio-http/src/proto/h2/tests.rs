@@ -58,7 +58,11 @@ impl Peer {
     }
 
     fn answer(&mut self, index: usize, is_last: bool) {
-        let response = Response::new(StatusCode::OK);
+        self.answer_with(StatusCode::OK, index, is_last);
+    }
+
+    fn answer_with(&mut self, status: StatusCode, index: usize, is_last: bool) {
+        let response = Response::new(status);
         self.server.send_head(index, &response, (&[b'x'; 29], None), is_last, &mut self.out);
     }
 
@@ -215,7 +219,7 @@ fn a_refused_upload_is_taken_in_for_a_while_and_may_end_short() {
     let mut peer = Peer::new();
     for (index, id) in [1, 3].into_iter().enumerate() {
         peer.ask(id, flag::END_HEADERS, &[("content-length", "99999999")]).unwrap();
-        peer.answer(index, true);
+        peer.answer_with(StatusCode::PAYLOAD_TOO_LARGE, index, true);
         peer.server.discard_upload(index, &mut peer.out);
         (0..500).for_each(|_| _ = peer.send(frame::DATA, 0, id, &[0; 16_000]).unwrap());
     }
@@ -225,6 +229,16 @@ fn a_refused_upload_is_taken_in_for_a_while_and_may_end_short() {
     peer.server.check_lingering(&mut peer.out);
     assert_eq!(peer.resets(), [(3, Code::NoError as u8)]);
     assert!(peer.server.is_idle() && !peer.server.is_lingering());
+}
+
+#[test]
+fn an_upload_that_was_accepted_unread_may_not_end_short() {
+    let mut peer = Peer::new();
+    peer.ask(1, flag::END_HEADERS, &[("content-length", "10")]).unwrap();
+    peer.answer(0, true);
+    peer.server.discard_upload(0, &mut peer.out);
+    peer.send(frame::DATA, flag::END_STREAM, 1, b"test").unwrap();
+    assert_eq!(peer.resets(), [(1, Code::Protocol as u8)]);
 }
 
 #[test]

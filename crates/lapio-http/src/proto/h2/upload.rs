@@ -25,6 +25,8 @@ pub struct Upload {
     expected: Option<u64>,
     /// Nobody will read it.
     is_discarded: bool,
+    /// Its response has a status of 300 or more.
+    pub(super) is_refused: bool,
     /// Whether a check has found it lingering.
     has_lingered: bool,
 }
@@ -53,7 +55,13 @@ impl Window {
 impl Upload {
     pub fn new(expected: Option<u64>) -> Box<Self> {
         let window = FIRST_WINDOW as i32;
-        Box::new(Upload { window, expected, is_discarded: false, has_lingered: false })
+        Box::new(Upload {
+            window,
+            expected,
+            is_discarded: false,
+            is_refused: false,
+            has_lingered: false,
+        })
     }
 
     fn accept(&mut self, padded_len: u32, len: usize, must_be_whole: bool) -> Result<(), Code> {
@@ -117,9 +125,10 @@ impl<T: Receiver> Connection<T> {
     ) -> Result<(), Code> {
         let stream = &mut self.streams[index];
         stream.unconsumed += padded_len;
-        // curl ends a body early once it has been refused.
-        let must_be_whole = is_last && !stream.is_lingering();
+        let is_lingering = stream.is_lingering();
         let upload = stream.upload.as_mut().ok_or(Code::StreamClosed)?;
+        // curl ends a body early once it has been refused, and a reset would hide the refusal from it.
+        let must_be_whole = is_last && !(is_lingering && upload.is_refused);
         upload.accept(padded_len, content.len(), must_be_whole)?;
         let passed_on = if upload.is_discarded { &[] } else { content };
         stream.value.receive(passed_on, is_last);
