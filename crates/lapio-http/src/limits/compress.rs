@@ -32,4 +32,7 @@ pub const KNOWN_VERSIONS: usize = 8192;
 pub const STREAMS: usize = 64;
 /// One that has arrived whole and is no longer than this is compressed on the loop, in about 0.1 ms, which
 /// costs less than the trip to a thread.
-pub const IN_PLACE_BYTES: usize = 16 * KIB;
+pub const IN_PLACE_BYTES: usize = 32 * KIB;
+/// One that arrives with no pause is compressed in one go, if it has no more bytes and pieces than these.
+pub const WHOLE_BYTES: usize = MIB;
+pub const WHOLE_PIECES: usize = 16;

@@ -1,10 +1,11 @@
 //! The three compressors, behind one interface.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
 use std::mem;
 
-use flate2::{Compress, Compression, FlushCompress, Status};
+use flate2::Compression;
+use libdeflater::{CompressionLvl, Compressor};
 
 use super::Effort;
 
@@ -14,7 +15,9 @@ const QUICK_GZIP: u32 = 2;
 thread_local! {
     /// For a short input, setting a compressor up costs more than using it.
     static ZSTD: Cell<Option<zstd::bulk::Compressor<'static>>> = const { Cell::new(None) };
-    static GZIP: Cell<Option<Compress>> = const { Cell::new(None) };
+    /// libdeflate cannot stream, but gives less than `QUICK_GZIP` does, in less time.
+    static GZIP: RefCell<Compressor> =
+        Compressor::new(CompressionLvl::new(1).expect("it is a level")).into();
 }
 
 pub enum Encoder {
@@ -23,27 +26,26 @@ pub enum Encoder {
     Gzip(flate2::write::GzEncoder<Vec<u8>>),
 }
 
-/// Compresses all of a short input quickly, with the thread's own compressor. Brotli has none, and gives `None`.
-pub fn compress_short(encoding: &str, input: &[u8]) -> Option<Vec<u8>> {
-    match encoding {
+/// Compresses all of an input quickly, with the thread's own compressor. Brotli has none, and gives `None`.
+pub fn compress_whole(encoding: &str, input: &[u8]) -> Option<Vec<u8>> {
+    let mut output = match encoding {
         "zstd" => {
             let mut zstd = ZSTD.take().or_else(|| zstd::bulk::Compressor::new(QUICK_ZSTD).ok())?;
             let output = zstd.compress(input).ok();
             ZSTD.set(Some(zstd));
-            output
+            output?
         }
-        "gzip" => {
-            let mut gzip =
-                GZIP.take().unwrap_or_else(|| Compress::new_gzip(Compression::new(QUICK_GZIP), 15));
-            // With room for what does not shrink.
-            let mut output = Vec::with_capacity(input.len() + input.len() / 8 + 64);
-            let status = gzip.compress_vec(input, &mut output, FlushCompress::Finish);
-            gzip.reset();
-            GZIP.set(Some(gzip));
-            matches!(status, Ok(Status::StreamEnd)).then_some(output)
-        }
-        _ => None,
-    }
+        "gzip" => GZIP.with_borrow_mut(|gzip| {
+            let mut output = vec![0; gzip.gzip_compress_bound(input.len())];
+            let len = gzip.gzip_compress(input, &mut output).ok()?;
+            output.truncate(len);
+            Some(output)
+        })?,
+        _ => return None,
+    };
+    // It had room for an input that does not shrink, which a slow client would keep.
+    output.shrink_to_fit();
+    Some(output)
 }
 
 impl Encoder {

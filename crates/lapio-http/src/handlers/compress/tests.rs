@@ -205,6 +205,36 @@ fn a_stream_holds_nothing_back_and_ends_only_if_its_original_does() {
 }
 
 #[test]
+fn pieces_that_have_arrived_together_are_compressed_together_and_precede_a_failure() {
+    run(async || {
+        let large = Buf::from(text(0).repeat(limits::WHOLE_BYTES / 8 / text(0).len()));
+        let (few, many) = (3, 2 * limits::WHOLE_PIECES);
+        for (piece, count) in [(text(1), few), (text(1), many), (large.clone(), few), (large, 10)] {
+            for (encoding, fails) in ENCODINGS.into_iter().flat_map(|it| [(it, false), (it, true)])
+            {
+                let sent = piece.clone();
+                let handler = compressing(async move |_: &mut Request| {
+                    let failure = fails.then(|| Err(io::ErrorKind::TimedOut.into()));
+                    let pieces = std::iter::repeat_n(sent.clone(), count).map(Ok).chain(failure);
+                    Response::ok("text/css", Body::stream(futures_util::stream::iter(pieces)))
+                });
+                let mut body = ask(&handler, &[("Accept-Encoding", encoding)]).await.body;
+                let mut outputs = Vec::new();
+                let end = loop {
+                    match body.next().await {
+                        Ok(Some(output)) => outputs.push(output.to_vec()),
+                        end => break end.err().map(|error| error.kind()),
+                    }
+                };
+                assert_eq!(end, fails.then_some(io::ErrorKind::TimedOut));
+                assert!(decode(encoding, &outputs.concat()) == (piece.repeat(count), !fails));
+                assert_eq!(outputs.len() == 1, count == few, "{encoding}, {count} pieces");
+            }
+        }
+    });
+}
+
+#[test]
 fn past_the_limit_on_streams_a_response_is_sent_as_it_is() {
     run(async || {
         let handler =
