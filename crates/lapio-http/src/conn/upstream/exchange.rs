@@ -212,6 +212,7 @@ impl Exchange {
             self.finish(&head);
             return Ok((response.with_body(head_only(decoder.remaining())), Rest::Nothing));
         }
+        self.take_short_rest(&decoder);
         let first = self.decode(&mut decoder, &head)?;
         if self.socket.is_none() {
             response.body = match decoder.take_trailers() {
@@ -224,6 +225,20 @@ impl Exchange {
         let body =
             Incoming { exchange: self, decoder, head, first, is_bulk, most: None, input: None };
         Ok((response, Rest::Body(Box::new(body))))
+    }
+
+    /// A body that is too short to splice may be more than one receive brings. If the rest is here
+    /// too, the response goes on in one send, and needs nothing to watch its client.
+    fn take_short_rest(&mut self, decoder: &BodyDecoder) {
+        let short = self.buffered.len() as u64 + 1..limits::proxy::SPLICED_BYTES;
+        if self.buffered.len() > limits::FLOOR_BYTES
+            && decoder.remaining().is_some_and(|len| short.contains(&len))
+            && self.cgi.is_none()
+            // A failure sticks, and is left for the next receive to report.
+            && let Some(Ok(rest)) = self.socket.as_ref().and_then(|it| it.recv().now_or_never())
+        {
+            self.buffered = join(mem::take(&mut self.buffered), rest);
+        }
     }
 
     fn into_tunnel(mut self, request: &Request, headers: &Headers) -> Result<Socket, Failure> {
