@@ -124,8 +124,14 @@ pub(crate) fn set_option(socket: &Handle, option: SocketOption, value: usize) ->
         SocketOption::NoDelay => socket.set_tcp_nodelay(on),
         #[cfg(target_os = "linux")]
         SocketOption::UnsentLimit => socket.set_tcp_notsent_lowat(count),
+        #[cfg(target_os = "linux")]
+        SocketOption::LowWater => super::platform::set_low_water(&socket, size),
+        #[cfg(target_os = "linux")]
+        SocketOption::Reno => socket.set_tcp_congestion(b"reno"),
         #[cfg(not(target_os = "linux"))]
-        SocketOption::UnsentLimit => Err(ErrorKind::Unsupported.into()),
+        SocketOption::UnsentLimit | SocketOption::LowWater | SocketOption::Reno => {
+            Err(ErrorKind::Unsupported.into())
+        }
         SocketOption::SendBuffer => at_most(size, |size| socket.set_send_buffer_size(size)),
         SocketOption::RecvBuffer => at_most(size, |size| socket.set_recv_buffer_size(size)),
         SocketOption::ResetOnClose => socket.set_linger(on.then_some(Duration::ZERO)),
@@ -154,9 +160,11 @@ pub(crate) fn get_option(socket: &Handle, option: SocketOption) -> io::Result<us
     match option {
         SocketOption::NoDelay => socket.tcp_nodelay().map(usize::from),
         SocketOption::SendBuffer => socket.send_buffer_size(),
-        SocketOption::UnsentLimit | SocketOption::Envelopes | SocketOption::Coalescing => {
-            Err(ErrorKind::Unsupported.into())
-        }
+        SocketOption::UnsentLimit
+        | SocketOption::LowWater
+        | SocketOption::Reno
+        | SocketOption::Envelopes
+        | SocketOption::Coalescing => Err(ErrorKind::Unsupported.into()),
         SocketOption::RecvBuffer => socket.recv_buffer_size(),
         SocketOption::ResetOnClose => Ok((socket.linger()? == Some(Duration::ZERO)).into()),
         SocketOption::KeepAlive => socket.keepalive().map(usize::from),

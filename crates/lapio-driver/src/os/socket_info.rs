@@ -108,6 +108,10 @@ pub enum SocketOption {
     RecvBuffer,
     /// `TCP_NOTSENT_LOWAT`, in bytes.
     UnsentLimit,
+    /// `SO_RCVLOWAT`, in bytes.
+    LowWater,
+    /// `TCP_CONGESTION` becomes Reno. It cannot be turned off.
+    Reno,
     /// Closing sends a reset and discards what is unsent.
     ResetOnClose,
     /// `SO_KEEPALIVE`.

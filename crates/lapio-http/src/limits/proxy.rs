@@ -85,5 +85,10 @@ pub const AWAITED_PIECE_BYTES: usize = 64 * KIB;
 pub const SPLICED_BYTES: u64 = 64 * KIB as u64;
 /// A loop's memory for spliced bytes that a client's socket did not take after all. Past it, responses are copied.
 pub const UNSENT_BUDGET: usize = 4 * MIB;
+/// An upload that is waited for twice within the gap is next waited for until this much has arrived, or
+/// for this long.
+pub const LOW_WATER_GAP: Duration = Duration::from_millis(2);
+pub const LOW_WATER_BYTES: usize = 256 * KIB;
+pub const LOW_WATER_WAIT: Duration = Duration::from_millis(10);
 /// A tunnel splices for as long as each step moves this much.
 pub const TUNNEL_BULK_BYTES: usize = 32 * KIB;

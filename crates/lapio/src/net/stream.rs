@@ -164,6 +164,19 @@ impl TcpStream {
         self.0.set_option(SocketOption::UnsentLimit, bytes)
     }
 
+    /// Has the kernel report input only once this many bytes have arrived, or the stream has ended
+    /// (`SO_RCVLOWAT`), so that a flow of small packets wakes the loop less often. Fewer wait until it is
+    /// lowered: 1 is the default. It is `Unsupported` on systems other than Linux.
+    pub fn set_low_water(&self, bytes: usize) -> io::Result<()> {
+        self.0.set_option(SocketOption::LowWater, bytes)
+    }
+
+    /// Takes Reno for its congestion control (`TCP_CONGESTION`), whatever the system's is. That suits
+    /// loopback, where BBR's timers only cost CPU. It is `Unsupported` on systems other than Linux.
+    pub fn use_reno(&self) -> io::Result<()> {
+        self.0.set_option(SocketOption::Reno, true)
+    }
+
     /// Sets how many hops a packet may take.
     pub fn set_ttl(&self, hops: u32) -> io::Result<()> {
         self.0.set_option(SocketOption::Ttl, hops as usize)

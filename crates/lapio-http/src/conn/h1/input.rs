@@ -9,6 +9,7 @@ use lapio::net::{Splice, TcpStream, splice};
 use lapio::time::{self, Sleep};
 use lapio::{Buf, Op};
 
+use super::low_water::LowWater;
 use crate::buffers::join;
 use crate::limits::{self, Limits};
 use crate::message::{Body, BodyFault, Feed};
@@ -32,6 +33,7 @@ struct Upload {
     timer: Option<Sleep>,
     /// What a splice of the body waits for.
     splice: Option<Splice>,
+    low_water: LowWater,
 }
 
 impl Input {
@@ -55,13 +57,15 @@ impl Input {
         let awaits_leave = head.expects_continue && self.buffered.is_empty();
         let decoder = BodyDecoder::new(head.body);
         let body = body.with_splicer(feed.splicer());
+        let (timer, splice, low_water) = Default::default();
         self.upload =
-            Some(Box::new(Upload { decoder, feed, awaits_leave, timer: None, splice: None }));
+            Some(Box::new(Upload { decoder, feed, awaits_leave, timer, splice, low_water }));
         body
     }
 
     /// Adds to what is buffered. False at the end of the stream.
     pub fn poll_more(&mut self, stream: &TcpStream, cx: &mut Context) -> Poll<io::Result<bool>> {
+        self.upload.iter_mut().for_each(|upload| upload.low_water.end_wait());
         if !self.has_ended {
             let received =
                 ready!(self.receiving.get_or_insert_with(|| stream.recv()).poll_unpin(cx));
@@ -223,18 +227,21 @@ impl Upload {
     fn poll_splice(&mut self, stream: &TcpStream, cx: &mut Context) -> Poll<bool> {
         while let Some((sink, left)) = self.feed.sink().zip(self.decoder.remaining()) {
             if let Some(Splice::AwaitsInput(wait) | Splice::AwaitsRoom(wait)) = &mut self.splice {
+                self.low_water.watch(cx);
                 let Ok(()) = ready!(wait.poll_unpin(cx)) else { break };
+                self.low_water.end_wait();
                 self.timer = None;
             }
-            match *self.splice.insert(splice(stream, &*sink, left.try_into().unwrap_or(usize::MAX)))
-            {
+            let left = left.try_into().unwrap_or(usize::MAX);
+            match *self.splice.insert(splice(stream, &*sink, left)) {
                 Splice::Moved { count, .. } => {
                     self.decoder.skip(count as u64);
                     self.feed.note_spliced(count);
                     return Poll::Ready(true);
                 }
                 Splice::Declined => break,
-                _ => {}
+                Splice::AwaitsInput(_) => self.low_water.begin_wait(stream, left),
+                Splice::AwaitsRoom(_) => {}
             }
         }
         self.splice = None;

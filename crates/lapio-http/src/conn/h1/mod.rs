@@ -1,6 +1,7 @@
 //! An HTTP/1 connection while it is busy: reads requests, and answers them in order.
 
 mod input;
+mod low_water;
 mod probe;
 mod reply;
 

@@ -43,6 +43,10 @@ impl Socket {
         };
         // If the socket is broken, the first send says so.
         let _ = stream.set_nodelay(true);
+        if stream.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
+            // Nothing is congested there, and BBR's pacing would take a third of an upload's CPU.
+            let _ = stream.use_reno();
+        }
         let Some((name, tls)) = address.tls_name().zip(tls) else {
             return Ok((Socket::Tcp(stream), false));
         };

@@ -1,5 +1,7 @@
 //! Long bodies over real sockets, which on Linux are spliced.
 
+use lapio::Buf;
+
 use super::spool::{pattern, send_sized};
 use super::*;
 
@@ -26,7 +28,7 @@ fn unbuffered(settings: Settings) -> Settings {
 fn long_bodies_end_at_their_length_and_both_connections_go_on() {
     run(async {
         let (client, backend) = joined(unbuffered).await;
-        for len in [65_535, 65_536, 200_001, 9 * MIB, 70_000] {
+        for len in [33_000, 40_000, 65_535, 65_536, 33_000, 90_000, 200_001, 9 * MIB, 70_000] {
             let content = pattern(len);
             drop((send_sized(&client, PUT, &content), client.send(GET)));
             head(&backend).await;
@@ -40,6 +42,24 @@ fn long_bodies_end_at_their_length_and_both_connections_go_on() {
             drop(backend.send(OK));
             assert_eq!(status(&client).await, 200);
         }
+    });
+}
+
+#[test]
+fn a_fast_upload_that_pauses_reaches_its_backend_and_leaves_its_connection_usable() {
+    run(async {
+        let ((client, backend), content) = (joined(unbuffered).await, pattern(MIB));
+        drop(client.send(format!("{PUT}\r\nContent-Length: {MIB}\r\n\r\n")));
+        head(&backend).await;
+        // Each piece waits for the one before, so the low-water mark is never reached.
+        for piece in content.chunks(MIB / 32) {
+            drop(client.send(Buf::copy_from_slice(piece)));
+            assert!(*backend.recv_exact(piece.len()).await.unwrap() == *piece);
+        }
+        sleep(Duration::from_millis(20)).await;
+        drop((backend.send(OK), client.send(GET)));
+        assert_eq!(status(&client).await, 200);
+        assert!(head(&backend).await.starts_with("GET / "));
     });
 }
 

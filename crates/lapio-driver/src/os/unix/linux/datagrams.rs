@@ -2,6 +2,7 @@
 //! which take a run of them through the network stack as one packet.
 
 use super::control::Control;
+use super::options::set;
 use crate::buf::{self, BufMut};
 use crate::os::datagram::{busy_or, send_one};
 use crate::os::{Address, Datagram, Envelope, Handle, Segment};
@@ -23,15 +24,6 @@ const RUN_BYTES: usize = 65_507;
 thread_local! {
     /// How many slots the next receive prepares. It follows the load, so a lone datagram pays for few.
     static SLOTS: Cell<usize> = const { Cell::new(2) };
-}
-
-fn set(socket: &Socket, level: i32, option: i32, value: libc::c_int) -> io::Result<()> {
-    let (bytes, len) = (ptr::from_ref(&value).cast(), size_of_val(&value) as libc::socklen_t);
-    // SAFETY: the socket is open, and the call only reads the `len` bytes of `value`.
-    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, bytes, len) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 /// Has receives tell each datagram's local address and ECN bits, even of those already queued.

@@ -5,6 +5,7 @@ mod congestion;
 mod control;
 pub(crate) mod datagrams;
 mod mounts;
+mod options;
 mod page_cache;
 mod send_file;
 mod small_copy;
@@ -13,6 +14,7 @@ mod std_file;
 
 pub(crate) use cached_paths::{metadata_cached, read_whole_cached};
 pub(crate) use mounts::{device_of, prepare, volume_of};
+pub(crate) use options::set_low_water;
 pub use page_cache::has_dirty_pages;
 pub(crate) use page_cache::{CacheKnowledge, is_cached, is_congested, read_cached};
 pub(crate) use page_cache::{allow_waiting, read_into_cached};
