@@ -428,6 +428,36 @@ fn on_an_overlay_in_memory_a_write_through_a_mapping_is_seen_in_an_old_file() {
 }
 
 #[test]
+#[ignore = "needs root and python3"]
+fn on_an_overlay_a_file_in_use_is_written_back_and_writes_through_a_mapping_are_still_seen() {
+    // The usual folder for temporary files may be in memory.
+    let (site, disk) =
+        (Site::new(&[("../image/f", "0")]), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")));
+    let setup = format!(
+        "ln -s '{}' disk && mkdir disk/up disk/work && \
+         mount -t overlay -o userxattr,lowerdir=image,upperdir=disk/up,workdir=disk/work x root",
+        disk.as_ref().unwrap().path().display()
+    );
+    let server = serve_confined(&site, &setup);
+    let inside = format!("/proc/{}/root{}", server.process.id(), site.path("f").display());
+    let (mut write, stamp) =
+        (mapped_writer(inside.as_ref()), || fs::metadata(&inside).unwrap().modified().unwrap());
+    write("1");
+    let before = stamp();
+    // Long enough for the write to be over, then for the flush, then for the last reading.
+    for _ in 0..70 {
+        server.http1().get("/f").assert(200, "1");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    for text in ["2", "3"] {
+        write(text);
+        assert_ne!(stamp(), before, "the page was still dirty");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        server.http1().get("/f").assert(200, text);
+    }
+}
+
+#[test]
 fn a_folder_knows_what_it_lacks_until_it_changes() {
     let site = Site::new(&[("unasked", "here")]);
     let (server, mut names) = (site.serve(&[]), 0..);

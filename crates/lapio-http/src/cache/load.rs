@@ -103,7 +103,7 @@ impl<T: 'static> Finder<T> {
         } else if metadata.len() <= limits::SMALL_FILE_BYTES {
             // A full cache turns most files away, and then the answer would be of no use.
             let may_ask = self.cache.table.borrow().has_room();
-            was_clean = validator::is_clean(&file, began.clock, may_ask) == Some(true);
+            was_clean = validator::is_clean(&file, began.clock, may_ask);
             let Some(read) = read_whole(&file, &real, attempt).await? else {
                 return Ok(Look::Changing(Duration::from_millis(1)));
             };
@@ -139,7 +139,7 @@ impl<T: 'static> Finder<T> {
         // A write may leave an unsettled stamp as it is. A remote entry does not rely on its stamp.
         let validator = (unsettled.is_none() || !metadata.is_local())
             .then(|| Validator::new(full.clone(), real, metadata, began));
-        validator.iter().for_each(|validator| validator.was_clean.set(Some(was_clean)));
+        validator.iter().for_each(|validator| validator.was_clean.set(was_clean));
         Ok(Look::Found(self.entry(key, kind, cost, validator, began)))
     }
 

@@ -12,6 +12,7 @@
 mod descriptors;
 mod entry;
 mod flights;
+mod flusher;
 mod folder;
 pub mod key;
 mod load;
@@ -34,6 +35,7 @@ use tokio::sync::Semaphore;
 use self::descriptors::Descriptors;
 pub use self::entry::{Content, Entry, Kind, Version};
 pub use self::flights::Flights;
+use self::flusher::Flusher;
 pub use self::root::{Fault, Root};
 use self::table::Table;
 pub use self::view::{Absence, Annotate, View};
@@ -50,6 +52,7 @@ pub struct Cache<T> {
     counters: Arc<Counters>,
     watcher: Rc<Watcher>,
     descriptors: Descriptors,
+    flusher: Flusher,
     /// The generation of secrets that the entries were checked against.
     secrets: Cell<u64>,
     views: Cell<u64>,
@@ -81,6 +84,7 @@ impl<T: 'static> Cache<T> {
             counters,
             watcher: Watcher::new(),
             descriptors: Descriptors::new(),
+            flusher: Flusher::default(),
             secrets: Cell::new(secrets::generation()),
             views: Cell::new(0),
             loads: Semaphore::new(limits::LOADS),

@@ -32,8 +32,9 @@ pub struct Validator {
     is_seeking: Cell<bool>,
     /// The turn in which the last successful `stat` began.
     turn: Cell<u64>,
-    /// Whether the file had no dirty page when its bytes were last read, if the system says.
-    pub was_clean: Cell<Option<bool>>,
+    /// Whether the file is known to have had no dirty page when its bytes were last read.
+    pub was_clean: Cell<bool>,
+    pub flush: Cell<Flush>,
     /// Held during a renewal, so that requests which come meanwhile share it.
     renewing: Semaphore,
     pub spare: RefCell<Option<Spare>>,
@@ -42,6 +43,17 @@ pub struct Validator {
     pub path: Arc<Path>,
     /// Free of symlinks. It is the same `Arc` if `path` is known to have none.
     pub real: Arc<Path>,
+}
+
+/// How far the [flusher](super::flusher) has come with a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flush {
+    NotAsked,
+    /// It stays so where the file system cannot do it.
+    Asked,
+    Done,
+    /// And the bytes have been found the same since, so any change to them will move a stamp.
+    Checked,
 }
 
 /// When a look at a file began, by each measure.
@@ -62,7 +74,8 @@ impl Validator {
             stats: Cell::new(0),
             is_seeking: Cell::new(false),
             turn: Cell::new(began.turn),
-            was_clean: Cell::new(Some(false)),
+            was_clean: Cell::new(false),
+            flush: Cell::new(Flush::NotAsked),
             renewing: Semaphore::new(1),
             spare: RefCell::default(),
             metadata,
@@ -122,7 +135,9 @@ impl Validator {
     }
 
     fn must_read(&self, route: &Route, bytes: Option<&[u8]>) -> bool {
-        bytes.is_some() && route.volume.may_hide_writes(self.was_clean.get() == Some(true))
+        bytes.is_some()
+            && self.flush.get() != Flush::Checked
+            && route.volume.may_hide_writes(self.was_clean.get())
     }
 
     /// Whether it is within its second, if need be a new one.
@@ -228,33 +243,42 @@ impl Validator {
         if holds {
             self.renewed.set(now.time);
             self.turn.set(turn);
+            if self.must_read(route, bytes)
+                && self.flush.get() == Flush::NotAsked
+                && !may_be_in_a_write(&self.metadata, clock)
+            {
+                cache.flusher.add(self);
+            }
         }
         holds
     }
 
     async fn has_bytes(&self, file: &File, bytes: Option<&[u8]>, clock: SystemTime) -> bool {
         let Some(bytes) = bytes else { return true };
-        let is_clean = is_clean(file, clock, self.was_clean.get().is_some());
+        let is_clean = is_clean(file, clock, self.flush.get() == Flush::NotAsked);
+        let is_flushed = self.flush.get() == Flush::Done;
         let is_same = file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes);
         if is_same {
             self.was_clean.set(is_clean);
+            if is_flushed {
+                self.flush.set(Flush::Checked);
+            }
         }
         is_same
     }
 }
 
-/// Whether a file has no dirty page, by its age or else by the system's word. `None` if that was not
-/// to be had. It counts only for a read that comes after.
-pub fn is_clean(file: &File, clock: SystemTime, may_ask: bool) -> Option<bool> {
+/// Whether a file is known to have no dirty page, by its age or else by the system's word. It counts
+/// only for a read that comes after.
+pub fn is_clean(file: &File, clock: SystemTime, may_ask: bool) -> bool {
     let opened = file.opened_metadata();
-    if os::is_written_back(opened.changed(), clock) {
-        Some(true)
-    } else if !opened.is_local() || clock < opened.changed() + limits::LONGEST_WRITE {
-        // A write moves the stamp first, so its page may have yet to become dirty.
-        Some(false)
-    } else {
-        may_ask.then(|| os::is_clean(file)).flatten()
-    }
+    os::is_written_back(opened.changed(), clock)
+        || (may_ask && opened.is_local() && !may_be_in_a_write(opened, clock) && os::is_clean(file))
+}
+
+/// A write moves the stamp first, so its page may have yet to become dirty.
+fn may_be_in_a_write(file: &Metadata, clock: SystemTime) -> bool {
+    clock < file.changed() + limits::LONGEST_WRITE
 }
 
 #[cfg(all(test, target_os = "linux"))]

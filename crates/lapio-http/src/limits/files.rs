@@ -35,6 +35,8 @@ pub const REFRESH_AFTER: Duration = Duration::from_millis(750);
 pub const UNUSED_FILE_SWEEP: Duration = Duration::from_secs(5);
 /// Small files that the process keeps open, if a quarter of its descriptors is more.
 pub const SPARE_FILES: usize = 8192;
+/// Small files that are written back in one trip to a thread. A loop makes one such trip at a time.
+pub const FLUSHED_FILES: usize = 64;
 /// Entries in use that the cache passes over before it drops one all the same.
 pub const SPARED_ENTRIES: usize = 256;
 /// Keys that a full cache remembers having turned away. It takes one that comes again.

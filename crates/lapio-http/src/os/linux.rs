@@ -1,5 +1,7 @@
 //! What only Linux needs to be asked.
 
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -36,19 +38,33 @@ pub fn write_back() -> Option<Duration> {
     if backend() == Backend::Sim { Some(super::USUAL_WRITE_BACK) } else { *TIME }
 }
 
-/// Whether all of a file has been written back. `None` if that cannot be known.
-pub fn is_clean(file: &File) -> Option<bool> {
+/// Whether all of a file is known to have been written back.
+pub fn is_clean(file: &File) -> bool {
     let len = file.opened_metadata().len();
-    file.with_fd(|fd| lapio_driver::os::has_dirty_pages(fd, len)).ok()?.map(|is_dirty| !is_dirty)
+    matches!(file.with_fd(|fd| lapio_driver::os::has_dirty_pages(fd, len)), Ok(Some(false)))
+}
+
+/// Writes back the file with this device and inode, and says whether it could. It waits for the disk.
+pub fn flush(path: &Path, id: (u64, u64)) -> bool {
+    open(path).is_ok_and(|file| {
+        file.metadata().is_ok_and(|found| (found.dev(), found.ino()) == id)
+            && lapio_driver::os::write_back_pages(file.as_fd()).is_ok()
+    })
+}
+
+/// Whatever has taken the file's place, this neither follows it nor waits for a writer.
+fn open(path: &Path) -> std::io::Result<std::fs::File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 /// Waits for the end of a `write` to the file that is under way. On most file systems a read does
 /// not, and sees part of it, but a search for data takes the lock that the writer holds.
 pub async fn wait_for_writes(path: &Arc<Path>) {
     if backend() != Backend::Sim {
-        let (path, flags) = (path.clone(), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
-        let open = move || rustix::fs::open(&*path, flags | OFlags::NOFOLLOW, Mode::empty());
+        let path = path.clone();
+        let seek = move || rustix::fs::seek(open(&path).ok()?, SeekFrom::Data(0)).ok();
         // A file that has lost its name is judged by its bytes alone.
-        drop(lapio::spawn_blocking(move || rustix::fs::seek(open()?, SeekFrom::Data(0))).await);
+        drop(lapio::spawn_blocking(seek).await);
     }
 }

@@ -17,7 +17,7 @@ pub(crate) mod stream;
 pub(crate) use bsd::*;
 pub use cores::pin_thread;
 #[cfg(target_os = "linux")]
-pub use linux::has_dirty_pages;
+pub use linux::{has_dirty_pages, write_back_pages};
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 

@@ -171,6 +171,28 @@ pub fn has_dirty_pages(file: BorrowedFd<'_>, len: u64) -> Option<bool> {
     has_all.then_some(dirty > 0)
 }
 
+/// Writes back a file's dirty pages, and waits for that. It fails where there is no disk to write to.
+///
+/// Unlike `fdatasync` it commits no journal and empties no disk's cache, and unlike `sync_file_range`
+/// it reaches through an overlay. Any reader of the file may ask.
+pub fn write_back_pages(file: BorrowedFd<'_>) -> io::Result<()> {
+    /// `struct fiemap`, with no room for extents.
+    #[repr(C)]
+    struct Query {
+        start: u64,
+        len: u64,
+        flags: u32,
+        counts: [u32; 3],
+    }
+    const FIEMAP: libc::Ioctl = libc::_IOWR::<Query>(b'f' as u32, 11);
+    const FLAG_SYNC: u32 = 1;
+    // The flag covers the whole file, whatever range is asked about.
+    let mut query = Query { start: 0, len: 1, flags: FLAG_SYNC, counts: [0; 3] };
+    // SAFETY: the query has the kernel's layout, and asks for no extent to be written behind it.
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), FIEMAP, &mut query) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 fn has_pages(file: RawFd, offset: u64, len: u64) -> Option<bool> {
     count_pages(file, offset, len).map(|(has_all, _)| has_all)
 }
