@@ -1,9 +1,11 @@
 //! Blocking calls on files and folders.
 
+pub(crate) use super::metadata::{link_metadata, metadata, path_metadata, read_dir};
 pub(crate) use std::fs::canonicalize;
 
+use super::metadata::convert;
 use crate::buf::BufMut;
-use crate::os::{DirEntry, FileTraits, Handle, Metadata, OpenFlags, Volume};
+use crate::os::{FileTraits, Handle, Metadata, OpenFlags, Volume};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use std::io::{self, ErrorKind};
@@ -81,23 +83,23 @@ pub(super) fn describe(
     expected: Option<(u64, Volume)>,
 ) -> io::Result<Handle> {
     let file = fs::File::from(descriptor);
-    let status = file.metadata()?;
+    let status = rustix::fs::fstat(&file)?;
+    let found = convert(&status);
     let volume = match expected {
-        // A device node says nothing of the device behind it.
-        _ if !(status.is_file() || status.is_dir()) => Volume::Remote,
-        Some((device, volume)) if device == status.dev() => volume,
+        _ if !found.local => Volume::Remote,
+        Some((device, volume)) if device == found.device => volume,
         _ => super::volume_of(&rustix::fs::fstatfs(&file)?),
     };
     // A file that was opened from the cache is mostly read from it too, so that is put off.
     let is_put_off = expected.is_some() && volume != Volume::Remote;
-    if !is_put_off && (status.is_file() || status.file_type().is_block_device()) {
+    if !is_put_off && (found.is_file() || FileType::from_raw_mode(status.st_mode).is_block_device()) {
         // io_uring takes the flag to mean that it must not wait for the disk either.
         rustix::fs::fcntl_setfl(&file, os_flags(flags) - OFlags::NONBLOCK)?;
     }
     if flags.direct {
         super::bypass_cache(&file)?;
     }
-    let metadata = convert(&status, volume != Volume::Remote);
+    let metadata = Metadata { local: volume != Volume::Remote, ..found };
     Ok(Handle::for_file(
         file,
         FileTraits {
@@ -108,23 +110,6 @@ pub(super) fn describe(
             length: Default::default(),
         },
     ))
-}
-
-pub(super) fn convert(status: &fs::Metadata, local: bool) -> Metadata {
-    let nanoseconds =
-        |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
-    Metadata {
-        len: status.len(),
-        modified: nanoseconds(status.mtime(), status.mtime_nsec()),
-        changed: nanoseconds(status.ctime(), status.ctime_nsec()),
-        accessed: nanoseconds(status.atime(), status.atime_nsec()),
-        device: status.dev(),
-        inode: status.ino(),
-        links: status.nlink().try_into().unwrap_or(u32::MAX),
-        mode: (status.mode() & 0o7777) as u16,
-        kind: status.file_type().into(),
-        local,
-    }
 }
 
 /// Learns how `file` was opened, and what it is.
@@ -259,43 +244,3 @@ pub(crate) fn sync_std(file: &fs::File, data_only: bool) -> io::Result<()> {
     }
 }
 
-pub(crate) fn metadata(file: &Handle) -> io::Result<Metadata> {
-    Ok(convert(&as_std(file).metadata()?, file.traits().metadata.local))
-}
-
-/// With `local_device`, the file is local if it is still there, and no second call is made.
-pub(crate) fn path_metadata(path: &Path, local_device: Option<u64>) -> io::Result<Metadata> {
-    let status = fs::metadata(path)?;
-    let local = match local_device {
-        Some(device) => device == status.dev(),
-        None => (status.is_file() || status.is_dir()) && is_local(path),
-    };
-    Ok(convert(&status, local))
-}
-
-pub(crate) fn link_metadata(path: &Path) -> io::Result<Metadata> {
-    let status = fs::symlink_metadata(path)?;
-    Ok(convert(&status, (status.is_file() || status.is_dir()) && is_local(path)))
-}
-
-fn is_local(path: &Path) -> bool {
-    rustix::fs::statfs(path).is_ok_and(|system| super::volume_of(&system) != Volume::Remote)
-}
-
-pub(crate) fn read_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
-    let folder = path_metadata(path, None)?;
-    let mut entries = Vec::new();
-    for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        let own = match entry.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            result => result?,
-        };
-        DirEntry::check_room(&entries)?;
-        let is_symlink = own.is_symlink();
-        let status = is_symlink.then(|| fs::metadata(entry.path()).ok()).flatten().unwrap_or(own);
-        let metadata = convert(&status, folder.local && status.dev() == folder.device);
-        entries.push(DirEntry { name: entry.file_name(), metadata, is_symlink });
-    }
-    Ok(entries)
-}

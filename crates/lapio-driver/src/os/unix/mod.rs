@@ -8,6 +8,7 @@ mod cores;
 pub(crate) mod file;
 #[cfg(target_os = "linux")]
 mod linux;
+mod metadata;
 pub(crate) mod pipe;
 pub(crate) mod signal;
 mod sigpipe;

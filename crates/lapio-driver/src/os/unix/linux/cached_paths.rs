@@ -1,7 +1,8 @@
 //! What can be done with a path without waiting, because the kernel has all of it in memory.
 
 use super::mounts;
-use crate::os::unix::file::{convert, os_flags};
+use crate::os::unix::file::os_flags;
+use crate::os::unix::metadata::convert;
 use crate::os::{Metadata, OpenFlags, Volume};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
@@ -80,8 +81,7 @@ pub(crate) fn metadata_cached(path: &Path) -> Option<io::Result<Metadata>> {
         Err(Errno::LOOP) => Ok(open_through_links(path, flags, mount.device)?),
         opened => opened,
     };
-    let status = conclusive(opened)?.and_then(|file| file.metadata());
-    Some(status.map(|status| convert(&status, status.is_file() || status.is_dir())))
+    Some(conclusive(opened)?.and_then(|file| Ok(convert(&rustix::fs::fstat(file)?))))
 }
 
 /// Opens `path` if all its names are cached and it ends on `device`. A link may also lead to a
