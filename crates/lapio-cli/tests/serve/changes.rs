@@ -212,6 +212,29 @@ fn a_reload_turns_https_on_moves_the_log_and_keeps_what_a_client_has_used() {
 }
 
 #[test]
+fn what_was_read_ahead_before_a_reload_still_counts_after_it() {
+    let site = huge_site();
+    let server = Server::start(&mut site.configure("dir = 'root'\nread-ahead = '1M'\n"));
+    let stall = async || {
+        let sender = server.http2().connect_http2().await;
+        start_http2(&sender, "GET", "/huge", &[]).await.unwrap()
+    };
+    block_on(async {
+        let mut stalled = Vec::new();
+        for _ in 0..30 {
+            stalled.push(stall().await);
+        }
+        reload(&site, &server, "dir = 'root'\nread-ahead = '2M'\n", "Reloaded");
+        stalled.push(stall().await);
+        assert!(server.metric("read_ahead_bytes") >= 800 << 10);
+        for _ in 0..30 {
+            stalled.push(stall().await);
+        }
+        assert!((1800 << 10..=2 << 20).contains(&server.metric("read_ahead_bytes")));
+    });
+}
+
+#[test]
 fn a_new_binary_takes_over_under_load_while_the_old_finishes_a_download() {
     let site = huge_site();
     let mut server = start_replaceable(&site);

@@ -67,7 +67,8 @@ struct Entrance<H> {
 
 impl<H: Handler> Connections<H> {
     pub fn new(handler: H, settings: Settings) -> Self {
-        let entrance = Entrance::new(Rc::new(Responder::new(handler)), settings);
+        let budget = Budget::new(settings.limits.read_ahead_bytes, settings.counters.clone());
+        let entrance = Entrance::new(Rc::new(Responder::new(handler)), budget, settings);
         Connections {
             entrance: entrance.into(),
             earlier: RefCell::default(),
@@ -76,13 +77,15 @@ impl<H: Handler> Connections<H> {
         }
     }
 
-    /// Sets how later connections are served.
+    /// Sets how later connections are served. They share one budget with the earlier ones.
     pub fn change(&self, settings: Settings) {
-        let responder = self.entrance.borrow().protocols.responder.clone();
-        let replaced = self.entrance.replace(Entrance::new(responder, settings));
+        let current = self.entrance.borrow().protocols.clone();
+        let (responder, budget) = (current.responder.clone(), current.resources.budget.clone());
+        budget.set_limit(settings.limits.read_ahead_bytes);
+        self.entrance.replace(Entrance::new(responder, budget, settings));
         let mut earlier = self.earlier.borrow_mut();
         earlier.retain(|protocols| protocols.strong_count() > 0);
-        earlier.push(Rc::downgrade(&replaced.protocols));
+        earlier.push(Rc::downgrade(&current));
     }
 
     /// What serves a new QUIC connection.
@@ -127,13 +130,13 @@ impl<H: Handler> Service for Connections<H> {
 }
 
 impl<H: Handler> Entrance<H> {
-    fn new(responder: Rc<Responder<H>>, settings: Settings) -> Rc<Self> {
+    fn new(responder: Rc<Responder<H>>, budget: Rc<Budget>, settings: Settings) -> Rc<Self> {
         let Settings {
             limits, tls, ports, admission, open_by_client, counters, notes_address, ..
         } = settings;
         let resources = Resources {
             waits: Waits::new(&limits, settings.shutdown, settings.is_handing_over),
-            budget: Budget::new(limits.read_ahead_bytes, counters.clone()),
+            budget,
             recorder: Recorder::new(counters, settings.journal, settings.is_timed),
             calendar: Default::default(),
             limits,

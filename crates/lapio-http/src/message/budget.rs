@@ -11,7 +11,7 @@ use crate::counters::{Counters, Metric};
 use crate::limits::{CHUNK_BYTES, FLOOR_FILL_BYTES};
 
 pub struct Budget {
-    limit: usize,
+    limit: Cell<usize>,
     spent: Cell<usize>,
     /// Each transfer holds a clone while it waits for the disk, which counts them.
     pub(super) waiting: Rc<()>,
@@ -23,7 +23,11 @@ pub struct Lease(Rc<Budget>, usize);
 
 impl Budget {
     pub fn new(limit: usize, counters: Arc<Counters>) -> Rc<Self> {
-        Rc::new(Budget { limit, spent: Cell::new(0), waiting: Rc::new(()), counters })
+        Rc::new(Budget { limit: limit.into(), spent: Cell::new(0), waiting: Rc::new(()), counters })
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.set(limit);
     }
 
     pub fn lease(self: &Rc<Self>, bytes: usize) -> Option<Lease> {
@@ -43,11 +47,11 @@ impl Budget {
 
     /// The last quarter is kept for first chunks, so that a few stalled transfers cannot take it all.
     pub(super) fn allows_depth(&self) -> bool {
-        self.spent.get() < self.limit / 4 * 3
+        self.spent.get() < self.limit.get() / 4 * 3
     }
 
     fn affords(&self, bytes: usize) -> bool {
-        self.spent.get() + bytes <= self.limit
+        self.spent.get() + bytes <= self.limit.get()
     }
 
     fn set_spent(&self, spent: usize) {

@@ -92,7 +92,8 @@ pub(super) fn describe(
     };
     // A file that was opened from the cache is mostly read from it too, so that is put off.
     let is_put_off = expected.is_some() && volume != Volume::Remote;
-    if !is_put_off && (found.is_file() || FileType::from_raw_mode(status.st_mode).is_block_device()) {
+    if !is_put_off && (found.is_file() || FileType::from_raw_mode(status.st_mode).is_block_device())
+    {
         // io_uring takes the flag to mean that it must not wait for the disk either.
         rustix::fs::fcntl_setfl(&file, os_flags(flags) - OFlags::NONBLOCK)?;
     }
@@ -243,4 +244,3 @@ pub(crate) fn sync_std(file: &fs::File, data_only: bool) -> io::Result<()> {
         _ => result,
     }
 }
-

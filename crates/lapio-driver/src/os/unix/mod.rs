@@ -18,9 +18,9 @@ pub(crate) mod stream;
 pub(crate) use bsd::*;
 pub use cores::pin_thread;
 #[cfg(target_os = "linux")]
-pub use linux::{has_dirty_pages, write_back_pages};
-#[cfg(target_os = "linux")]
 pub(crate) use linux::*;
+#[cfg(target_os = "linux")]
+pub use linux::{has_dirty_pages, write_back_pages};
 
 use crate::os::{Handle, HandleKind};
 use std::io;
