@@ -82,7 +82,7 @@ impl Listings {
         let mut unread = Rows::read(folder.clone()).await;
         let mut rows = unread.next_batch().await?;
         if unread.is_finished() {
-            let rows = sorted(rows, order);
+            let rows = order.sort(rows);
             return Ok((page.start(Some(&rows)) + &page.rows(&rows) + page.end()).into());
         }
         drop(place);
@@ -103,7 +103,7 @@ impl Listings {
         let is_sorted = unread.is_finished();
         if is_sorted {
             drop(room.split(self.most_sorted.saturating_sub(rows.len())));
-            rows = off_loop(move || sorted(rows, order)).await?;
+            rows = off_loop(move || order.sort(rows)).await?;
         }
         let start = page.start(is_sorted.then_some(&rows));
         let rest = Rest { page, read: rows.into_iter(), unread, _room: room };
@@ -141,11 +141,6 @@ fn page_key(folder: &Folder, request: &Request, order: Order) -> Vec<u8> {
     let (site, path) = (Arc::as_ptr(&folder.site), request.sent_path());
     let rest = format!("{site:p}{place:?}{order}\0{path}");
     [&folder.key[..], folder.real.as_os_str().as_encoded_bytes(), rest.as_bytes()].join(&0)
-}
-
-fn sorted(mut rows: Vec<Row>, order: Order) -> Vec<Row> {
-    rows.sort_unstable_by(|a, b| order.compare(a, b));
-    rows
 }
 
 async fn wait_for(permits: &Arc<Semaphore>, count: usize) -> io::Result<OwnedSemaphorePermit> {

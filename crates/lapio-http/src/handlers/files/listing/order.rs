@@ -51,8 +51,30 @@ impl Order {
         if self.descending { "desc" } else { "asc" }
     }
 
+    /// Rows are large and their keys are slow to compare. So it sorts their places, each with the start
+    /// of its row's key as a number, which decides most comparisons.
+    pub fn sort(self, rows: Vec<Row>) -> Vec<Row> {
+        let mut places = Vec::from_iter(rows.iter().map(|row| self.rank(row)).zip(0..));
+        places.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| self.compare(&rows[a.1], &rows[b.1]))
+        });
+        let mut rows = Vec::from_iter(rows.into_iter().map(Some));
+        places.iter().filter_map(|place| rows[place.1].take()).collect()
+    }
+
+    /// Where two rows' ranks differ, they agree with [`compare`](Self::compare).
+    fn rank(self, row: &Row) -> u128 {
+        let mut start = [0; 16];
+        if self.column == Column::Name {
+            start.iter_mut().zip(&row.sort_key).for_each(|(to, from)| *to = *from);
+        }
+        let start = u128::from_be_bytes(start);
+        let start = if self.descending { !start } else { start };
+        (u128::from(row.size.is_some()) << 127) | (start >> 1)
+    }
+
     /// Folders come first in either direction.
-    pub fn compare(self, a: &Row, b: &Row) -> Ordering {
+    fn compare(self, a: &Row, b: &Row) -> Ordering {
         let order = match self.column {
             Column::Name => Ordering::Equal,
             Column::Size => a.size.cmp(&b.size),
@@ -121,13 +143,31 @@ pub fn sort_key(name: &[u8]) -> Name {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn sorted<const N: usize>(files: [(&str, Option<u64>); N], query: &str) -> [String; N] {
-        let mut rows =
-            files.map(|(name, size)| Row::new(name.as_bytes(), size, std::time::UNIX_EPOCH));
-        rows.sort_by(|a, b| Order::from_query(query).compare(a, b));
-        rows.map(|row| String::from_utf8_lossy(&row.name).into())
+        let rows = files.map(|(name, size)| Row::new(name.as_bytes(), size, std::time::UNIX_EPOCH));
+        let rows = Order::from_query(query).sort(rows.into());
+        std::array::from_fn(|index| String::from_utf8_lossy(&rows[index].name).into())
+    }
+
+    proptest! {
+        #![proptest_config(crate::message::syntax::seeded())]
+
+        #[test]
+        fn ranks_never_change_the_order(
+            files in prop::collection::vec(("(a{14})?[aAbé.01]{1,5}", prop::option::of(0..3u64)), 0..30),
+            column in prop::sample::select(&Column::ALL[..]),
+            descending: bool,
+        ) {
+            let row = |(name, size): &(String, _)| Row::new(name.as_bytes(), *size, std::time::UNIX_EPOCH);
+            let order = Order { column, descending };
+            let rows = order.sort(files.iter().map(row).collect());
+            prop_assert_eq!(rows.len(), files.len());
+            prop_assert!(rows.is_sorted_by(|a, b| order.compare(a, b).is_le()));
+        }
     }
 
     #[test]
