@@ -275,6 +275,7 @@ PROXY = Section(
     [CPU],
     [
         row("h2", "A 1 KiB reply, to HTTP/2 clients", from_http2, 1.4, "haproxy"),
+        row("100k", "A 100 KiB reply", partial(downloads, 100 << 10, 64), 1.0, *STREAMING),
         row("10m", "A 10 MiB reply", partial(downloads, 10 << 20, 8), 1.8, *STREAMING),
         row("upload", "A 1 MiB upload, gathered", partial(uploads, False), 2.0, "nginx"),
         row("upload-streamed", "A 1 MiB upload, streamed", partial(uploads, True), 1.3, *STREAMING),
