@@ -112,9 +112,11 @@ pub const TLS_REFUSAL_TIME: Duration = Duration::from_secs(5);
 
 // Transfers.
 
-/// The kernel sends in batches of just under 64 KiB, so a power of two would end in a packet of a few
-/// bytes, which costs as much as a full one. This is whole pages, and leaves room for frames and records.
-pub const CHUNK_BYTES: usize = 124 * KIB;
+/// What is read at a time. A size that straddles the kernel's read-ahead slows a cold disk by half.
+pub const CHUNK_BYTES: usize = 128 * KIB;
+/// What is sent at a time of bytes that are in memory. The kernel sends in batches of just under 64 KiB,
+/// so a chunk would end in a packet of a few bytes, which costs as much as a full one.
+pub const PART_BYTES: usize = 124 * KIB;
 /// Reads in flight, shared by a loop's transfers that wait for the disk. Each may have two.
 pub const READ_AHEAD_DEPTH: usize = 16;
 /// The one buffer that a connection may use when the budget is spent, so slow readers starve nobody.

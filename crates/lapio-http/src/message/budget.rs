@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::counters::{Counters, Metric};
-use crate::limits::{CHUNK_BYTES, FLOOR_FILL_BYTES};
+use crate::limits::{CHUNK_BYTES, FLOOR_FILL_BYTES, PART_BYTES};
 
 pub struct Budget {
     limit: Cell<usize>,
@@ -43,6 +43,11 @@ impl Budget {
     /// How many bytes a connection may gather for its next send.
     pub fn batch_bytes(&self) -> usize {
         if self.affords(CHUNK_BYTES) { CHUNK_BYTES } else { FLOOR_FILL_BYTES }
+    }
+
+    /// How many it may take at a time of bytes that are in memory.
+    pub fn part_bytes(&self) -> usize {
+        self.batch_bytes().min(PART_BYTES)
     }
 
     /// The last quarter is kept for first chunks, so that a few stalled transfers cannot take it all.

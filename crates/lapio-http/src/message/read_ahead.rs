@@ -149,7 +149,7 @@ impl FileRange {
         let sent = match origin {
             Origin::File(sent) => sent,
             Origin::Snapshot(rest) => {
-                let part = rest.split_to(most.min(budget.batch_bytes()).min(rest.len()));
+                let part = rest.split_to(most.min(budget.part_bytes()).min(rest.len()));
                 range.start += part.len() as u64;
                 return Poll::Ready(Ok(part));
             }

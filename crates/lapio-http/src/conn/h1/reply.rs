@@ -155,7 +155,7 @@ impl Session<'_> {
                 finished if finished.len() == 0 => break,
                 Piece::Bytes(bytes) => {
                     // In parts, so that a stalled reader leaves no large copy in the TLS layer.
-                    let part = bytes.split_to(bytes.len().min(self.resources.budget.batch_bytes()));
+                    let part = bytes.split_to(bytes.len().min(self.resources.budget.part_bytes()));
                     self.send_bytes(part, is_chunked, progress).await?;
                 }
                 Piece::File(file) => self.send_file(file, is_chunked, progress).await?,
