@@ -444,7 +444,7 @@ fn on_an_overlay_a_file_in_use_is_written_back_and_writes_through_a_mapping_are_
         (mapped_writer(inside.as_ref()), || fs::metadata(&inside).unwrap().modified().unwrap());
     write("1");
     let before = stamp();
-    // Long enough for the write to be over, then for the flush, then for the last reading.
+    // Long enough for the write to be over, and then for the flush.
     for _ in 0..70 {
         server.http1().get("/f").assert(200, "1");
         std::thread::sleep(std::time::Duration::from_millis(100));

@@ -51,9 +51,8 @@ pub enum Flush {
     NotAsked,
     /// It stays so where the file system cannot do it.
     Asked,
+    /// And the bytes were the same after it, so any change to them will move a stamp.
     Done,
-    /// And the bytes have been found the same since, so any change to them will move a stamp.
-    Checked,
 }
 
 /// When a look at a file began, by each measure.
@@ -107,6 +106,13 @@ impl Validator {
         if self.has_earned_watches() {
             self.seek_watches(&cache.watcher);
         }
+        if let (Flush::NotAsked, Some(bytes)) = (self.flush.get(), bytes)
+            && let Some(known) = [&self.route, &self.way].iter().find_map(|it| it.get()?.as_ref())
+            && self.must_read(known, Some(bytes))
+            && !may_be_in_a_write(&self.metadata, time::system_time())
+        {
+            cache.flusher.add(self, bytes);
+        }
         let Some(Some(route)) = self.route.get() else {
             let is_in_time = match self.way.get() {
                 Some(Some(way)) if !way.is_intact() => false,
@@ -136,7 +142,7 @@ impl Validator {
 
     fn must_read(&self, route: &Route, bytes: Option<&[u8]>) -> bool {
         bytes.is_some()
-            && self.flush.get() != Flush::Checked
+            && self.flush.get() != Flush::Done
             && route.volume.may_hide_writes(self.was_clean.get())
     }
 
@@ -243,26 +249,17 @@ impl Validator {
         if holds {
             self.renewed.set(now.time);
             self.turn.set(turn);
-            if self.must_read(route, bytes)
-                && self.flush.get() == Flush::NotAsked
-                && !may_be_in_a_write(&self.metadata, clock)
-            {
-                cache.flusher.add(self);
-            }
         }
         holds
     }
 
     async fn has_bytes(&self, file: &File, bytes: Option<&[u8]>, clock: SystemTime) -> bool {
         let Some(bytes) = bytes else { return true };
-        let is_clean = is_clean(file, clock, self.flush.get() == Flush::NotAsked);
-        let is_flushed = self.flush.get() == Flush::Done;
+        // The flusher has settled those of which the system would tell.
+        let is_clean = is_clean(file, clock, false);
         let is_same = file.read_at(0, bytes.len()).await.is_ok_and(|read| read[..] == *bytes);
         if is_same {
             self.was_clean.set(is_clean);
-            if is_flushed {
-                self.flush.set(Flush::Checked);
-            }
         }
         is_same
     }

@@ -1,12 +1,12 @@
 //! What only Linux needs to be asked.
 
 use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use lapio::fs::File;
+use lapio::fs::{File, Metadata};
 use lapio::os::Descriptor;
 use lapio::runtime::{Backend, backend};
 use rustix::fs::{Mode, OFlags, SeekFrom};
@@ -44,12 +44,13 @@ pub fn is_clean(file: &File) -> bool {
     matches!(file.with_fd(|fd| lapio_driver::os::has_dirty_pages(fd, len)), Ok(Some(false)))
 }
 
-/// Writes back the file with this device and inode, and says whether it could. It waits for the disk.
-pub fn flush(path: &Path, id: (u64, u64)) -> bool {
-    open(path).is_ok_and(|file| {
-        file.metadata().is_ok_and(|found| (found.dev(), found.ino()) == id)
-            && lapio_driver::os::write_back_pages(file.as_fd()).is_ok()
-    })
+/// Writes back the file that was seen as `known`, and then reads it. It waits for the disk.
+pub fn flush_and_read(path: &Path, known: &Metadata) -> Option<Vec<u8>> {
+    let file = open(path).ok()?;
+    file.metadata().ok().filter(|found| (found.dev(), found.ino()) == known.id())?;
+    lapio_driver::os::write_back_pages(file.as_fd()).ok()?;
+    let mut bytes = vec![0; known.len() as usize];
+    file.read_exact_at(&mut bytes, 0).is_ok().then_some(bytes)
 }
 
 /// Whatever has taken the file's place, this neither follows it nor waits for a writer.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 #[cfg(target_os = "linux")]
-pub use self::linux::{flush, is_clean, socket_buffer_bytes, wait_for_writes, write_back};
+pub use self::linux::{flush_and_read, is_clean, socket_buffer_bytes, wait_for_writes, write_back};
 
 const USUAL_WRITE_BACK: Duration = Duration::from_secs(60);
 
@@ -50,8 +50,8 @@ pub fn is_clean(_: &lapio::fs::File) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn flush(_: &std::path::Path, _: (u64, u64)) -> bool {
-    false
+pub fn flush_and_read(_: &std::path::Path, _: &lapio::fs::Metadata) -> Option<Vec<u8>> {
+    None
 }
 
 /// Whether the pages of a write at `written` must have been written back by `then`. After that, the
