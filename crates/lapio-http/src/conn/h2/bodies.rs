@@ -141,7 +141,7 @@ impl Batch {
     /// batch, so that no stream is left holding the rest of one.
     #[inline]
     pub(super) fn data_room(&self) -> usize {
-        match self.room.saturating_sub(self.output.len()) {
+        match self.room_left() {
             _ if !self.takes_data => 0,
             1.. if self.room == CHUNK_BYTES => CHUNK_BYTES,
             left => left,

@@ -26,6 +26,7 @@ use super::websocket;
 use crate::buffers::join;
 use crate::handler::Handler;
 use crate::limits::FLOOR_BYTES;
+use crate::limits::PART_BYTES;
 use crate::limits::http2::{BACKLOG_BYTES, FAREWELL, FAREWELL_SILENCE};
 use crate::message::ConnectionState;
 use crate::proto::Date;
@@ -252,6 +253,12 @@ impl Batch {
 
     #[inline]
     fn is_full(&self) -> bool {
-        self.output.len() >= self.room
+        self.room_left() == 0
+    }
+
+    /// One part fills it, so that it does not end in a packet of a few bytes.
+    #[inline]
+    fn room_left(&self) -> usize {
+        self.room.min(PART_BYTES).saturating_sub(self.output.len())
     }
 }
